@@ -1,0 +1,28 @@
+"""BERT on TensorFlow 2 and Keras 3. The names in `__all__` are the whole public Python API."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bert_tf.errors import UserError
+    from bert_tf.modeling.config import BertConfig
+    from bert_tf.serving.keras_encoder import BertEncoder
+    from bert_tf.serving.predictor import Predictor
+    from bert_tf.text.tokenizer import Tokenizer
+
+__all__ = ["BertConfig", "BertEncoder", "Predictor", "Tokenizer", "UserError"]
+
+# Imported on first use, so that the command line can answer before TensorFlow loads.
+_MODULES = {
+    "BertConfig": "modeling.config",
+    "BertEncoder": "serving.keras_encoder",
+    "Predictor": "serving.predictor",
+    "Tokenizer": "text.tokenizer",
+    "UserError": "errors",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'bert_tf' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"bert_tf.{_MODULES[name]}"), name)

@@ -1,0 +1,107 @@
+"""`bert-tf BINARY --flags`: picks the binary, parses its flags and reports mistakes.
+
+A binary is a module here with a docstring, `define_flags(define)` and `main(flags)`. It may
+also have `check_flags(flags)`, which runs before TensorFlow is imported.
+"""
+
+import difflib
+import importlib
+import logging
+import os
+import sys
+import textwrap
+from collections.abc import Sequence
+from types import ModuleType
+from typing import NoReturn
+
+from absl import flags as absl_flags
+
+from bert_tf.binaries import process
+from bert_tf.binaries.flagset import Define, Flags
+from bert_tf.errors import UserError
+
+BINARIES = (
+    "run_classifier",
+    "run_squad",
+    "run_swag",
+    "run_ner",
+    "predict",
+    "extract_features",
+    "build_vocab",
+    "create_pretraining_data",
+    "run_pretraining",
+    "convert_checkpoint",
+    "export_saved_model",
+)
+_HELP = {"-h", "-help", "--help", "--helpshort", "--helpfull"}
+
+
+def main() -> NoReturn:
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Runs one command line and returns its exit status."""
+    if not arguments or arguments[0] in _HELP:
+        print("Usage: bert-tf BINARY --flags    (bert-tf BINARY --help lists the flags)\n")
+        for name in BINARIES:
+            print(f"  {name:25}{str(_binary(name).__doc__).splitlines()[0]}")
+        return 0 if arguments else 2
+    name = arguments[0]
+    if name not in BINARIES:
+        closest = difflib.get_close_matches(name, BINARIES, n=1, cutoff=0)[0]
+        print(f"error: There is no binary {name!r}. Did you mean {closest}?", file=sys.stderr)
+        return 2
+    return run_module(_binary(name), arguments[1:])
+
+
+def run_module(binary: ModuleType, arguments: Sequence[str]) -> int:
+    """Runs a binary, or a script in tools/ that has the same three parts."""
+    flags = Flags()
+    binary.define_flags(Define(flags))
+    if _HELP & set(arguments):
+        print(_help(binary, flags))
+        return 0
+    try:
+        _parse(flags, arguments)
+        if hasattr(binary, "check_flags"):
+            binary.check_flags(flags)
+        process.prepare()
+        with process.explaining_exhaustion():
+            binary.main(flags)
+    except UserError as error:
+        logging.getLogger(__name__).debug("The error arose here:", exc_info=True)
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130
+    except BrokenPipeError:  # As with `| head`. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return 0
+
+
+def _binary(name: str) -> ModuleType:
+    return importlib.import_module(f"bert_tf.binaries.{name}")
+
+
+def _parse(flags: Flags, arguments: Sequence[str]) -> None:
+    flags.set_gnu_getopt()
+    try:
+        stray = flags(["bert-tf", *arguments])[1:]
+    except absl_flags.Error as error:
+        raise UserError(f"{str(error).rstrip('.?')}. --help lists the flags.") from None
+    except UnicodeDecodeError:
+        raise UserError("A --flagfile is not UTF-8 text. Save it as UTF-8.") from None
+    if stray:
+        raise UserError(f"Unexpected argument {stray[0]!r}. Write flags as --name=value, and quote globs.")
+
+
+def _help(binary: ModuleType, flags: Flags) -> str:
+    lines = [str(binary.__doc__).strip(), "", "Flags (--flagfile=FILE reads more, one on each line):"]
+    for name in flags:
+        default = flags[name].default_unparsed
+        lines.append(f"  --{name}" if default is None else f"  --{name}={default}")
+        lines += textwrap.wrap(flags[name].help, 100, initial_indent=" " * 6, subsequent_indent=" " * 6)
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""Weights in and out: the model folder and the foreign formats."""

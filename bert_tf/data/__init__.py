@@ -1,0 +1,1 @@
+"""Data files, corpora and batches."""

@@ -1,0 +1,143 @@
+"""Bytes in and out of any path that `tf.io.gfile` knows, local or `gs://`."""
+
+import contextlib
+import io
+import json
+import os
+import uuid
+from collections.abc import Iterable, Iterator
+from typing import IO, Any
+
+import tensorflow as tf
+
+from bert_tf.errors import UserError
+
+gfile = tf.io.gfile
+
+
+def is_local(path: str) -> bool:
+    return "://" not in path
+
+
+class _Reader(io.RawIOBase):
+    """A `GFile` as a standard seekable stream, which gzip, zipfile and codecs accept."""
+
+    def __init__(self, path: str) -> None:
+        self._file = gfile.GFile(path, "rb")
+        self._size = self._file.size()
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._file.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        position = offset + (0, self._file.tell(), self._size)[whence]
+        if position < 0:
+            raise OSError("Cannot seek before the start of a file.")
+        self._file.seek(position)
+        return position
+
+
+def open_bytes(path: str) -> io.BufferedReader:
+    if not gfile.exists(path):
+        raise UserError(f"{path} does not exist. Check the path.")
+    if gfile.isdir(path):
+        raise UserError(f"{path} is a folder. Name a file in it.")
+    try:
+        reader = io.BufferedReader(_Reader(path), buffer_size=1 << 18)
+        reader.peek(1)
+    except tf.errors.OpError as error:
+        raise UserError(f"Cannot read {path}: {error.message}") from None
+    return reader
+
+
+def expand(patterns: Iterable[str]) -> list[str]:
+    """The files that paths, globs and folders name, sorted within each pattern."""
+    paths: list[str] = []
+    for pattern in patterns:
+        try:
+            matches = [pattern] if gfile.exists(pattern) else gfile.glob(pattern)
+        except tf.errors.NotFoundError:
+            matches = []
+        found = sorted(path for match in matches for path in _files_under(match))
+        if not found:
+            raise UserError(f"{pattern} matches no file. Check the path.")
+        paths += found
+    return paths
+
+
+def _files_under(path: str) -> Iterator[str]:
+    if not gfile.isdir(path):
+        yield path
+        return
+    for name in gfile.listdir(path):
+        if not name.startswith("."):
+            yield from _files_under(os.path.join(path, name))
+
+
+def remove(path: str) -> None:
+    if gfile.isdir(path):
+        gfile.rmtree(path)
+    elif gfile.exists(path):
+        gfile.remove(path)
+
+
+@contextlib.contextmanager
+def replacing(path: str) -> Iterator[str]:
+    """Yields a hidden name to write a file or a new folder to, and renames it to `path` on success."""
+    folder, name = os.path.split(path.rstrip("/"))
+    temporary = os.path.join(folder, f".{name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        if gfile.exists(folder) and not gfile.isdir(folder):
+            raise NotADirectoryError(f"{folder} is a file")
+        gfile.makedirs(folder or ".")
+        yield temporary
+        gfile.rename(temporary, path, overwrite=True)
+    except (tf.errors.OpError, OSError) as error:
+        cause = getattr(error, "message", error)
+        raise UserError(f"Cannot write {path} ({cause}). Free some space or choose another place.") from error
+    finally:
+        with contextlib.suppress(tf.errors.OpError):
+            remove(temporary)
+
+
+@contextlib.contextmanager
+def writing(path: str) -> Iterator[IO[Any]]:
+    """A file that takes bytes, or text as UTF-8, and appears under `path` only when it is whole."""
+    with replacing(path) as temporary, gfile.GFile(temporary, "wb") as file:
+        file.write(b"")  # GFile opens on the first write.
+        yield file
+
+
+def write(path: str, content: str | bytes) -> None:
+    with writing(path) as file:
+        file.write(content)
+
+
+def to_json(value: Any, indent: int | None = None) -> str:
+    """JSON that keeps every script readable. Lone surrogates, which UTF-8 cannot hold, stay escaped."""
+    return json.dumps(value, ensure_ascii=False, indent=indent).encode(errors="backslashreplace").decode()
+
+
+def write_json(path: str, value: Any) -> None:
+    write(path, to_json(value, indent=2) + "\n")
+
+
+def check_writable(folder: str) -> None:
+    """Makes `folder`, and fails now instead of after the work if it takes no files."""
+    probe = os.path.join(folder, f".{uuid.uuid4().hex[:8]}.probe")
+    try:
+        gfile.makedirs(folder or ".")
+        with gfile.GFile(probe, "wb") as file:
+            file.write(b"\n")
+        gfile.remove(probe)
+    except tf.errors.OpError as error:
+        cause = error.message.rpartition("; ")[2]
+        raise UserError(f"Cannot write to the folder {folder} ({cause}). Choose another place.") from None

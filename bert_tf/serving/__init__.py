@@ -1,0 +1,1 @@
+"""Raw text in, answers out: the predictor and SavedModel export."""

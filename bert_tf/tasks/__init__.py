@@ -1,0 +1,1 @@
+"""One file a task: its inputs, head, loss, answers and score."""

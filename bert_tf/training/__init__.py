@@ -1,0 +1,1 @@
+"""Devices, the optimizer, the trainer and its reports."""

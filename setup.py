@@ -1,0 +1,43 @@
+"""Package metadata. requirements.lock holds the exact versions that the tests run on."""
+
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+setup(
+    name="bert-tf",
+    version="0.1.0",
+    description="BERT on TensorFlow 2 and Keras 3: pretraining, fine-tuning and serving",
+    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    python_requires=">=3.11",
+    packages=find_packages(include=["bert_tf", "bert_tf.*"]),
+    package_data={"bert_tf": ["py.typed"]},
+    entry_points={"console_scripts": ["bert-tf = bert_tf.binaries.cli:main"]},
+    install_requires=[
+        # These four are released in step, and TF Serving must match them.
+        "tensorflow>=2.20,<2.21",
+        "tensorflow-text>=2.20.1,<2.21",
+        "tensorflow-serving-api>=2.20,<2.21",
+        "tf-models-official>=2.20,<2.21",
+        "keras>=3.15.1,<3.16",  # keras-nlp 0.32 does not import under 3.16.
+        "keras-nlp>=0.32,<0.33",
+        "tensorflow-datasets>=4.9.10,<5",
+        "importlib-resources>=6",  # TFDS builders import it without declaring it.
+        "setuptools<81",  # tensorflow-hub needs pkg_resources.
+        "absl-py>=1.4",
+        "filelock>=3.13",
+        "huggingface-hub>=2.8,<3",
+        "matplotlib>=3.9",
+        "numpy>=2,<3",
+        "openpyxl>=3.1",
+        "defusedxml>=0.7",  # openpyxl uses it, when present, against XML bombs.
+        "safetensors>=0.8",
+        "scikit-learn>=1.5",
+        "scipy>=1.13",
+        "seqeval>=1.2.2",
+        "tqdm>=4.66",
+    ],
+    extras_require={"dev": ["hypothesis", "import-linter", "mypy", "pytest", "pytest-xdist", "ruff"]},
+)

@@ -1,0 +1,24 @@
+import os
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+import logging
+
+import pytest
+import tensorflow as tf
+from hypothesis import settings
+
+# Two logical CPUs stand in for two accelerators. This must precede TensorFlow's first operation.
+tf.config.set_logical_device_configuration(
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+)
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def library_logging():
+    """Undoes what a binary that ran in this process did to logging, so that `caplog` sees records."""
+    logger = logging.getLogger("bert_tf")
+    logger.handlers, logger.propagate = [], True
+    logger.setLevel(logging.INFO)
