@@ -1,0 +1,126 @@
+"""The BERT encoder: embeddings, Transformer layers and the pooler."""
+
+import dataclasses
+import functools
+import math
+from typing import Any
+
+import tensorflow as tf
+
+from bert_tf.modeling import ops
+from bert_tf.modeling.config import BertConfig
+from bert_tf.modeling.layers import Dense, Embedding, Layer, LayerNorm
+from bert_tf.modeling.layout import Layout, PackedLayout, PaddedLayout
+from bert_tf.modeling.ops import Mode
+
+
+class Embeddings(Layer):
+    def __init__(self, config: BertConfig, **kwargs: Any) -> None:
+        super().__init__(config, **kwargs)
+        self.word = Embedding(config, config.vocab_size, name="word")
+        self.position = Embedding(config, config.max_position_embeddings, name="position")
+        self.segment = Embedding(config, config.type_vocab_size, name="segment")
+        self.norm = LayerNorm(config, name="norm")
+
+    def call(self, input_ids: tf.Tensor, segment_ids: tf.Tensor, *, layout: Layout, mode: Mode) -> tf.Tensor:
+        positions = tf.broadcast_to(tf.range(layout.length), tf.shape(input_ids))
+        summed = (
+            self.word(layout.flatten(input_ids))
+            + self.segment(layout.flatten(segment_ids))
+            + self.position(layout.flatten(positions))
+        )
+        return ops.dropout(self.norm(summed), self.config.hidden_dropout_prob, mode)
+
+
+class TransformerLayer(Layer):
+    def __init__(self, config: BertConfig, **kwargs: Any) -> None:
+        super().__init__(config, **kwargs)
+        hidden, wide = config.hidden_size, config.intermediate_size
+        self.query = Dense(config, hidden, hidden, name="query")
+        self.key = Dense(config, hidden, hidden, name="key")
+        self.value = Dense(config, hidden, hidden, name="value")
+        self.attention_output = Dense(config, hidden, hidden, name="attention_output")
+        self.attention_norm = LayerNorm(config, name="attention_norm")
+        self.intermediate = Dense(config, hidden, wide, name="intermediate")
+        self.projection = Dense(config, wide, hidden, name="output")
+        self.output_norm = LayerNorm(config, name="output_norm")
+
+    def call(
+        self, hidden: tf.Tensor, *, layout: Layout, mode: Mode, only: tf.Tensor | None = None
+    ) -> tf.Tensor:
+        """`[tokens, hidden]` to the same, or to `only` those tokens, which spares the others' feed-forward."""
+        rate = self.config.hidden_dropout_prob
+        context = self._attend(hidden, layout, mode.branch(0))
+        if only is not None:
+            hidden, context = tf.gather(hidden, only), tf.gather(context, only)
+        hidden = self.attention_norm(
+            hidden + ops.dropout(self.attention_output(context), rate, mode.branch(1))
+        )
+        wide = ops.activate(self.intermediate(hidden), self.config.hidden_act)
+        return self.output_norm(hidden + ops.dropout(self.projection(wide), rate, mode.branch(2)))
+
+    def _attend(self, hidden: tf.Tensor, layout: Layout, mode: Mode) -> tf.Tensor:
+        scale = 1 / math.sqrt(self.config.hidden_size // self.config.num_attention_heads)
+        query = layout.to_rows(self.query(hidden) * scale)  # [rows, heads, width, head_size]
+        key = layout.to_rows(self.key(hidden))
+        value = layout.to_rows(self.value(hidden))
+        scores = tf.cast(tf.matmul(query, key, transpose_b=True), tf.float32) + layout.attention_bias
+        weights = tf.cast(tf.nn.softmax(scores), value.dtype)
+        weights = ops.dropout(weights, self.config.attention_probs_dropout_prob, mode)
+        return layout.from_rows(tf.matmul(weights, value))
+
+
+@dataclasses.dataclass(frozen=True)
+class Encoded:
+    """`layers` holds the embeddings' output and then each layer's, all `[tokens, hidden]`."""
+
+    layout: Layout
+    layers: list[tf.Tensor]
+
+    def sequence(self, layer: int = -1) -> tf.Tensor:
+        """One of `layers` as float32 `[batch, length, hidden]`."""
+        return self.layout.unflatten(tf.cast(self.layers[layer], tf.float32))
+
+
+class Encoder(Layer):
+    def __init__(self, config: BertConfig, pooler: bool = True, **kwargs: Any) -> None:
+        super().__init__(config, **kwargs)
+        self.embeddings = Embeddings(config, name="embeddings")
+        self.blocks = [
+            TransformerLayer(config, name=f"layer_{index}") for index in range(config.num_hidden_layers)
+        ]
+        self.pooler = Dense(config, config.hidden_size, config.hidden_size, name="pooler") if pooler else None
+
+    def lay_out(self, input_mask: tf.Tensor, mode: Mode) -> Layout:
+        return (PackedLayout if mode.packed else PaddedLayout)(input_mask, self.config)
+
+    def call(
+        self,
+        input_ids: tf.Tensor,
+        segment_ids: tf.Tensor,
+        *,
+        layout: Layout,
+        mode: Mode,
+        only: tf.Tensor | None = None,
+    ) -> list[tf.Tensor]:
+        """The flat output of the embeddings and of each layer. The last holds `only` the given tokens, if any."""
+        layers = [self.embeddings(input_ids, segment_ids, layout=layout, mode=mode.branch(0))]
+        for number, block in enumerate(self.blocks, 1):
+            wanted = only if number == len(self.blocks) else None
+            run = functools.partial(block, layout=layout, mode=mode.branch(number), only=wanted)
+            layers.append((tf.recompute_grad(run) if mode.recompute else run)(layers[-1]))
+        return layers
+
+    def encode(
+        self, input_ids: tf.Tensor, input_mask: tf.Tensor, segment_ids: tf.Tensor, mode: Mode = Mode()
+    ) -> Encoded:
+        """Every layer's output for every token of a `[batch, length]` batch."""
+        layout = self.lay_out(tf.convert_to_tensor(input_mask), mode)
+        return Encoded(layout, self(input_ids, segment_ids, layout=layout, mode=mode))
+
+    def pool(self, encoded: Encoded) -> tf.Tensor:
+        return self.pool_tokens(tf.gather(encoded.layers[-1], encoded.layout.summary_index()))
+
+    def pool_tokens(self, summaries: tf.Tensor) -> tf.Tensor:
+        assert self.pooler is not None
+        return tf.tanh(self.pooler(summaries))

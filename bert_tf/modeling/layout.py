@@ -1,0 +1,170 @@
+"""Where a batch's tokens stand while the encoder works on them.
+
+Dense layers see one flat `[tokens, hidden]` matrix, and attention sees `[rows, heads, width, head_size]`.
+A layout converts between those two and the `[batch, length]` form that the data has.
+"""
+
+import abc
+from collections.abc import Callable
+
+import tensorflow as tf
+
+from bert_tf.modeling.config import BertConfig
+
+_Move = Callable[[tf.Tensor], tf.Tensor]
+_MASKED = -30_000.0  # Gives a probability of exactly 0, and fits float16.
+
+
+class Layout(abc.ABC):
+    """`mask` is `[batch, length]`; `attention_bias` broadcasts to `[rows, heads, width, width]`."""
+
+    mask: tf.Tensor
+    attention_bias: tf.Tensor
+
+    def __init__(self, input_mask: tf.Tensor, config: BertConfig) -> None:
+        self.batch, self.length = shape_of(input_mask)
+        # The empty examples that fill a last batch keep one token, so that each has a [CLS] to read.
+        mask = tf.cast(input_mask, tf.bool)
+        self.mask = mask | (~tf.reduce_any(mask, 1, keepdims=True) & (tf.range(self.length) == 0))
+        self._heads, self._hidden = config.num_attention_heads, config.hidden_size
+        self._head_size = self._hidden // self._heads
+        self._left_to_right = config.left_to_right
+
+    @abc.abstractmethod
+    def flatten(self, values: tf.Tensor) -> tf.Tensor:
+        """`[batch, length]` to `[tokens]`."""
+
+    @abc.abstractmethod
+    def unflatten(self, values: tf.Tensor) -> tf.Tensor:
+        """`[tokens, depth]` to `[batch, length, depth]`."""
+
+    @abc.abstractmethod
+    def token_index(self, example: tf.Tensor, position: tf.Tensor) -> tf.Tensor:
+        """Where in the flat matrix these positions of these examples stand."""
+
+    @abc.abstractmethod
+    def to_rows(self, values: tf.Tensor) -> tf.Tensor:
+        """`[tokens, hidden]` to `[rows, heads, width, head_size]`."""
+
+    @abc.abstractmethod
+    def from_rows(self, values: tf.Tensor) -> tf.Tensor:
+        """The inverse of `to_rows`."""
+
+    def summary_index(self) -> tf.Tensor:
+        """Each example's token that has seen all of it: `[CLS]`, or the last one when reading left to right."""
+        position = tf.zeros([self.batch], tf.int32)
+        if self._left_to_right:
+            position = tf.reduce_max(tf.where(self.mask, tf.range(self.length), 0), axis=1)
+        return self.token_index(tf.range(self.batch), position)
+
+    def _bias(self, visible: tf.Tensor) -> tf.Tensor:
+        """`visible` is `[rows, queries or 1, keys]`."""
+        if self._left_to_right:
+            column = tf.range(shape_of(visible)[2])
+            visible &= column[:, None] >= column
+        return tf.where(visible[:, None], 0.0, _MASKED)
+
+
+class PaddedLayout(Layout):
+    """One example a row, padding included. Every shape is fixed, as XLA and TPUs need."""
+
+    def __init__(self, input_mask: tf.Tensor, config: BertConfig) -> None:
+        super().__init__(input_mask, config)
+        self.attention_bias = self._bias(self.mask[:, None])
+
+    def flatten(self, values: tf.Tensor) -> tf.Tensor:
+        return tf.reshape(values, [-1])
+
+    def unflatten(self, values: tf.Tensor) -> tf.Tensor:
+        return tf.reshape(values, [self.batch, self.length, values.shape[-1]])
+
+    def token_index(self, example: tf.Tensor, position: tf.Tensor) -> tf.Tensor:
+        return example * self.length + position
+
+    def to_rows(self, values: tf.Tensor) -> tf.Tensor:
+        return tf.transpose(
+            tf.reshape(values, [self.batch, self.length, self._heads, self._head_size]), [0, 2, 1, 3]
+        )
+
+    def from_rows(self, values: tf.Tensor) -> tf.Tensor:
+        return tf.reshape(tf.transpose(values, [0, 2, 1, 3]), [-1, self._hidden])
+
+
+class PackedLayout(Layout):
+    """Real tokens only. Short examples share a row of attention, each seeing only itself."""
+
+    def __init__(self, input_mask: tf.Tensor, config: BertConfig) -> None:
+        super().__init__(input_mask, config)
+        present = tf.cast(self.mask, tf.int32)
+        lengths = tf.reduce_sum(present, axis=1)
+        self._real = tf.cast(tf.where(tf.reshape(self.mask, [-1]))[:, 0], tf.int32)
+        self._index = tf.cumsum(tf.reshape(present, [-1])) - 1  # Padding points at the token before it.
+
+        width = tf.maximum(tf.reduce_max(lengths), 1)
+        example, token = self._real // self.length, tf.range(tf.size(self._real))
+        slot = token + tf.gather(_first_fit(lengths, width) - tf.cumsum(lengths, exclusive=True), example)
+        row, column = slot // width, slot % width
+        rows = tf.maximum(tf.reduce_max(row) + 1, 0)
+        owner = tf.scatter_nd(tf.stack([row, column], 1), example + 1, [rows, width])
+        self.attention_bias = self._bias(owner[:, :, None] == owner[:, None])
+
+        # One gather of head-sized slices both places the tokens and transposes heads and positions.
+        head = tf.range(self._heads)
+        self._place = (row[:, None] * self._heads + head) * width + column[:, None]  # [tokens, heads]
+        resident = tf.scatter_nd(tf.stack([row, column], 1), token, [rows, width])
+        self._source = resident[:, None] * self._heads + head[:, None]  # [rows, heads, width]
+        self._occupied = (owner > 0)[:, None, :, None]
+
+    def flatten(self, values: tf.Tensor) -> tf.Tensor:
+        return tf.gather(tf.reshape(values, [-1]), self._real)
+
+    def unflatten(self, values: tf.Tensor) -> tf.Tensor:
+        padded = tf.scatter_nd(self._real[:, None], values, [self.batch * self.length, values.shape[-1]])
+        return tf.reshape(padded, [self.batch, self.length, values.shape[-1]])
+
+    def token_index(self, example: tf.Tensor, position: tf.Tensor) -> tf.Tensor:
+        return tf.gather(self._index, example * self.length + position)
+
+    def to_rows(self, values: tf.Tensor) -> tf.Tensor:
+        # Empty slots hold a copy of token 0 that no real token sees. The gradient of a gather
+        # would be a scatter; here, as each token has one slot, it is the opposite gather.
+        return _with_gradient(self._gather_rows, self._gather_tokens, values)
+
+    def from_rows(self, values: tf.Tensor) -> tf.Tensor:
+        def gradient(upstream: tf.Tensor) -> tf.Tensor:
+            return self._gather_rows(upstream) * tf.cast(self._occupied, upstream.dtype)
+
+        return _with_gradient(self._gather_tokens, gradient, values)
+
+    def _gather_rows(self, values: tf.Tensor) -> tf.Tensor:
+        return tf.gather(tf.reshape(values, [-1, self._head_size]), self._source)
+
+    def _gather_tokens(self, values: tf.Tensor) -> tf.Tensor:
+        return tf.reshape(
+            tf.gather(tf.reshape(values, [-1, self._head_size]), self._place), [-1, self._hidden]
+        )
+
+
+def shape_of(tensor: tf.Tensor) -> list[int | tf.Tensor]:
+    """Each dimension as a number where it is known when tracing, and as a tensor elsewhere."""
+    return [tf.shape(tensor)[axis] if size is None else size for axis, size in enumerate(tensor.shape)]
+
+
+def _with_gradient(forward: _Move, backward: _Move, values: tf.Tensor) -> tf.Tensor:
+    return tf.custom_gradient(lambda inputs: (forward(inputs), backward))(values)
+
+
+def _first_fit(lengths: tf.Tensor, width: tf.Tensor) -> tf.Tensor:
+    """Each example's first slot, `row * width + column`. The longest go first, each to the first row with room."""
+    count = tf.size(lengths)
+    longest_first, order = tf.math.top_k(lengths, count)
+    rows = tf.range(count)
+
+    def place(turn: tf.Tensor, used: tf.Tensor, slots: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        length = tf.gather(longest_first, turn)
+        row = tf.reduce_min(tf.where(used + length <= width, rows, count))
+        slots = tf.where(order[turn] == rows, row * width + tf.gather(used, row), slots)
+        return turn + 1, tf.where(rows == row, used + length, used), slots
+
+    zeros = tf.zeros_like(lengths)
+    return tf.while_loop(lambda turn, *_: turn < count, place, (0, zeros, zeros))[2]
