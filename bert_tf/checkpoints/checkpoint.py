@@ -25,3 +25,9 @@ class Checkpoint:
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
     # Training steps behind the weights, where the format says.
     global_step: int = 0
+    # What became of each variable of the source, under the source's name for it.
+    fates: dict[str, str] = dataclasses.field(default_factory=dict, compare=False, repr=False)
+
+    def has(self, part: str) -> bool:
+        """Whether there are weights for a part such as "pooler" or "classifier"."""
+        return any(name.startswith(f"{part}/") for name in self.weights)

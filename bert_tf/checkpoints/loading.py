@@ -1,0 +1,160 @@
+"""Any checkpoint from one string: finds the format, reads it, and checks it against the flags."""
+
+import collections
+import contextlib
+import difflib
+import logging
+import os
+
+import numpy as np
+import tensorflow as tf
+
+from bert_tf import files
+from bert_tf.checkpoints import archive, hub, model_folder, tensor_bundle, tf1
+from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.checkpoints.config_files import read_config, settle_config
+from bert_tf.checkpoints.name_table import OPTIONAL_PARTS, read_weights
+from bert_tf.checkpoints.stored import Notes, Stored, find
+from bert_tf.checkpoints.tokenizer_files import settle_casing, settle_vocabulary
+from bert_tf.errors import UserError
+
+__all__ = ["load_checkpoint", "read_config"]
+
+logger = logging.getLogger(__name__)
+
+_PICKLES = (".bin", ".pt", ".pth", ".pkl", ".pickle")
+_FOLDER_FILES = ("config.json", "bert_config.json", "checkpoint", "model.weights.h5", "task.weights.h5")
+
+
+def load_checkpoint(
+    source: str,
+    *,
+    bert_config_file: str | None = None,
+    vocab_file: str | None = None,
+    do_lower_case: bool | None = None,
+) -> Checkpoint:
+    """Reads a path or a Hub name. The options supply what the source lacks, and may not contradict it.
+
+    >>> load_checkpoint("uncased_L-12_H-768_A-12.zip").config.hidden_size
+    768
+    """
+    source = os.path.expanduser(source)
+    try:
+        with contextlib.ExitStack() as stack:
+            stored = _open(source, stack)
+            config = settle_config(stored.config, bert_config_file, source)
+            vocab = settle_vocabulary(stored, vocab_file, config.vocab_size, source)
+            lower = settle_casing(stored.notes.do_lower_case, do_lower_case, vocab, source)
+            weights, fates = read_weights(stored.tensors, stored.table(config), config, stored.set_aside)
+    except tf.errors.OpError as error:
+        raise UserError(
+            f"Cannot read {source} ({error.message}). Check the path and its permissions."
+        ) from None
+    notes = _notes_for_heads(stored.notes, weights, source)
+    checkpoint = Checkpoint(
+        config, weights, vocab, lower, notes.task, notes.labels, notes.settings, notes.global_step, fates
+    )
+    logger.info("Read %s: %s.", source, _summary(checkpoint))
+    return checkpoint
+
+
+def _open(source: str, stack: contextlib.ExitStack) -> Stored:
+    if files.gfile.isdir(source):
+        return _open_folder(source, source, stack)
+    if prefix := tensor_bundle.prefix_of(source):
+        return _open_bundle(prefix)
+    folder, name = os.path.split(source)
+    if not files.gfile.exists(source):
+        if hub.is_hub_name(source):
+            return model_folder.open_model_folder(hub.download(source), stack)
+        raise UserError(f"The checkpoint {source} does not exist. {_hint(source)}")
+    if name.lower().endswith(".zip"):
+        return _open_folder(archive.unpack(source, stack), source, stack)
+    if name in (*_FOLDER_FILES, model_folder.WEIGHTS, model_folder.SHARD_INDEX):
+        return _open_folder(folder or ".", folder or ".", stack)
+    raise _unreadable(source, [name])
+
+
+def _open_folder(folder: str, source: str, stack: contextlib.ExitStack) -> Stored:
+    if model_folder.is_model_folder(folder):
+        return model_folder.open_model_folder(folder, stack)
+    if prefix := tensor_bundle.newest_prefix(folder):
+        return _open_bundle(prefix)
+    if config := find(folder, "config.json"):
+        read_config(config)  # That it is no BERT matters more than how its weights are kept.
+    raise _unreadable(source, sorted(name.rstrip("/") for name in files.gfile.listdir(folder)))
+
+
+def _open_bundle(prefix: str) -> Stored:
+    return tf1.open_tf1(tensor_bundle.open_tensors(prefix))
+
+
+def _hint(source: str) -> str:
+    folder, name = os.path.split(source.rstrip("/"))
+    names = files.gfile.listdir(folder or ".") if source and files.gfile.isdir(folder or ".") else []
+    closest = difflib.get_close_matches(name, [name.removesuffix(".index") for name in names], n=1)
+    if closest:
+        return f"Did you mean {os.path.join(folder, closest[0])}?"
+    return "Check the path, or give a Hub name such as google-bert/bert-base-uncased."
+
+
+def _unreadable(source: str, names: list[str]) -> UserError:
+    """Why a file, or a folder with these files, is no checkpoint."""
+    if model_folder.WEIGHTS in names or model_folder.SHARD_INDEX in names:
+        return UserError(f"{source} lacks config.json. Copy it beside the weights.")
+    if shards := [name for name in names if ".data-0" in name]:
+        return UserError(f"{source}: {shards[0]} lacks its .index file. Copy that beside it.")
+    if pickles := [name for name in names if name.endswith(_PICKLES)]:
+        return UserError(f"{source}: {pickles[0]} is a pickle. {model_folder.PICKLE_REMEDY}")
+    if "checkpoints" in names:
+        remedy = "Run its command again to finish it" + (
+            ", or name its best/ folder" if "best" in names else ""
+        )
+        return UserError(f"{source} holds a training run that has written no model yet. {remedy}.")
+    if "saved_model.pb" in names:
+        return UserError(f"{source} is a SavedModel. Name the checkpoint that it was exported from.")
+    return UserError(
+        f"{source} is no checkpoint that bert-tf reads. Name a TensorFlow checkpoint (.index and .data), "
+        "a folder with config.json and model.safetensors, a KerasHub preset, or a zip of one of these."
+    )
+
+
+def _notes_for_heads(notes: Notes, weights: dict[str, np.ndarray], source: str) -> Notes:
+    """The task, labels and settings that fit the heads which are really there."""
+    outputs = len(weights.get("classifier/bias", ()))
+    if outputs and notes.task in ("classification", "multiple_choice", "tagging"):
+        task = notes.task
+    elif outputs:
+        task = "classification" if "pooler/kernel" in weights else "tagging"
+    elif "span/kernel" in weights:
+        task = "squad"
+    elif "masked_lm/bias" in weights or "next_sentence/kernel" in weights:
+        task = "pretraining"
+    else:
+        task = notes.task if any(name.startswith("bilstm/") for name in weights) else None
+    stale = notes.task not in (None, task)
+    labels, settings = ((), {}) if stale else (notes.labels, notes.settings)
+    if task not in ("classification", "tagging"):
+        labels = ()
+    if outputs and labels and len(labels) != outputs:
+        raise UserError(
+            f"The config of {source} names {len(labels)} labels, but the classifier has {outputs} outputs. "
+            "Use the config that came with these weights."
+        )
+    if task == "classification" and outputs == 1:
+        settings = {"problem_type": "regression"} | settings
+    return Notes(task, notes.global_step, labels, settings=settings)
+
+
+def _summary(checkpoint: Checkpoint) -> str:
+    config, size = checkpoint.config, sum(weight.size for weight in checkpoint.weights.values())
+    parts = [part for part in (*OPTIONAL_PARTS, "bilstm") if checkpoint.has(part)]
+    summary = (
+        f"{config.num_hidden_layers} layers of width {config.hidden_size}, "
+        f"{'uncased' if checkpoint.do_lower_case else 'cased'}, {size:,} parameters"
+    )
+    summary += f", with {', '.join(parts)}" if parts else ""
+    aside = collections.Counter(fate for fate in checkpoint.fates.values() if fate not in checkpoint.weights)
+    if aside:
+        summary += "; not weights: " + ", ".join(f"{reason} ({count})" for reason, count in aside.items())
+    return summary

@@ -1,0 +1,163 @@
+"""Name tables: where a format keeps each of our weights. One table both reads and writes."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from bert_tf.errors import UserError
+from bert_tf.modeling.config import BertConfig
+
+Shape = tuple[int, ...]
+DENSE = ("kernel", "bias")
+NORM = ("gamma", "beta")
+# Each of these is whole or absent.
+OPTIONAL_PARTS = ("pooler", "masked_lm", "next_sentence", "classifier", "span")
+
+
+class Tensors(NamedTuple):
+    """The variables of a file, read one at a time so that memory holds one copy of the model."""
+
+    path: str
+    shapes: Mapping[str, Shape]
+    read: Callable[[str], np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class Place:
+    """A format's name for one weight, and its layout there."""
+
+    name: str
+    transposed: bool = False
+    # The shape there, if the format gives the attention heads an axis.
+    split: Shape | None = None
+    # Other names for the same weight. All that a file has must hold the same values.
+    aliases: tuple[str, ...] = ()
+
+    def shape(self, ours: Shape) -> Shape:
+        return self.split or (ours[::-1] if self.transposed else ours)
+
+    def write(self, weight: np.ndarray) -> np.ndarray:
+        laid_out = weight.T if self.transposed else weight.reshape(self.shape(weight.shape))
+        return np.ascontiguousarray(laid_out, np.float32)
+
+    def read(self, value: np.ndarray, ours: Shape) -> np.ndarray:
+        return np.ascontiguousarray(value.T if self.transposed else value.reshape(ours), np.float32)
+
+
+Table = dict[str, Place]
+
+
+def layer(ours: str, leaves: Iterable[str], *places: str | Place) -> Table:
+    """The rows for one of our layers: `layer("pooler", DENSE, "pool/w", "pool/b")`."""
+    return {
+        f"{ours}/{leaf}": Place(place) if isinstance(place, str) else place
+        for leaf, place in zip(leaves, places, strict=True)
+    }
+
+
+def split_heads(table: Table, config: BertConfig) -> Table:
+    """`table` for a format whose attention weights have an axis for the heads, as Keras's do."""
+    hidden = config.hidden_size
+    heads = (config.num_attention_heads, hidden // config.num_attention_heads)
+    splits: dict[str, Shape] = {"attention_output/kernel": (*heads, hidden)}
+    for name in ("query", "key", "value"):
+        splits |= {f"{name}/kernel": (hidden, *heads), f"{name}/bias": heads}
+    return {
+        name: dataclasses.replace(place, split=splits.get(name.partition("/")[2]))
+        for name, place in table.items()
+    }
+
+
+def weight_shapes(config: BertConfig, outputs: int) -> dict[str, Shape]:
+    """Every weight that a model may have, if its classifier has so many outputs."""
+    hidden, inner = config.hidden_size, config.intermediate_size
+    shapes: dict[str, Shape] = {
+        "embeddings/word/embeddings": (config.vocab_size, hidden),
+        "embeddings/position/embeddings": (config.max_position_embeddings, hidden),
+        "embeddings/segment/embeddings": (config.type_vocab_size, hidden),
+        "masked_lm/bias": (config.vocab_size,),
+    }
+    dense = {"pooler": (hidden, hidden), "masked_lm/transform": (hidden, hidden)}
+    dense |= {"next_sentence": (hidden, 2), "classifier": (hidden, outputs), "span": (hidden, 2)}
+    norms = ["embeddings/norm", "masked_lm/norm"]
+    for i in range(config.num_hidden_layers):
+        for name in ("query", "key", "value", "attention_output"):
+            dense[f"layer_{i}/{name}"] = (hidden, hidden)
+        dense |= {f"layer_{i}/intermediate": (hidden, inner), f"layer_{i}/output": (inner, hidden)}
+        norms += [f"layer_{i}/attention_norm", f"layer_{i}/output_norm"]
+    for name, shape in dense.items():
+        shapes |= {f"{name}/kernel": shape, f"{name}/bias": shape[1:]}
+    return shapes | {f"{name}/{leaf}": (hidden,) for name in norms for leaf in NORM}
+
+
+def part_of(name: str) -> str:
+    return name.partition("/")[0]
+
+
+def read_weights(
+    tensors: Tensors, table: Table, config: BertConfig, set_aside: Mapping[str, str]
+) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+    """Our weights, and the fate of every variable. `set_aside` explains those that are no weights."""
+    found = {
+        ours: names
+        for ours, place in table.items()
+        if (names := [name for name in (place.name, *place.aliases) if name in tensors.shapes])
+    }
+    _check_names(tensors, table, found, set_aside)
+    shapes = _checked_shapes(tensors, table, found, config)
+    weights, fates = {}, dict(set_aside)
+    for ours, (name, *copies) in found.items():
+        value = tensors.read(name)
+        if not value.dtype.name.startswith(("float", "bfloat")):
+            raise UserError(f"{name} in {tensors.path} is {value.dtype}. Use the model before quantization.")
+        for copy in copies:
+            if not np.array_equal(value, tensors.read(copy)):
+                raise UserError(
+                    f"{copy} in {tensors.path} differs from {name}, to which BERT ties it. "
+                    "Use a model with tied weights."
+                )
+            fates[copy] = "tied copy"
+        weights[ours], fates[name] = table[ours].read(value, shapes[ours]), ours
+    return weights, fates
+
+
+def _check_names(
+    tensors: Tensors, table: Table, found: Mapping[str, list[str]], set_aside: Mapping[str, str]
+) -> None:
+    absent = set(OPTIONAL_PARTS) - {part_of(ours) for ours in found}
+    missing = [
+        place.name for ours, place in table.items() if ours not in found and part_of(ours) not in absent
+    ]
+    unexpected = sorted(set(tensors.shapes).difference(set_aside, *found.values()))
+    problems = [f"lacks {_some(missing)}"] if missing else []
+    problems += [f"holds {_some(unexpected)}, for which BERT has no place"] if unexpected else []
+    if problems:
+        raise UserError(
+            f"{tensors.path} {', and '.join(problems)}. "
+            "Check that it is a BERT with standard heads, and that the config is its own."
+        )
+
+
+def _checked_shapes(
+    tensors: Tensors, table: Table, found: Mapping[str, list[str]], config: BertConfig
+) -> dict[str, Shape]:
+    stored = {ours: tensors.shapes[names[0]] for ours, names in found.items()}
+    shapes = weight_shapes(config, outputs=int(np.prod(stored.get("classifier/bias", 0))))
+    if any(
+        part_of(ours) == "bilstm" for ours in found
+    ):  # Its width is free, and so is that of the head on it.
+        free = ("bilstm", "classifier", "span")
+        shapes |= {ours: shape for ours, shape in stored.items() if part_of(ours) in free}
+    for ours, shape in stored.items():
+        if shape != (expected := table[ours].shape(shapes[ours])):
+            raise UserError(
+                f"{found[ours][0]} in {tensors.path} has the shape {list(shape)}, but the config calls for "
+                f"{list(expected)}. Use the config that came with these weights."
+            )
+    return shapes
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
