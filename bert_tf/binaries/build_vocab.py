@@ -1,0 +1,37 @@
+"""Learns a WordPiece vocabulary from raw text."""
+
+import logging
+import os
+
+from bert_tf.binaries import corpus_flags
+from bert_tf.binaries.flagset import Define, Flags, fill
+from bert_tf.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+
+def define_flags(define: Define) -> None:
+    define.strings("input_file", None, corpus_flags.INPUT_HELP, required=True)
+    define.string("output_file", None, "The vocab.txt to write.", required=True)
+    define.integer("vocab_size", 30522, "Tokens to learn, the five special ones included.", minimum=16)
+    define.boolean("do_lower_case", True, "Lower the case and strip accents, for an uncased model.")
+    corpus_flags.define_reading_flags(define)
+
+
+def main(flags: Flags) -> None:
+    from bert_tf import files
+    from bert_tf.data.pretraining import corpus
+    from bert_tf.text import vocabulary, vocabulary_learner
+
+    names = corpus.expand(flags.input_file)
+    corpus.check_outputs([flags.output_file], names)
+    files.check_writable(os.path.dirname(flags.output_file))
+    text = corpus.Corpus(names, fill(corpus.CorpusOptions, flags))
+    counts = vocabulary_learner.count_words(text.batches(), flags.do_lower_case)
+    if not counts:
+        raise UserError(f"There is no running text in {text}. Check --input_file and --input_format.")
+    tokens = vocabulary_learner.learn_vocabulary(counts, flags.vocab_size)
+    vocabulary.write_vocabulary(flags.output_file, tokens)
+    logger.info("Wrote %s tokens to %s.", f"{len(tokens):,}", flags.output_file)
+    if len(tokens) < flags.vocab_size:
+        logger.warning("The corpus is too small for more. Set the model's vocab_size to %d.", len(tokens))

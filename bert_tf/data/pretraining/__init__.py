@@ -1,0 +1,1 @@
+"""Raw text to pretraining examples: corpus, sentences, token store, pairs, masks, records."""

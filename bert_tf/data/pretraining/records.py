@@ -1,0 +1,190 @@
+"""The original's TFRecord files: writing them, telling them from text, and reading them with checks."""
+
+import contextlib
+import dataclasses
+import hashlib
+import json
+import os
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from google.protobuf.message import DecodeError
+
+from bert_tf import files
+from bert_tf.data.pretraining.examples import Examples, InstanceOptions
+from bert_tf.errors import UserError
+from bert_tf.text import vocabulary
+from bert_tf.text.tokenizer import Tokenizer
+
+FORMAT_VERSION = 1
+STAMP = "bert_tf"  # One more feature, in a file's first record. Other readers pass over it.
+_GZIP = b"\x1f\x8b"
+_FRAME_BYTES = 16  # Around each record: its length, the length's checksum and its own checksum.
+_REMAKE = "Copy it again, or make it again with create_pretraining_data."
+
+
+def vocabulary_fingerprint(tokens: Sequence[str]) -> str:
+    return hashlib.sha256("\n".join(tokens).encode()).hexdigest()[:16]
+
+
+def make_stamp(tokenizer: Tokenizer, options: InstanceOptions, **settings: Any) -> dict[str, Any]:
+    return {
+        "format_version": FORMAT_VERSION,
+        "vocab_size": len(tokenizer.vocab),
+        "vocab_fingerprint": vocabulary_fingerprint(tokenizer.vocab),
+        "do_lower_case": tokenizer.do_lower_case,
+        "settings": dataclasses.asdict(options) | settings,
+    }
+
+
+def write_records(path: str, chunks: Iterable[list[bytes]], stamp: dict[str, Any]) -> int:
+    """Writes serialized examples, and returns their number."""
+    count = 0
+    with files.replacing(path) as temporary, tf.io.TFRecordWriter(temporary) as writer:
+        for records in chunks:
+            if records and not count:
+                first = tf.train.Example.FromString(records[0])
+                first.features.feature[STAMP].bytes_list.value.append(json.dumps(stamp).encode())
+                records = [first.SerializeToString(deterministic=True), *records[1:]]
+            for record in records:
+                writer.write(record)
+            count += len(records)
+    return count
+
+
+def holds_records(path: str) -> bool:
+    """A TFRecord file opens with a small 64-bit length, and no text has four zero bytes there."""
+    with files.open_bytes(path) as file:
+        head = file.read(4096)
+    if head.startswith(_GZIP):
+        with contextlib.suppress(zlib.error):
+            head = zlib.decompressobj(wbits=31).decompress(head, 8)
+    return head[4:8] == bytes(4) and any(head[:4]) and not head.startswith(_GZIP)
+
+
+@dataclasses.dataclass(frozen=True)
+class RecordReader:
+    """Reads records for one model, and refuses those that don't fit it."""
+
+    options: InstanceOptions
+    vocab_size: int
+    tokenizer: Tokenizer | None
+
+    def check(self, path: str) -> None:
+        """Looks at the start and the end of a file."""
+        records = next(self.batches(path, 64))
+        self._check_stamp(path, self._features(path, records[0].numpy()))
+        self.parse(path, records)
+        if not _is_compressed(path) and not _ends_with_whole_record(path):
+            raise UserError(f"{path} is cut short: its last record is not whole. {_REMAKE}")
+
+    def batches(self, path: str, size: int) -> Iterator[tf.Tensor]:
+        """A file's records, not yet parsed."""
+        try:
+            yield from tf.data.TFRecordDataset(path, "GZIP" if _is_compressed(path) else "").batch(size)
+        except tf.errors.OpError as error:
+            cause = error.message.rpartition("}} ")[2].partition(" [Op:")[0].partition(" (")[0]
+            raise UserError(f"{path} is cut short or damaged ({cause}). {_REMAKE}") from None
+
+    def parse(self, path: str, records: tf.Tensor) -> Examples:
+        spec = {
+            name: tf.io.FixedLenFeature([size], tf.float32 if name == "masked_lm_weights" else tf.int64)
+            for name, (size, _) in self._sizes().items()
+        }
+        try:
+            examples = {name: value.numpy() for name, value in tf.io.parse_example(records, spec).items()}
+        except tf.errors.InvalidArgumentError:
+            for record in records.numpy():
+                self._check_sizes(path, self._features(path, record))
+            raise UserError(f"{path} holds features of the wrong type for pretraining. {_REMAKE}") from None
+        self._check_values(path, examples)
+        examples["next_sentence_labels"] = examples["next_sentence_labels"][:, 0]
+        return {
+            name: values if name == "masked_lm_weights" else values.astype(np.int32)
+            for name, values in examples.items()
+        }
+
+    def _sizes(self) -> dict[str, tuple[int, str]]:
+        """Each feature's size, and the flag that sets it."""
+        tokens = self.options.max_seq_length, "max_seq_length"
+        predictions = self.options.max_predictions_per_seq, "max_predictions_per_seq"
+        return (
+            dict.fromkeys(("input_ids", "input_mask", "segment_ids"), tokens)
+            | dict.fromkeys(("masked_lm_positions", "masked_lm_ids", "masked_lm_weights"), predictions)
+            | {"next_sentence_labels": (1, "")}
+        )
+
+    def _features(self, path: str, record: bytes) -> Any:
+        try:
+            return tf.train.Example.FromString(record).features.feature
+        except DecodeError:
+            raise UserError(f"{path} holds records that are not tf.train.Examples. {_REMAKE}") from None
+
+    def _check_sizes(self, path: str, features: Any) -> None:
+        for name, (size, flag) in self._sizes().items():
+            if name not in features:
+                raise UserError(
+                    f"{path} is not pretraining data: it has {', '.join(sorted(features))}, but no {name}. "
+                    "Give text, or the output of create_pretraining_data."
+                )
+            found = len(features[name].int64_list.value) + len(features[name].float_list.value)
+            if found != size and flag:
+                raise UserError(
+                    f"{path} was made with --{flag}={found}, and this run has --{flag}={size}. "
+                    f"Pass --{flag}={found}, or make the records again."
+                )
+
+    def _check_stamp(self, path: str, features: Any) -> None:
+        if STAMP not in features:
+            return
+        try:
+            stamp = json.loads(features[STAMP].bytes_list.value[0])
+            if (version := stamp["format_version"]) > FORMAT_VERSION:
+                raise UserError(f"{path} has record format {version}, from a newer bert-tf. Upgrade bert-tf.")
+            size, fingerprint = int(stamp["vocab_size"]), stamp["vocab_fingerprint"]
+        except (json.JSONDecodeError, LookupError, TypeError):
+            raise UserError(f"{path} has a {STAMP} feature that cannot be read. {_REMAKE}") from None
+        # Tokens that were added at the end of a vocabulary change no id.
+        if size > self.vocab_size or (
+            self.tokenizer and vocabulary_fingerprint(self.tokenizer.vocab[:size]) != fingerprint
+        ):
+            raise self._other_vocabulary(path, f"its {size:,} tokens are not this run's {self.vocab_size:,}")
+
+    def _check_values(self, path: str, examples: Examples) -> None:
+        for name in ("input_ids", "masked_lm_ids"):
+            if (largest := examples[name].max()) >= self.vocab_size:
+                raise self._other_vocabulary(
+                    path, f"it has the id {largest}, and this run has {self.vocab_size:,} tokens"
+                )
+        if self.tokenizer and (examples["input_ids"][:, 0] != self.tokenizer.id_of(vocabulary.CLS)).any():
+            raise self._other_vocabulary(path, f"its sequences don't start with this run's {vocabulary.CLS}")
+        last_position = examples["input_mask"].sum(axis=1, keepdims=True) - 1
+        limits = dict.fromkeys(("input_mask", "segment_ids", "next_sentence_labels"), 1)
+        for name, values in examples.items():
+            limit = last_position if name == "masked_lm_positions" else limits.get(name, self.vocab_size)
+            if not ((values >= 0) & (values <= limit)).all():
+                raise UserError(f"{path} has a record whose {name} are out of range. {_REMAKE}")
+
+    def _other_vocabulary(self, path: str, evidence: str) -> UserError:
+        return UserError(
+            f"{path} was made with another vocabulary: {evidence}. "
+            "Use the --vocab_file and model that it was made for, or make the records again."
+        )
+
+
+def _is_compressed(path: str) -> bool:
+    with files.open_bytes(path) as file:
+        return file.read(3) == _GZIP + b"\x08"
+
+
+def _ends_with_whole_record(path: str) -> bool:
+    """Whether some place near the end of the file holds a length that reaches exactly to the end."""
+    with files.open_bytes(path) as file:
+        reach = 4 * int.from_bytes(file.read(8), "little") + (1 << 14)
+        file.seek(max(file.seek(0, os.SEEK_END) - reach, 0))
+        tail = file.read()
+    lengths = np.ndarray(len(tail) - _FRAME_BYTES, "<i8", tail, strides=(1,))
+    return bool((lengths == np.arange(len(lengths), 0, -1)).any())

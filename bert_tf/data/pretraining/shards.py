@@ -1,0 +1,50 @@
+"""Writes a corpus's examples to record files. Each file depends only on the seed and its number."""
+
+import itertools
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from bert_tf.data.pretraining import records
+from bert_tf.data.pretraining.examples import take
+from bert_tf.data.pretraining.parallel import ordered_map
+from bert_tf.data.pretraining.serialization import serialize
+from bert_tf.data.pretraining.sources import TextSource, split_into_chunks
+
+_FEWEST_BLOCKS = 16  # Fewer than these would make a poor mixture.
+
+
+def write_shards(
+    source: TextSource,
+    paths: Sequence[str],
+    wanted: Sequence[int],
+    dupe_factor: int,
+    stamp: dict[str, Any],
+    workers: int | None = None,
+) -> Iterator[tuple[str, int]]:
+    """Writes those of `paths` whose numbers are `wanted`, and yields each with its number of records.
+
+    The blocks of all the passes over the corpus are divided into a share for each file. Where
+    the corpus is too small for that, several files take turns at the examples of one share.
+    """
+    blocks = np.concatenate([source.shuffled_blocks(epoch) for epoch in range(dupe_factor)])
+    num_shares = max(1, min(len(blocks) // _FEWEST_BLOCKS, len(paths)))
+    shares = [split_into_chunks(share) for share in np.array_split(blocks, num_shares)]
+
+    def make(job: tuple[int, int]) -> tuple[int, list[bytes]]:
+        shard, chunk = job
+        turn, share = divmod(shard, num_shares)
+        rng = np.random.default_rng([source.seed, share, chunk + 1])
+        examples = source.examples(shares[share][chunk], rng)
+        sharers = len(range(share, len(paths), num_shares))
+        return shard, serialize(take(examples, slice(turn, None, sharers)))
+
+    jobs = [(shard, chunk) for shard in wanted for chunk in range(len(shares[shard % num_shares]))]
+    done = tqdm(
+        ordered_map(make, jobs, workers), "Writing", len(jobs), leave=False, unit="chunk", disable=None
+    )
+    for shard, chunks in itertools.groupby(done, operator.itemgetter(0)):
+        yield paths[shard], records.write_records(paths[shard], (chunk for _, chunk in chunks), stamp)
