@@ -6,6 +6,7 @@ import re
 
 import huggingface_hub
 from huggingface_hub import errors
+from huggingface_hub.utils import validate_repo_id
 
 from bert_tf.checkpoints import config_files, model_folder
 from bert_tf.checkpoints.stored import read_object
@@ -14,41 +15,42 @@ from bert_tf.errors import UserError
 logger = logging.getLogger(__name__)
 
 _CONNECT_SECONDS = 10
-_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*|bert-[\w.-]+", re.ASCII)
 _FILE_ENDING = re.compile(r"\.(ckpt.*|zip|index|json|txt|safetensors|bin|h5|keras)$")
 
 
 def is_hub_name(source: str) -> bool:
     """Whether a path that does not exist is worth asking the Hub about."""
-    in_local_folder = os.path.isdir(os.path.dirname(source))
-    return bool(_NAME.fullmatch(source)) and not _FILE_ENDING.search(source) and not in_local_folder
+    try:
+        validate_repo_id(source)
+    except errors.HFValidationError:
+        return False
+    has_owner = "/" in source or source.startswith("bert-")  # Google's first models had none.
+    return has_owner and not _FILE_ENDING.search(source) and not os.path.isdir(os.path.dirname(source))
 
 
 def download(name: str) -> str:
     """The cache folder that holds the model's config, tokenizer files and weights, and nothing more."""
-    trouble = _trouble_reaching(name)
+    listed, trouble = _list_files(name)
     revision = None
 
     def fetch(file: str) -> str | None:
+        if trouble:
+            cached = huggingface_hub.try_to_load_from_cache(name, file)
+            return cached if isinstance(cached, str) else None
         try:
-            return str(
-                huggingface_hub.hf_hub_download(name, file, revision=revision, local_files_only=bool(trouble))
-            )
-        except errors.RemoteEntryNotFoundError:
-            return None
+            return huggingface_hub.hf_hub_download(name, file, revision=revision) if file in listed else None
         except Exception as error:  # The HTTP client's errors have no common base with the Hub's.
-            if trouble and isinstance(error, errors.LocalEntryNotFoundError):
-                return None
-            raise UserError(f"Cannot download {file} of {name} ({_brief(error)}). Try again.") from error
+            raise UserError(
+                f"Cannot download {file} of {name} ({_brief(error)}). Check the connection and the free "
+                "space, and for a gated model set HF_TOKEN."
+            ) from error
 
     config = fetch("config.json")
     if not config:
         raise UserError(trouble or f"{name} has no config.json. Choose a model in the Transformers format.")
     config_files.parse_config(read_object(config), name, hub_style=True)  # Refuses before the long download.
     folder = os.path.dirname(config)
-    revision = os.path.basename(
-        folder
-    )  # The commit: all files come from one, and cached ones need no request.
+    revision = os.path.basename(folder)  # The commit, so that all files come from the same one.
     fetch("tokenizer_config.json")
     fetch("added_tokens.json")
     if not fetch("vocab.txt"):
@@ -62,25 +64,22 @@ def download(name: str) -> str:
     return folder
 
 
-def _trouble_reaching(name: str) -> str | None:
-    """Asks once, because a download would retry for half a minute for each file."""
+def _list_files(name: str) -> tuple[list[str], str | None]:
+    """The model's files, or why the Hub did not tell. One try: a download would retry for half a minute."""
     try:
-        url = huggingface_hub.hf_hub_url(name, "config.json")
-        huggingface_hub.get_hf_file_metadata(url, timeout=_CONNECT_SECONDS)
-    except errors.RemoteEntryNotFoundError:
-        return None
+        info = huggingface_hub.HfApi().model_info(name, timeout=_CONNECT_SECONDS)
     except Exception as error:
         status = getattr(getattr(error, "response", None), "status_code", None)
-        if status in (401, 403, 404) or isinstance(error, errors.HFValidationError):
-            return (
+        if status in (401, 403, 404):
+            return [], (
                 f"{name} is neither a path nor a model that the Hub will give you. "
                 "Check the spelling; for a private or gated model, set HF_TOKEN."
             )
-        return (
+        return [], (
             f"{name} is not a path and is not in the cache, and the Hub cannot be reached ({_brief(error)}). "
             "Check the connection and HF_ENDPOINT, or download the model elsewhere and name its folder."
         )
-    return None
+    return [file.rfilename for file in info.siblings or ()], None
 
 
 def _brief(error: Exception) -> str:
