@@ -1,0 +1,64 @@
+"""The values and column names in a table, whatever its format."""
+
+import dataclasses
+import functools
+import re
+import unicodedata
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from bert_tf.errors import UserError
+
+# A line number and the cells that begin on it: strings, or in JSON and workbooks also numbers and lists.
+Record = tuple[int, list[Any]]
+
+HEADER_SEARCH_ROWS = 50
+
+
+@dataclasses.dataclass(frozen=True)
+class Unusable:
+    """A cell without a value, which is a mistake only if its column is needed."""
+
+    reason: str
+
+
+@functools.lru_cache(maxsize=4096)
+def key(name: str) -> str:
+    """A column's name without its letter case, spaces, underscores and hyphens."""
+    return re.sub(r"[\s_\-\u200b\ufeff]", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def is_blank(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, str) and not cell.strip())
+
+
+def as_text(cell: Any, column: str, where: str) -> str:
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, bool):
+        return str(cell).lower()
+    if isinstance(cell, (int, float)):
+        return str(cell)
+    if cell is None:
+        raise UserError(f"{where} has no {column!r}. Fill it in or delete the row.")
+    if isinstance(cell, Unusable):
+        raise UserError(f"{where}: {column!r} {cell.reason}.")
+    raise UserError(f"{where}: {column!r} holds a JSON list or object. It should be one text.")
+
+
+def count_known(cells: Sequence[Any], names: Collection[str]) -> int:
+    return len({key(cell) for cell in cells if isinstance(cell, str) and len(cell) < 200} & set(names))
+
+
+def find_header(records: Sequence[Record], names: Collection[str]) -> Record:
+    """The row that names the columns, among a table's first rows. `names` are the keys to expect in it."""
+    widths = [sum(not is_blank(cell) for cell in cells) for _, cells in records]
+    known = [count_known(cells, names) for _, cells in records]
+    usual_width = max(set(widths[-10:]), key=lambda width: (widths[-10:].count(width), width))
+    first_wide = next(i for i, width in enumerate(widths) if width >= usual_width)
+    best = max(range(len(records)), key=lambda i: (known[i], min(widths[i], 2), -i))
+    # Below a full row, one familiar word may just be a text or a label, unless a gap sets its row apart.
+    set_apart = records[best][0] > records[best - 1][0] + 1
+    if known[best] > 1 or (known[best] and (best == first_wide or set_apart or widths[best] > 1 > best)):
+        return records[best]
+    return records[first_wide]

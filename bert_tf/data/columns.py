@@ -1,0 +1,120 @@
+"""Which of a table's columns hold the texts and the label."""
+
+import re
+from collections.abc import Sequence
+
+from bert_tf.data.cells import key
+from bert_tf.data.tables import Table, TableOptions
+
+# In each list of tiers, a name of an earlier tier wins. Two names of one tier are ambiguous.
+_TEXTS = (
+    "text text_a".split(),
+    """sentence review review_text review_body comment comment_text content document message body tweet
+    utterance sms texte texto testo tekst текст 文本 内容 评论 句子 テキスト 本文 텍스트""".split(),
+    "question query input description abstract headline title".split(),
+)
+_LABELS = (
+    "label labels gold_label".split(),
+    """class category categories target sentiment intent topic tag tags emotion polarity is_duplicate
+    etiqueta étiquette classe klasse kategorie метка класс 标签 类别 情感 ラベル 레이블""".split(),
+    "score rating stars similarity y".split(),
+)
+_PAIRS = (
+    ("text", "text_b"),
+    ("text", "text_pair"),
+    ("text_a", "text_b"),
+    ("text1", "text2"),
+    ("sentence1", "sentence2"),
+    ("sentence_a", "sentence_b"),
+    ("question1", "question2"),
+    ("premise", "hypothesis"),
+    ("question", "sentence"),
+    ("question", "answer"),
+    ("question", "passage"),
+    ("question", "context"),
+    ("query", "passage"),
+    ("query", "document"),
+    ("#1 String", "#2 String"),
+)
+_IDS = ("id", "idx", "index", "qid", "guid", "uid", "row")
+_FAMILIAR = [name for names in (*_TEXTS, *_LABELS, *_PAIRS, _IDS) for name in names]
+_HEADER_NEEDED = "The first row of a table must name its columns."
+
+
+def expected_names(options: TableOptions) -> list[str]:
+    """The names by which a header is recognised."""
+    given = [options.text_column, options.text_b_column, *(options.label_column or "").split(",")]
+    return [*filter(None, given), *_FAMILIAR]
+
+
+def find_texts(table: Table, options: TableOptions, pair: bool | None) -> list[int]:
+    """The positions of the text and of a second one. `pair` says whether there is one, if that is known."""
+    first = _flagged(table, options.text_column, "--text_column")
+    second = _flagged(table, options.text_b_column, "--text_b_column")
+    if second is not None and pair is False:
+        raise table.error("is read for a model of single texts", "Leave out --text_b_column.")
+    if first is not None and second is not None:
+        return [first, second]
+    if first is not None and not pair:
+        return [first]
+    taken = [table.find(name) for name in (options.label_column or "").split(",") if name]
+    pairs = [
+        [a, b]
+        for a, b in ((table.find(a), table.find(b)) for a, b in _PAIRS)
+        if a is not None and b is not None and first in (None, a) and second in (None, b) and b not in taken
+    ]
+    if pairs and pair is False:
+        raise table.error("has pairs of texts, but the model takes one", "Choose one with --text_column.")
+    if len(pairs) == 1:
+        return pairs[0]
+    if pairs or (pair and second is None):
+        raise table.error(
+            "doesn't show which two texts are a pair", "Give --text_column and --text_b_column."
+        )
+    first = _guess(table, _TEXTS, [*taken, second], _LABELS, "text")
+    return [first] if second is None else [first, second]
+
+
+def find_labels(table: Table, options: TableOptions, texts: Sequence[int]) -> list[int]:
+    """The position of the label or, where each label has a column of zeros and ones, of all those."""
+    if not options.label_column:
+        return [_guess(table, _LABELS, texts, (), "label")]
+    whole = table.find(options.label_column) is not None
+    names = [options.label_column] if whole else options.label_column.split(",")
+    positions = [table.require(name, f"Correct --label_column. {_HEADER_NEEDED}") for name in names]
+    if len({*positions, *texts}) < len(positions) + len(texts):
+        raise table.error("has a column that would be used twice", "Check --text_column and --label_column.")
+    return positions
+
+
+def _flagged(table: Table, name: str | None, flag: str) -> int | None:
+    return table.require(name, f"Correct {flag}. {_HEADER_NEEDED}") if name else None
+
+
+def _guess(
+    table: Table,
+    tiers: Sequence[Sequence[str]],
+    taken: Sequence[int | None],
+    others: Sequence[Sequence[str]],
+    role: str,
+) -> int:
+    for tier in tiers:
+        found = [i for i in map(table.find, tier) if i is not None and i not in taken]
+        if len(found) == 1:
+            return found[0]
+        if found:
+            names = " or ".join(repr(table.columns[i]) for i in found)
+            raise table.error(f"could have its {role} in {names}", f"Choose with --{role}_column.")
+    # Beside columns whose purpose is plain, a single other one is what is missing.
+    spoken_for = {key(name) for names in (*others, _IDS, [""]) for name in names}
+    rest = [i for i, name in enumerate(table.columns) if i not in taken and key(name) not in spoken_for]
+    if len(rest) == 1 < len(table.columns) and _could_be_a_name(table.columns[rest[0]]):
+        return rest[0]
+    raise table.error(
+        f"has no column with a usual name for the {role}", f"Name it with --{role}_column. {_HEADER_NEEDED}"
+    )
+
+
+def _could_be_a_name(cell: str) -> bool:
+    """Tells a header from the first row of a table that has none."""
+    return bool(re.fullmatch(r"[^\W\d]\w{0,30}( \w+)?", cell)) and not key(cell).endswith(("date", "id"))

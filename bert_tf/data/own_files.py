@@ -1,0 +1,157 @@
+"""A user's own tables as training, eval and test data."""
+
+import collections
+import dataclasses
+import logging
+import random
+import re
+from collections.abc import Iterator
+from typing import Any, cast
+
+from bert_tf import textfiles
+from bert_tf.data import columns, labels, records
+from bert_tf.data.cells import as_text, is_blank
+from bert_tf.data.records import read_records
+from bert_tf.data.rows import SINGLE_LABEL, Row, Schema, Splits, StreamedRows
+from bert_tf.data.tables import Table, TableOptions, open_table, write_table
+from bert_tf.errors import UserError
+
+__all__ = ["TableOptions", "load_own_files", "read_records", "write_table"]
+
+_HOLD_OUT_ONE_IN = 10
+_TOTAL = re.compile(r"(grand )?total:?|totals|sum|summe|gesamt|合计|总计|合計", re.IGNORECASE)
+_FLAG_VALUES = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+_log = logging.getLogger(__name__)
+
+
+def load_own_files(
+    *,
+    train_file: str | None,
+    eval_file: str | None,
+    predict_file: str | None,
+    options: TableOptions,
+    known: Schema | None,
+    hold_out: bool,
+    seed: int,
+) -> Splits:
+    """Reads and checks all the files. Without a training file, `known` is the trained model's schema."""
+    train: list[Row] = []
+    chosen: dict[str, str] = {}
+    if train_file:
+        schema, train, chosen = _read_labelled(_open(train_file, options, {})[0], options, None)
+    elif known is None:
+        raise UserError("The model has no labels yet. Give --train_file.")
+    elif options.problem_type not in (None, known.problem_type):
+        raise UserError(f"The model was trained for {known.problem_type}. Leave out --problem_type.")
+    else:
+        schema = known
+    evaluation: dict[str, list[Row]] = {}
+    if eval_file:
+        evaluation[""] = _read_labelled(*_open(eval_file, options, chosen), schema)[1]
+    elif hold_out and train:
+        train, evaluation[""] = _hold_out(train, schema, seed)
+    test = {"": _stream(predict_file, options, chosen, schema)} if predict_file else {}
+    return Splits(schema, train, evaluation, dict(test))
+
+
+def _open(path: str, options: TableOptions, chosen: dict[str, str]) -> tuple[Table, TableOptions]:
+    """The table, and options that name the training file's `chosen` columns if this file has them too."""
+    table = open_table(path, options, [*columns.expected_names(options), *chosen.values()])
+    shared = {option: name for option, name in chosen.items() if table.find(name) is not None}
+    return table, dataclasses.replace(options, **shared)
+
+
+def _read_labelled(
+    table: Table, options: TableOptions, schema: Schema | None
+) -> tuple[Schema, list[Row], dict[str, str]]:
+    text_at = columns.find_texts(table, options, schema.pair if schema else None)
+    label_at = columns.find_labels(table, options, text_at)
+    chosen = dict(zip(("text_column", "text_b_column"), (table.columns[i] for i in text_at), strict=False))
+    chosen["label_column"] = ",".join(table.columns[i] for i in label_at)
+    texts, written = [], []
+    for where, cells in table.rows():
+        texts.append([as_text(cells[i], table.columns[i], where).strip() for i in text_at])
+        written.append((_written_label(table, cells, label_at, where), where))
+    if not texts:
+        raise UserError(f"{table.path} has a header but no rows. Check the file.")
+    if _TOTAL.fullmatch(str(next((cell for cell in cells if not is_blank(cell)), ""))):
+        raise UserError(f"{where} looks like a row of totals. Delete it, or move it up if it is an example.")
+    semicolons = options.decimal_mark == "comma" or (table.delimiter == ";" and not options.decimal_mark)
+    schema = schema or labels.infer_schema(written, options.problem_type, len(text_at) == 2, semicolons)
+    parsed = labels.parse_labels(written, schema, options.decimal_mark, semicolons)
+    rows = [
+        Row(text[0], text[1] if schema.pair else None, label, where)
+        for text, label, (_, where) in zip(texts, parsed, written, strict=True)
+    ]
+    _report(table, rows, schema, chosen)
+    return schema, rows, chosen
+
+
+def _written_label(table: Table, cells: list[Any], positions: list[int], where: str) -> str | tuple[str, ...]:
+    if len(positions) > 1:
+        return tuple(table.columns[i] for i in positions if _is_set(cells[i], table.columns[i], where))
+    cell, column = cells[positions[0]], table.columns[positions[0]]
+    if isinstance(cell, list):
+        return tuple(as_text(item, column, where) for item in cell)
+    return as_text(cell, column, where)
+
+
+def _is_set(cell: Any, column: str, where: str) -> bool:
+    value = labels.canonical(as_text(cell, column, where)).lower()
+    if value not in _FLAG_VALUES:
+        raise UserError(f"{where}: {column!r} is {value[:40]!r}. With several label columns, write 0 or 1.")
+    return _FLAG_VALUES[value]
+
+
+def _report(table: Table, rows: list[Row], schema: Schema, chosen: dict[str, str]) -> None:
+    empty = [row.where for row in rows if not row.text or row.text_b == ""]
+    if len(empty) == len(rows):
+        raise table.error("has a text column that is empty in every row", "Check --text_column.")
+    flags = " ".join(f"--{option}={name}" for option, name in chosen.items())
+    _log.info("%s: %d rows, read as %s --problem_type=%s", table.path, len(rows), flags, schema.problem_type)
+    if empty:
+        _log.warning("%d rows have an empty text, first %s. They are kept.", len(empty), empty[0])
+    if schema.problem_type == SINGLE_LABEL:
+        counts = collections.Counter(row.label for row in rows).most_common()
+        shown = counts if len(counts) <= 12 else counts[:6] + counts[-6:]
+        listed = ", ".join(f"{label!r} {count}" for label, count in shown)
+        _log.info("%s: %d labels, with rows: %s", table.path, len(counts), listed)
+
+
+def _hold_out(rows: list[Row], schema: Schema, seed: int) -> tuple[list[Row], list[Row]]:
+    """Takes every tenth row in the order of the labels, which stratifies classes, sets and numbers alike."""
+    counts = collections.Counter(row.label for row in rows)
+    # The only example of a class is needed for training.
+    order = [i for i, row in enumerate(rows) if schema.problem_type != SINGLE_LABEL or counts[row.label] > 1]
+    if len(order) < 2:
+        raise UserError("There are too few training rows to hold some out. Give --eval_file.")
+    generator = random.Random(seed)
+    generator.shuffle(order)
+    order.sort(key=lambda i: cast(Any, rows[i].label))
+    start = generator.randrange(min(len(order), _HOLD_OUT_ONE_IN))
+    held = set(order[start::_HOLD_OUT_ONE_IN])
+    _log.info(
+        "No --eval_file: holding out %d of %d rows, stratified, with seed %d.", len(held), len(rows), seed
+    )
+    return [row for i, row in enumerate(rows) if i not in held], [rows[i] for i in sorted(held)]
+
+
+def _stream(path: str, options: TableOptions, chosen: dict[str, str], schema: Schema) -> StreamedRows:
+    if path == textfiles.STDIN:
+        raise UserError("--predict_file is read twice, so it must be a file. `predict` reads standard input.")
+    fields = ("text", "text_b") if schema.pair else ("text",)
+    opened = None if records.is_plain_text(path, options) else _open(path, options, chosen)
+
+    def read() -> Iterator[Row]:
+        for where, record in (
+            records.read_table_records(*opened, fields)
+            if opened
+            else records.read_plain(path, options, fields)
+        ):
+            yield Row(record["text"].strip(), record["text_b"].strip() if schema.pair else None, None, where)
+
+    rows = StreamedRows(read)
+    if not len(rows):
+        raise UserError(f"{path} has no rows. Check the file.")
+    _log.info("%s: %d rows to predict.", path, len(rows))
+    return rows

@@ -1,0 +1,49 @@
+"""What the readers of classification and regression data return."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+SINGLE_LABEL = "single_label_classification"
+MULTI_LABEL = "multi_label_classification"
+REGRESSION = "regression"
+
+Label = str | float | tuple[str, ...]
+
+
+class Row(NamedTuple):
+    text: str
+    text_b: str | None
+    label: Label | None
+    where: str  # "FILE, line N"
+
+
+@dataclasses.dataclass(frozen=True)
+class Schema:
+    problem_type: str  # One of the three above, which are Transformers' names.
+    labels: tuple[str, ...]  # Empty for regression.
+    pair: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Splits:
+    """Eval and test sets are keyed by "" for the main one and "mismatched" for MNLI's second."""
+
+    schema: Schema
+    train: list[Row]
+    eval: dict[str, list[Row]]
+    test: dict[str, Iterable[Row]]
+
+
+class StreamedRows:
+    """Rows that each iteration reads from disk again. A first pass counts them and finds any mistake."""
+
+    def __init__(self, read: Callable[[], Iterator[Row]]) -> None:
+        self._read = read
+        self._count = sum(1 for _ in read())
+
+    def __iter__(self) -> Iterator[Row]:
+        return self._read()
+
+    def __len__(self) -> int:
+        return self._count
