@@ -70,6 +70,10 @@ def main(flags: Flags) -> None:
         source, paths, wanted, flags.dupe_factor, stamp, flags.num_workers
     ):
         logger.info("Wrote %s records to %s.", f"{count:,}", path)
+    if flags.num_shards:
+        found = files.gfile.glob(f"{flags.output_file[0]}-*-of-*")
+        if stale := [path for path in found if not path.endswith(f"-of-{flags.num_shards:05}")]:
+            logger.warning("%s is from a run with another --num_shards. Keep it out of globs.", min(stale))
 
 
 def _output_paths(flags: Flags) -> list[str]:

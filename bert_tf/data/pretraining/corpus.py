@@ -9,18 +9,20 @@ import logging
 import os
 import re
 import statistics
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from bert_tf import files, textfiles
 from bert_tf.data.pretraining.records import holds_records
 from bert_tf.data.pretraining.sentences import break_sentences, ends_sentence
 from bert_tf.data.pretraining.wikipedia import running_text
+from bert_tf.data.tfds import is_tfds, read_tfds
 from bert_tf.errors import UserError
 
 logger = logging.getLogger(__name__)
 
 END = ""  # Stands between documents, as the blank line does in the original's format.
+_UNFINISHED = re.compile(r"\..*\.partial")  # What a killed writer leaves. TensorFlow's globs match it.
 _WIKITEXT_TITLE = re.compile(r"\s*= [^=].* =\s*")
 
 
@@ -32,19 +34,17 @@ class CorpusOptions:
     tfds_data_dir: str | None = None
 
 
-def is_tfds(name: str) -> bool:
-    return name.startswith("tfds:")
-
-
 def expand(patterns: Sequence[str]) -> list[str]:
     """The files and TFDS splits that `--input_file` names."""
-    if not any(patterns):
-        raise UserError("--input_file is empty. Name a file, a folder or a glob.")
-    return [
+    names = [
         name
         for pattern in filter(None, patterns)
         for name in ([pattern] if is_tfds(pattern) else files.expand([pattern]))
+        if not _UNFINISHED.fullmatch(os.path.basename(name))
     ]
+    if not names:
+        raise UserError("--input_file names no finished file. Name a file, a folder or a glob.")
+    return names
 
 
 def check_outputs(outputs: Sequence[str], inputs: Sequence[str]) -> None:
@@ -98,12 +98,10 @@ class Corpus:
     def texts(self, name: str, format: str) -> Iterator[str]:
         """The paragraphs of one part, with `END` between its documents."""
         if format == "tfds":
-            from bert_tf.data.tfds import read_tfds
-
-            rows = enumerate(read_tfds(name, self.options.tfds_data_dir), 1)
-            return self._from_rows(rows, f"{name}, example", is_wikipedia=name.startswith("tfds:wikipedia"))
+            examples = enumerate(read_tfds(name, self.options.tfds_data_dir)[0], 1)
+            return self._from_rows(examples, f"{name}, example", name.startswith("tfds:wikipedia"))
         if format in ("jsonl", "wikiextractor_json"):
-            rows = textfiles.read_json_lines(name, self.options.encoding)  # type: ignore[assignment]
+            rows = textfiles.read_json_lines(name, self.options.encoding)
             return self._from_rows(rows, f"{name}, line", is_wikipedia=format != "jsonl")
         lines = map(str.strip, textfiles.read_lines(name, self.options.encoding))
         return _LINE_READERS[format](lines)
@@ -112,6 +110,8 @@ class Corpus:
         field = self.options.text_field
         for number, row in rows:
             text = row.get(field) if isinstance(row, dict) else row
+            if isinstance(text, bytes):
+                text = text.decode(errors="replace")
             if not isinstance(text, str):
                 fields = f" Its fields are {', '.join(row)}." if isinstance(row, dict) else ""
                 raise UserError(
@@ -195,7 +195,7 @@ def _wikitext(lines: Iterator[str]) -> Iterator[str]:
             yield re.sub(" @([-,.])@ ", r"\1", line)
 
 
-_LINE_READERS: dict[str, Any] = {
+_LINE_READERS: dict[str, Callable[[Iterator[str]], Iterator[str]]] = {
     "sentences": iter,
     "paragraphs": iter,
     "documents": _documents,

@@ -34,8 +34,10 @@ def choose_pairs(
         b_start, b_end = a_end.copy(), bounds[end]
 
         is_random = (rng.random(count) < 0.5) & options.next_sentence
-        lengths = (target - (a_end - a_start))[is_random]
+        # A random B is shaped like the one it displaces, or its length would give the label away.
+        lengths = (np.minimum(a_start + target, b_end) - a_end)[is_random]
         b_start[is_random], b_end[is_random] = _from_other_documents(text, passage[is_random], lengths, rng)
+        b_start = np.where(is_lone, np.maximum(b_start, b_end - (bounds[end] - a_end)), b_start)
         pairs.append(np.stack([a_start, a_end, b_start, b_end, is_random], axis=1))
         at = np.where(is_random, middle, end)  # The sentences that a random B displaced come next.
 

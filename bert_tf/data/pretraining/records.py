@@ -21,7 +21,7 @@ from bert_tf.text.tokenizer import Tokenizer
 
 FORMAT_VERSION = 1
 STAMP = "bert_tf"  # One more feature, in a file's first record. Other readers pass over it.
-_GZIP = b"\x1f\x8b"
+_GZIP = b"\x1f\x8b\x08"
 _FRAME_BYTES = 16  # Around each record: its length, the length's checksum and its own checksum.
 _REMAKE = "Copy it again, or make it again with create_pretraining_data."
 
@@ -145,6 +145,7 @@ class RecordReader:
             if (version := stamp["format_version"]) > FORMAT_VERSION:
                 raise UserError(f"{path} has record format {version}, from a newer bert-tf. Upgrade bert-tf.")
             size, fingerprint = int(stamp["vocab_size"]), stamp["vocab_fingerprint"]
+            lower_case = stamp["do_lower_case"]
         except (json.JSONDecodeError, LookupError, TypeError):
             raise UserError(f"{path} has a {STAMP} feature that cannot be read. {_REMAKE}") from None
         # Tokens that were added at the end of a vocabulary change no id.
@@ -152,6 +153,11 @@ class RecordReader:
             self.tokenizer and vocabulary_fingerprint(self.tokenizer.vocab[:size]) != fingerprint
         ):
             raise self._other_vocabulary(path, f"its {size:,} tokens are not this run's {self.vocab_size:,}")
+        if self.tokenizer and self.tokenizer.do_lower_case != lower_case:
+            raise UserError(
+                f"{path} was made with --do_lower_case={lower_case}, and this run's model has the opposite. "
+                f"Pass --do_lower_case={lower_case}, or make the records again."
+            )
 
     def _check_values(self, path: str, examples: Examples) -> None:
         for name in ("input_ids", "masked_lm_ids"):
@@ -177,7 +183,7 @@ class RecordReader:
 
 def _is_compressed(path: str) -> bool:
     with files.open_bytes(path) as file:
-        return file.read(3) == _GZIP + b"\x08"
+        return file.read(3) == _GZIP
 
 
 def _ends_with_whole_record(path: str) -> bool:

@@ -13,9 +13,10 @@ import tensorflow as tf
 
 from bert_tf import files
 from bert_tf.data.pretraining import pairs, records, store
-from bert_tf.data.pretraining.corpus import Corpus, CorpusOptions, expand, is_tfds
+from bert_tf.data.pretraining.corpus import Corpus, CorpusOptions, expand
 from bert_tf.data.pretraining.examples import Examples, InstanceOptions, concatenate, take
 from bert_tf.data.pretraining.masking import Masker, unmask
+from bert_tf.data.tfds import is_tfds
 from bert_tf.errors import UserError
 from bert_tf.text import vocabulary
 from bert_tf.text.tokenizer import Tokenizer
