@@ -75,11 +75,11 @@ class RecordReader:
 
     def check(self, path: str) -> None:
         """Looks at the start and the end of a file."""
-        records = next(self.batches(path, 64))
+        records = next(self.batches(path, 64), None)
+        if records is None or not (_is_compressed(path) or _ends_with_whole_record(path)):
+            raise UserError(f"{path} is cut short: its last record is not whole. {_REMAKE}")
         self._check_stamp(path, self._features(path, records[0].numpy()))
         self.parse(path, records)
-        if not _is_compressed(path) and not _ends_with_whole_record(path):
-            raise UserError(f"{path} is cut short: its last record is not whole. {_REMAKE}")
 
     def batches(self, path: str, size: int) -> Iterator[tf.Tensor]:
         """A file's records, not yet parsed."""

@@ -139,5 +139,5 @@ class TokenStore:
 def _subdivide(bounds: np.ndarray, longest: int) -> np.ndarray:
     """Cuts sentences that fit in no example into parts that fit in pairs, so that their text is not lost."""
     too_long = np.flatnonzero(np.diff(bounds) > longest)
-    cuts = [np.arange(bounds[index], bounds[index + 1], longest // 2)[1:] for index in too_long]
+    cuts = [np.arange(bounds[index], bounds[index + 1], (longest + 1) // 2)[1:] for index in too_long]
     return np.sort(np.concatenate([bounds, *cuts]))
