@@ -2,8 +2,10 @@
 
 import codecs
 import contextlib
+import functools
 import gzip
 import io
+import itertools
 import json
 import logging
 import re
@@ -39,7 +41,6 @@ _NOT_TEXT = {
 }
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
-_log = logging.getLogger(__name__)
 
 
 def name_of(path: str) -> str:
@@ -52,19 +53,8 @@ def where(path: str, line: int) -> str:
 
 def read_lines(path: str, encoding: str | None = None) -> Iterator[str]:
     """The lines of a file, without their line ends, which are LF, CRLF and CR and no others."""
-    chunks = _read_chunks(path)
-    chunk = next(chunks, b"")
-    codec = _choose_codec(path, chunk, encoding)
-    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(codec)(), translate=True)
     number, pieces, length = 1, [], 0  # The line that is still incomplete.
-    while True:
-        try:
-            text = decoder.decode(chunk, final=not chunk)
-        except UnicodeDecodeError as error:
-            before = "\r" * (decoder.getstate()[1] & 1) + error.object[: error.start].decode(codec, "ignore")
-            raise _undecodable(where(path, number + len(re.findall("\r\n?|\n", before))), codec) from None
-        if number == 1 and not length:
-            text = text.lstrip("\ufeff")
+    for text in _read_text(path, encoding):
         lines = text.split("\n")
         pieces.append(lines[0])
         length += len(lines[0])
@@ -74,9 +64,6 @@ def read_lines(path: str, encoding: str | None = None) -> Iterator[str]:
             lines[0], pieces = "".join(pieces), [lines.pop()]
             number, length = number + len(lines), len(pieces[0])
             yield from lines
-        if not chunk:
-            break
-        chunk = next(chunks, b"")
     if length:
         yield "".join(pieces)
 
@@ -118,6 +105,33 @@ def parse_json(text: str, path: str, line: int | None = None) -> Any:
     return value
 
 
+def _read_text(path: str, encoding: str | None) -> Iterator[str]:
+    """The file's text in pieces, with LF for every line end."""
+    chunks = _read_chunks(path)
+    head = next(chunks, b"")
+    codec = _choose_codec(path, head, encoding)
+    decoder = codecs.getincrementaldecoder(codec)()
+    line_ends = io.IncrementalNewlineDecoder(None, translate=True)
+    line, doubtful = 1, not codec.startswith("utf")
+    for position, chunk in enumerate(itertools.chain([head], chunks, [b""])):
+        if doubtful and not chunk.isascii():
+            # One flag covers all of a command's files, and they need not all have been saved alike.
+            if _is_plainly_utf8(chunk, codec):
+                _warn_once(f"{name_of(path)} is UTF-8, so --encoding={encoding} is not applied to it.")
+                codec, decoder = "utf-8", codecs.getincrementaldecoder("utf-8")()
+            doubtful = False
+        try:
+            text = line_ends.decode(decoder.decode(chunk, final=not chunk), final=not chunk)
+        except UnicodeDecodeError as error:
+            line += line_ends.decode(error.object[: error.start].decode(codec, "ignore"), True).count("\n")
+            raise UserError(
+                f"{where(path, line)} is not valid {codec.upper()}. Save the file as UTF-8 or, if it is a "
+                "data file, name its encoding, as in --encoding=cp1252 or --encoding=gb18030."
+            ) from None
+        line += text.count("\n")
+        yield text if position else text.lstrip("\ufeff")
+
+
 def _read_chunks(path: str) -> Iterator[bytes]:
     """The file's bytes, unzipped, as soon as they arrive."""
     with contextlib.ExitStack() as stack:
@@ -143,13 +157,7 @@ def _choose_codec(path: str, head: bytes, encoding: str | None) -> str:
         return named
     if b"\0" in head[:2] and head.count(0) > len(head) // 4:  # UTF-16 or UTF-32 without a mark.
         return json.detect_encoding(head)
-    if named in ("utf-16", "utf-32"):
-        return f"{named}-le"
-    if not named.startswith("utf") and _is_plainly_utf8(head):
-        # One flag covers all of a command's files, and they need not all have been saved alike.
-        _log.warning("%s is UTF-8, so --encoding=%s is not applied to it.", name_of(path), encoding)
-        return "utf-8"
-    return named
+    return f"{named}-le" if named in ("utf-16", "utf-32") else named
 
 
 def _look_up(encoding: str) -> str:
@@ -160,20 +168,19 @@ def _look_up(encoding: str) -> str:
         raise UserError(f"--encoding={encoding} is unknown. Try a name such as cp1252 or gb18030.") from None
 
 
-def _is_plainly_utf8(head: bytes) -> bool:
-    """Other encodings form valid UTF-8 by chance for a character or two, but not for more."""
+def _is_plainly_utf8(chunk: bytes, codec: str) -> bool:
     try:
-        text = codecs.getincrementaldecoder("utf-8")().decode(head)
+        text = codecs.getincrementaldecoder("utf-8")().decode(chunk)
     except UnicodeDecodeError:
         return False
-    return len(text) - len(text.encode("ascii", "ignore")) >= 4
+    # In East Asian encodings, a few characters can be valid UTF-8 by chance.
+    needed = 4 if "中".encode(codec, "ignore") or "한".encode(codec, "ignore") else 1
+    return len(text) - len(text.encode("ascii", "ignore")) >= needed
 
 
-def _undecodable(place: str, codec: str) -> UserError:
-    return UserError(
-        f"{place} is not valid {codec.upper()}. Save the file as UTF-8 or, if it is a data file, "
-        "name its encoding, as in --encoding=cp1252 or --encoding=gb18030."
-    )
+@functools.cache
+def _warn_once(message: str) -> None:
+    logging.getLogger(__name__).warning(message)
 
 
 def _depth(value: Any) -> int:

@@ -53,12 +53,21 @@ def count_known(cells: Sequence[Any], names: Collection[str]) -> int:
 def find_header(records: Sequence[Record], names: Collection[str]) -> Record:
     """The row that names the columns, among a table's first rows. `names` are the keys to expect in it."""
     widths = [sum(not is_blank(cell) for cell in cells) for _, cells in records]
-    known = [count_known(cells, names) for _, cells in records]
     usual_width = max(set(widths[-10:]), key=lambda width: (widths[-10:].count(width), width))
     first_wide = next(i for i, width in enumerate(widths) if width >= usual_width)
+    known = [
+        0 if i > first_wide and any(map(_looks_like_data, cells)) else count_known(cells, names)
+        for i, (_, cells) in enumerate(records)
+    ]
     best = max(range(len(records)), key=lambda i: (known[i], min(widths[i], 2), -i))
-    # Below a full row, one familiar word may just be a text or a label, unless a gap sets its row apart.
-    set_apart = records[best][0] > records[best - 1][0] + 1
-    if known[best] > 1 or (known[best] and (best == first_wide or set_apart or widths[best] > 1 > best)):
+    # Below a full row, one familiar word may just be a text or a label, unless its row is set apart.
+    after_gap = best > 0 and records[best][0] > records[best - 1][0] + 1
+    after_notes = all(str(cells[0]).startswith(("#", "sep=")) for _, cells in records[:best])
+    set_apart = after_gap or (best > 0 and after_notes)
+    if known[best] > 1 or (known[best] and (set_apart or (best < first_wide and widths[best] > 1))):
         return records[best]
     return records[first_wide]
+
+
+def _looks_like_data(cell: Any) -> bool:
+    return bool(re.fullmatch(r"[-\d.,]+|.{60,}|.+[.!。]", str(cell).strip()))

@@ -6,18 +6,23 @@ from collections.abc import Sequence
 from bert_tf.data.cells import key
 from bert_tf.data.tables import Table, TableOptions
 
-# In each list of tiers, a name of an earlier tier wins. Two names of one tier are ambiguous.
-_TEXTS = (
-    "text text_a".split(),
+
+def _tiers(*tiers: str) -> list[list[str]]:
+    """A name of an earlier tier wins. Two names of one tier are ambiguous."""
+    return [tier.split() for tier in tiers]
+
+
+_TEXTS = _tiers(
+    "text text_a",
     """sentence review review_text review_body comment comment_text content document message body tweet
-    utterance sms texte texto testo tekst текст 文本 内容 评论 句子 テキスト 本文 텍스트""".split(),
-    "question query input description abstract headline title".split(),
+    utterance sms texte texto testo tekst текст 文本 内容 评论 句子 テキスト 本文 텍스트""",
+    "question query input description abstract headline title",
 )
-_LABELS = (
-    "label labels gold_label".split(),
+_LABELS = _tiers(
+    "label labels gold_label",
     """class category categories target sentiment intent topic tag tags emotion polarity is_duplicate
-    etiqueta étiquette classe klasse kategorie метка класс 标签 类别 情感 ラベル 레이블""".split(),
-    "score rating stars similarity y".split(),
+    etiqueta étiquette classe klasse kategorie метка класс 标签 类别 情感 ラベル 레이블""",
+    "score rating stars similarity y",
 )
 _PAIRS = (
     ("text", "text_b"),
@@ -106,7 +111,7 @@ def _guess(
             names = " or ".join(repr(table.columns[i]) for i in found)
             raise table.error(f"could have its {role} in {names}", f"Choose with --{role}_column.")
     # Beside columns whose purpose is plain, a single other one is what is missing.
-    spoken_for = {key(name) for names in (*others, _IDS, [""]) for name in names}
+    spoken_for = {key(name) for names in (*others, *_PAIRS, _IDS, [""]) for name in names}
     rest = [i for i, name in enumerate(table.columns) if i not in taken and key(name) not in spoken_for]
     if len(rest) == 1 < len(table.columns) and _could_be_a_name(table.columns[rest[0]]):
         return rest[0]

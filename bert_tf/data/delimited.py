@@ -10,6 +10,7 @@ from bert_tf.data.cells import HEADER_SEARCH_ROWS, Record, count_known, find_hea
 from bert_tf.errors import UserError
 
 DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|"}
+_FILLER = ' \t,;|"'
 _NO_DELIMITER = "\ud800"  # For a table of one column. Decoded text never holds a lone surrogate.
 # What a CSV writer makes of a text with a quote or a comma. It has no reason to quote other texts.
 _QUOTED_FOR_A_REASON = re.compile(r'"[^",]*+(?:""|,)(?:[^"]++|"")*+"')
@@ -18,7 +19,10 @@ csv.field_size_limit(textfiles.MAX_LINE_LENGTH)
 
 
 class DelimitedFile:
-    """`delimiter` and `quoting` are the flags' values. Where they are None, the content decides."""
+    """`delimiter` and `quoting` are the flags' values. Where they are None, the content decides.
+
+    The header is recognised by `names`. In a file without one, the first row stands in its place.
+    """
 
     def __init__(
         self,
@@ -32,7 +36,7 @@ class DelimitedFile:
     ) -> None:
         self._path, self._encoding = path, encoding
         sample = list(itertools.islice(self._lines(), HEADER_SEARCH_ROWS))
-        if not any(line.strip(' \t,;|"') for line in sample):
+        if not any(line.strip(_FILLER) for line in sample):
             raise UserError(
                 f"{path} is empty, or begins with {HEADER_SEARCH_ROWS} blank lines. Check the file."
             )
@@ -47,7 +51,7 @@ class DelimitedFile:
         else:
             self._quoted = True
         self.header = next(self.records(), (self._start, header))
-        self.above_header = [line for line in sample[: self._start - 1] if line.strip(' \t,;|"')]
+        self.has_title = any(line.strip(_FILLER) for line in sample[: self._start - 1])
 
     def records(self) -> Iterator[Record]:
         """The header and the rows below it that are not blank."""
@@ -57,8 +61,9 @@ class DelimitedFile:
         return itertools.islice(textfiles.read_lines(self._path, self._encoding), start - 1, None)
 
     def _records(self, quoted: bool) -> Iterator[Record]:
+        text = ""
         reader = csv.reader(
-            (line + "\n" for line in self._lines(self._start)),
+            ((text := line) + "\n" for line in self._lines(self._start)),
             delimiter=self.delimiter,
             quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
             skipinitialspace=True,
@@ -68,7 +73,8 @@ class DelimitedFile:
         try:
             for cells in reader:
                 stripped = [cell.strip() for cell in cells]
-                if any(stripped):
+                # In a table of one column, "" is how an empty text differs from a blank line.
+                if any(stripped) or (text == '""' and self.delimiter == _NO_DELIMITER):
                     yield line, stripped
                 line = self._start + reader.line_num
         except csv.Error:
@@ -110,7 +116,9 @@ def _sniff(sample: list[str], marks: list[str], names: Collection[str]) -> tuple
     for mark in marks:
         rows = [next(csv.reader([line], delimiter=mark, skipinitialspace=True)) for line in sample]
         records = [(number, cells) for number, cells in enumerate(rows, 1) if "".join(cells).strip()]
-        line, header = find_header(records, names)
+        if not records:
+            return mark, (1, [""])
+        line, header = find_header(records, names) if names else records[0]
         # A delimiter that isn't the table's splits a stray line or two, and leaves the rest whole.
         agreement = sum(len(cells) == len(header) > 1 for _, cells in records)
         candidates.append(((count_known(header, names), agreement), mark, (line, header)))

@@ -6,11 +6,11 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from bert_tf import files, textfiles
+from bert_tf import files
 from bert_tf.data import labels
 from bert_tf.data.cells import as_text, key
 from bert_tf.data.rows import REGRESSION, SINGLE_LABEL, Row, Schema, Splits, StreamedRows
-from bert_tf.data.tables import Table, TableOptions, open_table
+from bert_tf.data.tables import TableOptions, open_headerless, open_table
 from bert_tf.data.tfds import read_tfds
 from bert_tf.errors import UserError
 
@@ -129,10 +129,12 @@ def _read_file(task: GlueTask, folder: str, language: str, encoding: str | None,
     path, is_test = os.path.join(folder, name), split.startswith("test")
     if not files.gfile.exists(path):
         raise UserError(f"{path} does not exist. Point --data_dir at the folder of {task.name}'s files.")
+    # QQP's quotes look like a spreadsheet's, but the original and TFDS take them as part of the text.
+    options = TableOptions(encoding=encoding, quoting="none" if task.name == "QQP" else None)
     if task.name == "CoLA" and not is_test:
-        table = _cola_table(path, encoding)
+        table = open_headerless(path, options, ["source", "label", "mark", "sentence"])
     else:
-        table = open_table(path, TableOptions(encoding=encoding), [*text_columns, label_column, "index"])
+        table = open_table(path, options, [*text_columns, label_column, "index"])
     remedy = f"Is this {task.name}'s file? For your own data, give --train_file instead of --task_name."
     texts_at = [table.require(column, remedy) for column in text_columns]
     label_at = None if is_test else table.require(label_column, remedy)
@@ -141,6 +143,8 @@ def _read_file(task: GlueTask, folder: str, language: str, encoding: str | None,
     for where, cells in table.rows():
         if language_at is None or cells[language_at] == language:
             texts = [as_text(cells[i], table.columns[i], where) for i in texts_at]
+            if not any(texts) and not is_test:
+                raise UserError(f"{where} has no text. Delete the row.")
             # XNLI's translated training files have another word for one class.
             label = (
                 None if label_at is None else str(cells[label_at]).replace("contradictory", "contradiction")
@@ -150,20 +154,6 @@ def _read_file(task: GlueTask, folder: str, language: str, encoding: str | None,
         raise UserError(
             f"{path} has no rows{'' if language_at is None else f' for --xnli_language={language}'}."
         )
-
-
-def _cola_table(path: str, encoding: str | None) -> Table:
-    """CoLA's labelled files have no header."""
-
-    def rows() -> Iterator[tuple[str, list[Any]]]:
-        for number, line in enumerate(textfiles.read_lines(path, encoding), 1):
-            where, cells = textfiles.where(path, number), [cell.strip() for cell in line.rstrip().split("\t")]
-            if len(cells) == 4:
-                yield where, cells
-            elif any(cells):
-                raise UserError(f"{where} has {len(cells)} cells. CoLA has four, with tabs between them.")
-
-    return Table(path, ["source", "label", "mark", "sentence"], path, rows)
 
 
 def _read_tfds(task: GlueTask, data_dir: str | None, language: str, split: str) -> Iterator[Row]:
@@ -176,14 +166,14 @@ def _read_tfds(task: GlueTask, data_dir: str | None, language: str, split: str) 
     # TFDS shuffles as it prepares. Submissions need the order of the files, which `idx` records.
     for number, example in enumerate(sorted(examples, key=lambda example: example.get("idx", 0)), 1):
         texts = _xnli_texts(example, language) if name == "xnli" else [example[f] for f in text_features]
-        text, text_b = [*(text.decode().strip() for text in texts), None][:2]
+        text, *second = (text.decode().strip() for text in texts)
         label = example["label"]
         if split.startswith("test"):
             label = None
         elif task.labels and label >= 0:
             label = features["label"].names[label]
             label = _TFDS_BINARY[label] if task.labels == _BINARY else label
-        yield Row(text, text_b, label, f"{source}, example {number}")
+        yield Row(text, second[0] if second else None, label, f"{source}, example {number}")
 
 
 def _xnli_texts(example: dict[str, Any], language: str) -> list[bytes]:

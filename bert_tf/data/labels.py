@@ -14,7 +14,7 @@ from bert_tf.data.rows import MULTI_LABEL, REGRESSION, SINGLE_LABEL, Label, Sche
 from bert_tf.errors import UserError
 
 # A label as the file has it, and where.
-Written = tuple[str | tuple[str, ...], str]
+Written = tuple[Label, str]
 
 MAX_WHOLE_NUMBER_CLASSES = 20
 # A leading zero marks a code such as 007, which is a name and not a number.
@@ -53,7 +53,7 @@ def parse_labels(
     if schema.problem_type == REGRESSION:
         return list(_parse_numbers(written, decimal_mark, semicolons))
     look_up = _class_finder(schema.labels)
-    parsed: dict[str | tuple[str, ...], Label] = {}
+    parsed: dict[Label, Label] = {}
     for label, where in written:
         if label not in parsed:
             several = schema.problem_type == MULTI_LABEL
@@ -66,7 +66,7 @@ def parse_labels(
 def canonical(label: str) -> str:
     """One spelling for what a person would call the same label: `1`, `1.0` and ` 1 ` are all `1`."""
     label = " ".join(unicodedata.normalize("NFC", re.sub("[\u200b\ufeff]", "", label)).split())
-    plain = _plain_digits(label)
+    plain = _plain(label)
     if not _NUMBER.fullmatch(plain) or ("," in plain and _MAYBE_THOUSANDS.fullmatch(plain)):
         return label
     number = decimal.Decimal(plain.replace(",", "."))
@@ -80,25 +80,25 @@ def _first_places(labels: Iterable[tuple[_Key, str]]) -> dict[_Key, str]:
     return places
 
 
-def _plain_digits(text: str) -> str:
+def _plain(text: str) -> str:
     return unicodedata.normalize("NFKC", text).replace("\u2212", "-").strip()
 
 
 def _to_number(text: str) -> float | None:
-    plain = _plain_digits(text)
+    plain = _plain(text)
     return float(plain.replace(",", ".")) if _NUMBER.fullmatch(plain) else None
 
 
-def _as_list(label: str | tuple[str, ...]) -> tuple[str, ...] | None:
+def _as_list(label: Label) -> tuple[str, ...] | None:
     """The items of a JSON list, or of one that pandas wrote into a cell, as in `['a', 'b']`."""
     if isinstance(label, tuple):
         return label
-    if re.fullmatch(r"""\[\s*((['"\d]).*)?\]""", label):
+    if isinstance(label, str) and re.fullmatch(r"""\[\s*((['"\d]).*)?\]""", label):
         return tuple(a or b or c for a, b, c in re.findall(r"""'([^']*)'|"([^"]*)"|([^\s,\[\]]+)""", label))
     return None
 
 
-def _names(label: str | tuple[str, ...], where: str, several: bool) -> list[str]:
+def _names(label: Label, where: str, several: bool) -> list[str]:
     if several:
         items = _as_list(label)
         return [
@@ -107,17 +107,17 @@ def _names(label: str | tuple[str, ...], where: str, several: bool) -> list[str]
     return [canonical(_single(label, where))]
 
 
-def _single(label: str | tuple[str, ...], where: str) -> str:
+def _single(label: Label, where: str) -> str:
     if isinstance(label, tuple):
         if len(label) != 1:
             raise UserError(f"{where} has {len(label)} labels where one is needed. Check --problem_type.")
         label = label[0]
-    if not canonical(label):
+    if not canonical(str(label)):
         raise UserError(f"{where} has an empty label. Fill it in or delete the row.")
-    return label
+    return str(label)
 
 
-def _infer_problem_type(first_seen: dict[str | tuple[str, ...], str], rows: int, semicolons: bool) -> str:
+def _infer_problem_type(first_seen: dict[Label, str], rows: int, semicolons: bool) -> str:
     if any(_as_list(label) is not None for label in first_seen):
         return MULTI_LABEL
     labels = _first_places((canonical(str(label)), where) for label, where in first_seen.items())
@@ -127,7 +127,9 @@ def _infer_problem_type(first_seen: dict[str | tuple[str, ...], str], rows: int,
 
     def unclear(label: str, question: str, *choices: str) -> UserError:
         flags = " or ".join(f"--problem_type={choice}" for choice in choices)
-        return UserError(f"{labels[label]} has the label {label[:60]!r}. {question} Give {flags}.")
+        return UserError(
+            f"{labels[label]} has the label {label[:60]!r}. {question} If the file is right, give {flags}."
+        )
 
     parts = collections.Counter(canonical(part) for label in labels for part in _SEPARATOR.split(label))
     for label in labels:
@@ -137,14 +139,14 @@ def _infer_problem_type(first_seen: dict[str | tuple[str, ...], str], rows: int,
         if label not in numbers and len(items) > 1 and ("|" in label or any(parts[i] > 1 for i in items)):
             raise unclear(label, "Is it one label or several?", SINGLE_LABEL, MULTI_LABEL)
     if words and len(numbers) > len(words) and not any(word.isdigit() for word in words):
-        raise unclear(words[0], "Most others are numbers. Correct it, or is it a class?", SINGLE_LABEL)
+        raise unclear(words[0], "Most others are numbers. Is it a slip?", SINGLE_LABEL, REGRESSION)
     if not words and any(not number.is_integer() for number in numbers.values()):
         return REGRESSION
     if not words and len(numbers) > MAX_WHOLE_NUMBER_CLASSES:
         question = f"Are these {len(numbers)} whole numbers classes or amounts?"
         raise unclear(next(iter(labels)), question, SINGLE_LABEL, REGRESSION)
     if len(labels) > max(MAX_WHOLE_NUMBER_CLASSES, rows / 2):
-        question = "Most rows have a label of their own. Check --label_column, or are they all classes?"
+        question = "Most rows have a label of their own. Is --label_column the right one?"
         raise unclear(next(iter(labels)), question, SINGLE_LABEL)
     return SINGLE_LABEL
 
@@ -152,7 +154,7 @@ def _infer_problem_type(first_seen: dict[str | tuple[str, ...], str], rows: int,
 def _refuse_misspellings(names: dict[str, str]) -> None:
     spellings: dict[str, str] = {}
     for name, where in names.items():
-        if (other := spellings.setdefault(name.casefold(), name)) != name:
+        if (other := spellings.setdefault(_plain(name).casefold().rstrip(".。"), name)) != name:
             raise UserError(
                 f"{where} has the label {name!r}, and {names[other]} has {other!r}. "
                 "Spell them alike, or give --problem_type to keep both."
@@ -177,14 +179,16 @@ def _class_finder(labels: Sequence[str]) -> Callable[[str, str], str]:
 
 
 def _parse_numbers(written: Sequence[Written], decimal_mark: str | None, semicolons: bool) -> list[float]:
-    texts = [(_plain_digits(_single(label, where)), where) for label, where in written]
-    point = {"point": ".", "comma": ","}[decimal_mark] if decimal_mark else _find_point(texts, semicolons)
+    texts = [(_plain(_single(label, where)), where) for label, where in written]
+    # The numbers of JSON and workbooks are not in doubt. Only those written as text are.
+    typed = [text for text, (label, _) in zip(texts, written, strict=True) if not isinstance(label, float)]
+    point = {"point": ".", "comma": ","}[decimal_mark] if decimal_mark else _find_point(typed, semicolons)
     group = "," if point == "." else "."
     form = re.compile(rf"[-+]?(\d*|[1-9]\d{{0,2}}([ {group}]\d{{3}})+)([{point}]\d*)?([eE][-+]?\d+)?")
     numbers = []
-    for text, where in texts:
-        number = math.nan
-        if form.fullmatch(text):
+    for (text, where), (label, _) in zip(texts, written, strict=True):
+        number = label if isinstance(label, float) else math.nan
+        if not isinstance(label, float) and form.fullmatch(text):
             with contextlib.suppress(ValueError):
                 number = float(text.replace(group, "").replace(" ", "").replace(",", "."))
         if not abs(number) < 1e38:  # The range of float32.
@@ -197,7 +201,7 @@ def _parse_numbers(written: Sequence[Written], decimal_mark: str | None, semicol
 
 
 def _find_point(texts: Sequence[tuple[str, str]], semicolons: bool) -> str:
-    """The decimal mark, from the first number that shows it. `1,234` doesn't, nor `1.234` among semicolons."""
+    """The decimal mark, from the first number that shows it. `1,234` doesn't, nor `1.234` after a `;`."""
     marked = [(text, where) for text, where in texts if "," in text or "." in text]
     for text, _ in marked:
         if not _MAYBE_THOUSANDS.fullmatch(text):

@@ -12,7 +12,7 @@ from bert_tf import textfiles
 from bert_tf.data import columns, labels, records
 from bert_tf.data.cells import as_text, is_blank
 from bert_tf.data.records import read_records
-from bert_tf.data.rows import SINGLE_LABEL, Row, Schema, Splits, StreamedRows
+from bert_tf.data.rows import REGRESSION, SINGLE_LABEL, Label, Row, Schema, Splits, StreamedRows
 from bert_tf.data.tables import Table, TableOptions, open_table, write_table
 from bert_tf.errors import UserError
 
@@ -87,13 +87,13 @@ def _read_labelled(
     return schema, rows, chosen
 
 
-def _written_label(table: Table, cells: list[Any], positions: list[int], where: str) -> str | tuple[str, ...]:
+def _written_label(table: Table, cells: list[Any], positions: list[int], where: str) -> Label:
     if len(positions) > 1:
         return tuple(table.columns[i] for i in positions if _is_set(cells[i], table.columns[i], where))
     cell, column = cells[positions[0]], table.columns[positions[0]]
     if isinstance(cell, list):
         return tuple(as_text(item, column, where) for item in cell)
-    return as_text(cell, column, where)
+    return cell if isinstance(cell, float) else as_text(cell, column, where)
 
 
 def _is_set(cell: Any, column: str, where: str) -> bool:
@@ -111,7 +111,10 @@ def _report(table: Table, rows: list[Row], schema: Schema, chosen: dict[str, str
     _log.info("%s: %d rows, read as %s --problem_type=%s", table.path, len(rows), flags, schema.problem_type)
     if empty:
         _log.warning("%d rows have an empty text, first %s. They are kept.", len(empty), empty[0])
-    if schema.problem_type == SINGLE_LABEL:
+    if schema.problem_type == REGRESSION:
+        values = [cast(float, row.label) for row in rows]
+        _log.info("%s: labels from %g to %g", table.path, min(values), max(values))
+    elif schema.problem_type == SINGLE_LABEL:
         counts = collections.Counter(row.label for row in rows).most_common()
         shown = counts if len(counts) <= 12 else counts[:6] + counts[-6:]
         listed = ", ".join(f"{label!r} {count}" for label, count in shown)

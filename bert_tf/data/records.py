@@ -1,5 +1,6 @@
 """Unlabelled inputs for prediction, from tables, plain lines or standard input."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -30,8 +31,12 @@ def is_plain_text(path: str, options: TableOptions) -> bool:
         return path == textfiles.STDIN
     if options.text_column or options.delimiter:
         return False
-    cells = next(textfiles.read_lines(path, options.encoding), "").replace('"', "").split("\t")
-    return len(cells) == 1 or not count_known(cells, set(map(key, columns.expected_names(options))))
+    first = next(textfiles.read_lines(path, options.encoding), "").replace('"', "")
+    names = {key(name) for name in (*columns.expected_names(options), *swag.COLUMNS)}
+    # A sentence can hold a comma and a familiar word, but hardly a tab, or two such words alone.
+    return not ("\t" in first and count_known(first.split("\t"), names)) and (
+        count_known(re.split("[,;]", first), names) < 2
+    )
 
 
 def read_table_records(

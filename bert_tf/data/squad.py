@@ -1,6 +1,7 @@
 """Questions about passages, in the format of SQuAD 1.1 and 2.0."""
 
 import dataclasses
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -68,8 +69,8 @@ def _field(parent: Any, name: str, kind: type, where: str, default: Any = None) 
         return default
     if value is None:
         raise UserError(f"{where} has no {name!r}. Use SQuAD's format.")
-    if kind is int and isinstance(value, float) and value.is_integer():
-        return int(value)
+    if kind is int and re.fullmatch(r"-?\d{1,9}(\.0)?", str(value)):  # Converters also write "19" and 19.0.
+        return int(float(value))
     if type(value) is not kind:
         raise UserError(f"{where}: {name!r} is {str(value)[:40]!r}. It should be {_KINDS[kind]}.")
     return value

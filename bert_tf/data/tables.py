@@ -12,7 +12,7 @@ from typing import Any
 
 from bert_tf import files, textfiles
 from bert_tf.data import workbook
-from bert_tf.data.cells import HEADER_SEARCH_ROWS, Record, find_header, is_blank, key
+from bert_tf.data.cells import HEADER_SEARCH_ROWS, Record, find_header, key
 from bert_tf.data.delimited import DelimitedFile
 from bert_tf.errors import UserError
 
@@ -77,16 +77,15 @@ def open_table(path: str, options: TableOptions, names: Iterable[str]) -> Table:
     start = next(filter(None, lines), "")[:2]
     if start == '{"' or (start and extension(path) in (".json", ".jsonl", ".ndjson")):
         return _open_json(path, options.encoding, is_list=start[0] == "[")
-    text = DelimitedFile(
-        path,
-        keys,
-        encoding=options.encoding,
-        delimiter=options.delimiter,
-        quoting=options.quoting,
-        is_tsv=extension(path) in (".tsv", ".tab", ".txt"),
-    )
-    place = f"{path}, line"
-    return _with_header(path, place, text.header, len(text.above_header), text.records, text.delimiter)
+    text = _open_delimited(path, options, keys)
+    return _with_header(path, f"{path}, line", text.header, text.has_title, text.records, text.delimiter)
+
+
+def open_headerless(path: str, options: TableOptions, columns: list[str]) -> Table:
+    """The table in a CSV or TSV file whose columns are fixed and not named."""
+    text = _open_delimited(path, options, ())
+    rows = functools.partial(_checked_rows, f"{path}, line", columns, text.records, first=0)
+    return Table(path, columns, path, rows, text.delimiter)
 
 
 def write_table(path: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -101,6 +100,17 @@ def _defused(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
+def _open_delimited(path: str, options: TableOptions, keys: Collection[str]) -> DelimitedFile:
+    return DelimitedFile(
+        path,
+        keys,
+        encoding=options.encoding,
+        delimiter=options.delimiter,
+        quoting=options.quoting,
+        is_tsv=extension(path) in (".tsv", ".tab", ".txt"),
+    )
+
+
 def _open_workbook(path: str, options: TableOptions, keys: Collection[str]) -> Table:
     sheet = workbook.choose_sheet(path, options.sheet, keys)
     top = list(itertools.islice(workbook.read_sheet(path, sheet), HEADER_SEARCH_ROWS))
@@ -113,45 +123,43 @@ def _open_workbook(path: str, options: TableOptions, keys: Collection[str]) -> T
             if number >= line:  # Cells cannot slip sideways here, so notes beside the table do no harm.
                 yield number, (cells + [""] * len(names))[: len(names)]
 
-    return _with_header(path, f"{path}, row", header, top.index(header), records, None)
+    return _with_header(path, f"{path}, row", header, header != top[0], records, None)
 
 
 def _with_header(
     path: str,
     place: str,
     header: Record,
-    rows_above: int,
+    has_title: bool,
     records: Callable[[], Iterator[Record]],
     delimiter: str | None,
 ) -> Table:
     line, names = header
-    if rows_above:
+    if has_title:
         _log.info("%s %d is the header. What stands above it is not read.", place, line)
     columns = [str(name) for name in names]
-    while columns and is_blank(columns[-1]):
-        columns.pop()
-    rows = functools.partial(_checked_rows, place, columns, records, can_slip=delimiter is not None)
+    rows = functools.partial(_checked_rows, place, columns, records, first=1)
     return Table(path, columns, f"{place} {line}", rows, delimiter)
 
 
 def _checked_rows(
-    place: str, columns: list[str], records: Callable[[], Iterator[Record]], can_slip: bool
+    place: str, columns: list[str], records: Callable[[], Iterator[Record]], first: int
 ) -> Iterator[tuple[str, list[Any]]]:
-    width, padded_width = len(columns), None
-    for line, cells in itertools.islice(records(), 1, None):
+    width, usual = len(columns), 0
+    named = max((i for i, name in enumerate(columns, 1) if name), default=width)
+    for line, cells in itertools.islice(records(), first, None):
         where = f"{place} {line}"
-        # Empty cells at the end are harmless only if every row has them. In one row, a cell has slipped.
-        padded_width = padded_width or len(cells)
-        if can_slip and (len(cells) != padded_width or len(cells) < width or any(cells[width:])):
+        # Empty cells at the end are harmless if every row has them. In a single row, a cell has slipped.
+        usual = usual or len(cells)
+        if len(cells) != usual or len(cells) < named or any(cells[width:]):
+            expected = f"the first row has {usual}" if len(cells) == width else f"there are {width} columns"
             raise UserError(
-                f"{where} has {len(cells)} cells, but the header has {width} columns"
-                f"{'' if padded_width in (width, len(cells)) else f' and the first row {padded_width} cells'}. "
-                "Complete the row, put quotes around a text that holds the delimiter or a line break, "
-                "or give --delimiter."
+                f"{where} has {len(cells)} cell(s), but {expected}. Complete the row, put quotes around "
+                "a text that holds the delimiter or a line break, or give --delimiter."
             )
-        if width > 1 and cells[1:width] == columns[1:] and str(cells[0]).lstrip("\ufeff") == columns[0]:
+        if named > 1 and cells[1:named] == columns[1:named] and key(str(cells[0])) == key(columns[0]):
             raise UserError(f"{where} repeats the header. Delete it.")
-        yield where, cells[:width]
+        yield where, cells if usual == width else (cells + [""] * width)[:width]
 
 
 def _open_json(path: str, encoding: str | None, is_list: bool) -> Table:
@@ -167,8 +175,7 @@ def _open_json(path: str, encoding: str | None, is_list: bool) -> Table:
                 raise UserError(f'{where} is not a JSON object. Write each row as {{"text": ...}}.')
             yield where, item
 
-    top = list(itertools.islice(objects(), 1000))
-    columns = {key(name): name for _, item in top for name in item}
+    columns = {key(name): name for _, item in objects() for name in item}
 
     def rows() -> Iterator[tuple[str, list[Any]]]:
         for where, item in objects():
@@ -177,4 +184,4 @@ def _open_json(path: str, encoding: str | None, is_list: bool) -> Table:
                 raise UserError(f"{where} has keys that differ only in letter case or spaces. Rename one.")
             yield where, [cells.get(name) for name in columns]
 
-    return Table(path, list(columns.values()), top[0][0] if top else path, rows)
+    return Table(path, list(columns.values()), path, rows)

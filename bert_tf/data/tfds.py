@@ -31,8 +31,10 @@ def read_tfds(source: str, data_dir: str | None = None) -> tuple[Iterator[dict[s
 def _prepared(name: str, data_dir: str | None) -> Any:
     import tensorflow_datasets as tfds  # It takes seconds, which users of plain files shouldn't pay.
     from tensorflow_datasets.core import read_only_builder, visibility
+    from tensorflow_datasets.core.utils import gcs_utils
 
-    # The list of community data sets is in Google's bucket, and asking for it stalls outside Google Cloud.
+    # TFDS asks Google's bucket about each data set and for community ones, which can stall for minutes.
+    gcs_utils._is_gcs_disabled = True
     visibility.set_availables([visibility.DatasetType.TFDS_PUBLIC])
     try:  # Builders raise whatever their download or parser does.
         try:
@@ -40,7 +42,7 @@ def _prepared(name: str, data_dir: str | None) -> Any:
         except tfds.core.DatasetNotFoundError:
             builder = tfds.builder(name, data_dir=data_dir)
         _log.info("Downloading %s to %s.", name, builder.data_dir)
-        builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
+        builder.download_and_prepare()
     except Exception as error:
         raise UserError(
             f"TFDS cannot prepare {name} ({_cause(error)}). Check the name and the network, "

@@ -1,0 +1,126 @@
+import codecs
+import gzip
+import io
+import json
+import os
+import sys
+import types
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bert_tf import textfiles
+from bert_tf.errors import UserError
+
+LINES = ["café", "", " 中文 😀", "a\u2028b\x85c\x0cd\x1ce", "last"]
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content):
+        (tmp_path / "f").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return str(tmp_path / "f")
+
+    return save
+
+
+@pytest.mark.parametrize("codec", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_unicode_needs_no_flag(saved, codec, mark, end):
+    content = (mark + end.join(LINES)).encode(codec)
+    assert list(textfiles.read_lines(saved(content))) == LINES
+    assert list(textfiles.read_lines(saved(gzip.compress(content)))) == LINES
+
+
+@given(st.text("aé中😀\r\n\u2028 "), st.integers(4, 9), st.sampled_from(["utf-8-sig", "utf-16"]))
+def test_lines_equal_pythons_wherever_the_chunks_end(text, size, codec):
+    content = text.encode(codec)
+    expected = [line.removesuffix("\n") for line in io.TextIOWrapper(io.BytesIO(content), codec)]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(textfiles, "_CHUNK_SIZE", size)
+        patch.setattr(sys, "stdin", types.SimpleNamespace(buffer=io.BytesIO(content)))
+        assert list(textfiles.read_lines("-")) == expected
+
+
+@pytest.mark.parametrize(("codec", "text"), [("cp1252", "café €"), ("gb18030", "中文评论")])
+def test_other_encodings_need_the_flag(saved, codec, text):
+    path = saved(("plain\r\n" * 50_000 + text).encode(codec))
+    with pytest.raises(UserError, match=r"line 50001 is not valid UTF-8.*as UTF-8.*--encoding"):
+        list(textfiles.read_lines(path))
+    assert list(textfiles.read_lines(path, codec))[-1] == text
+
+
+def test_the_flag_does_not_garble_a_unicode_file(saved, caplog):
+    assert list(textfiles.read_lines(saved("café".encode("utf-16")), "cp1252")) == ["café"]
+    assert list(textfiles.read_lines(saved("plain\n" * 50_000 + "café"), "cp1252"))[-1] == "café"
+    assert "--encoding=cp1252 is not applied" in caplog.text
+
+
+def test_the_flag_holds_for_chinese_that_is_utf8_by_chance(saved):
+    assert list(textfiles.read_lines(saved("茅".encode("gb18030")), "gb18030")) == ["茅"]
+
+
+@pytest.mark.parametrize(
+    ("content", "encoding", "message"),
+    [
+        (b"a", "klingon", "--encoding=klingon is unknown"),
+        (b"a", "base64", "--encoding=base64 is unknown"),
+        (b"PK\x03\x04abc", None, "a zip archive or a workbook, not text"),
+        (gzip.compress(b"abc\n" * 100)[:-6], None, "cut-off gzip"),
+        ("a\né".encode()[:-1], None, "line 2 is not valid UTF-8"),
+        (codecs.BOM_UTF16_LE + b"a\0\n\0b", None, "line 2 is not valid UTF-16"),
+    ],
+)
+def test_refusals(saved, content, encoding, message):
+    with pytest.raises(UserError, match=message):
+        list(textfiles.read_lines(saved(content), encoding))
+
+
+def test_the_line_limit(saved, monkeypatch):
+    monkeypatch.setattr(textfiles, "MAX_LINE_LENGTH", 600_000)
+    lines = textfiles.read_lines(saved("a" * 600_000 + "\n" + "b" * 600_001))
+    assert len(next(lines)) == 600_000
+    with pytest.raises(UserError, match="line 2 has over 600,000 characters"):
+        next(lines)
+
+
+def test_standard_input_is_delivered_before_it_ends(monkeypatch):
+    reading, writing = os.pipe()
+    os.set_blocking(reading, False)  # A reader that asked for more would see the end instead of hanging.
+    with open(reading) as stdin, open(writing, "wb", buffering=0) as pipe:
+        monkeypatch.setattr(sys, "stdin", stdin)
+        lines = textfiles.read_lines("-")
+        for text in ("a", "é"):
+            pipe.write(f"{text}\n".encode())
+            assert next(lines) == text
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "is empty"),
+        ('{\n"a": 1,\n}', "line 3, column 1 is not valid JSON"),
+        ('{"a": 1, "a": 2}', "'a' two different values"),
+        ("[" * 101 + "]" * 101, "over 100 levels"),
+        ("[" * 100_000, "over 100 levels"),
+        ("1" * 5000, "thousands of digits"),
+    ],
+    ids=range(6),
+)
+def test_json_refusals(saved, text, message):
+    with pytest.raises(UserError, match=f"/f.*{message}"):
+        textfiles.read_json(saved(text))
+
+
+def test_json_at_the_depth_limit(saved):
+    text = "[[], " + "[" * 99 + "]" * 100
+    assert textfiles.read_json(saved(text)) == json.loads(text)
+
+
+def test_json_lines(saved):
+    values = textfiles.read_json_lines(saved('"\\ud83d\\ude00 \\ud83d"\n \n\ufeff[1]\n{'))
+    assert [next(values), next(values)] == [(1, "😀 \ufffd"), (3, [1])]
+    with pytest.raises(UserError, match="line 4, column 2"):
+        next(values)
