@@ -139,10 +139,10 @@ class Corpus:
                 size += len(line)
             if size > 30_000:
                 break
-        return detect_format(sample)
+        return _detect_format(name, sample)
 
 
-def detect_format(lines: Sequence[str]) -> str:
+def _detect_format(name: str, lines: Sequence[str]) -> str:
     """The format of a file, from its first lines that are not blank."""
     if not lines:
         return "sentences"
@@ -154,6 +154,8 @@ def detect_format(lines: Sequence[str]) -> str:
             if {"id", "url", "title", "text"} <= row.keys() and "wiki" in str(row["url"]):
                 return "wikiextractor_json"
         return "jsonl"
+    if re.match(r'\[\s*\{\s*"', "".join(line[:20] for line in lines[:3])):
+        raise UserError(f"{name} is a JSON array. Save it as JSON Lines, with one document on each line.")
     if _WIKITEXT_TITLE.fullmatch(lines[0]):
         return "wikitext"
     if len(lines) >= 10:  # Wrapped lines are nearly all of one width, and mostly end inside a sentence.

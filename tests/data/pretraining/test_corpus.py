@@ -68,6 +68,19 @@ def test_a_missing_text_field_is_reported_by_line(tmp_path):
     assert read(tmp_path, text_field="body") == [["One."], ["Two."]]
 
 
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_json_array_is_not_taken_for_text(tmp_path, indent):
+    (tmp_path / "a").write_text(json.dumps([{"text": text} for text in PARAGRAPHS], indent=indent))
+    with pytest.raises(UserError, match="JSON array"):
+        read(tmp_path)
+
+
+def test_what_a_killed_writer_left_is_not_read(tmp_path):
+    (tmp_path / "a").write_text(LAYOUTS["sentences"])
+    (tmp_path / ".b.0123abcd.partial").write_text("Half a file")
+    assert read(tmp_path / "*") == DOCUMENTS
+
+
 def test_tfds_wikipedia(tmp_path):
     import tensorflow_datasets as tfds
 
