@@ -6,6 +6,7 @@ import shutil
 import tempfile
 import zipfile
 import zlib
+from collections.abc import Iterator
 
 from bert_tf import files
 from bert_tf.checkpoints.stored import damaged
@@ -17,9 +18,18 @@ MAX_BYTES = 64 << 30
 MAX_RATIO, RATIO_ALLOWANCE = 20, 64 << 20
 
 
-def unpack(path: str, stack: contextlib.ExitStack) -> str:
-    """The model's folder, which lasts as long as `stack`."""
-    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="bert-tf-"))
+@contextlib.contextmanager
+def unpacked(path: str) -> Iterator[str]:
+    """Yields the model's folder. Errors about its files name the zip, which is what the user knows."""
+    with tempfile.TemporaryDirectory(prefix="bert-tf-") as folder:
+        _extract(path, folder)
+        try:
+            yield _innermost(folder)
+        except UserError as error:
+            raise UserError(str(error).replace(folder, path)) from error
+
+
+def _extract(path: str, folder: str) -> None:
     try:
         with files.open_bytes(path) as file, zipfile.ZipFile(file) as archive:
             _check_contents(path, archive.infolist(), folder)
@@ -28,6 +38,9 @@ def unpack(path: str, stack: contextlib.ExitStack) -> str:
         raise damaged(path, error) from None
     except (OSError, RuntimeError) as error:  # The latter for a password or an unknown compression.
         raise UserError(f"Cannot unpack {path} ({error}). Unpack it yourself and name the folder.") from None
+
+
+def _innermost(folder: str) -> str:
     while True:
         names = [name for name in os.listdir(folder) if not name.startswith((".", "__MACOSX"))]
         if len(names) != 1 or not os.path.isdir(os.path.join(folder, names[0])):

@@ -45,7 +45,7 @@ def not_bert(path: str, kind: object) -> UserError:
     )
 
 
-def _stated_fields(values: dict[str, Any], path: str, hub_style: bool = False) -> dict[str, Any]:
+def refuse_other_models(values: dict[str, Any], path: str) -> None:
     if values.get("model_type", "bert") != "bert":
         raise not_bert(path, f"a model of the type {values['model_type']!r}")
     if values.get("position_embedding_type") not in (None, "absolute"):
@@ -54,6 +54,10 @@ def _stated_fields(values: dict[str, Any], path: str, hub_style: bool = False) -
         raise not_bert(path, "a model with factorized embeddings, such as ALBERT or ELECTRA")
     if values.get("add_cross_attention"):
         raise not_bert(path, "a decoder with cross-attention")
+
+
+def _stated_fields(values: dict[str, Any], path: str, hub_style: bool = False) -> dict[str, Any]:
+    refuse_other_models(values, path)
     fields = {name: values[name] for name in _FIELDS if name in values}
     if hub_style or "model_type" in values or "architectures" in values:
         activation = str(values.get("hidden_act", "gelu"))

@@ -10,11 +10,11 @@ import numpy as np
 import tensorflow as tf
 
 from bert_tf import files
-from bert_tf.checkpoints import archive, hub, model_folder, tensor_bundle, tf1
+from bert_tf.checkpoints import archive, hub, keras_preset, model_folder, model_garden, tensor_bundle, tf1
 from bert_tf.checkpoints.checkpoint import Checkpoint
-from bert_tf.checkpoints.config_files import read_config, settle_config
+from bert_tf.checkpoints.config_files import read_config, refuse_other_models, settle_config
 from bert_tf.checkpoints.name_table import OPTIONAL_PARTS, read_weights
-from bert_tf.checkpoints.stored import Notes, Stored, find
+from bert_tf.checkpoints.stored import Notes, Stored, find, read_object
 from bert_tf.checkpoints.tokenizer_files import settle_casing, settle_vocabulary
 from bert_tf.errors import UserError
 
@@ -38,11 +38,23 @@ def load_checkpoint(
     >>> load_checkpoint("uncased_L-12_H-768_A-12.zip").config.hidden_size
     768
     """
-    source = os.path.expanduser(source)
+    checkpoint = read_checkpoint(os.path.expanduser(source), bert_config_file, vocab_file, do_lower_case)
+    logger.info("Read %s: %s.", source, _summary(checkpoint))
+    return checkpoint
+
+
+def read_checkpoint(
+    source: str,
+    bert_config_file: str | None = None,
+    vocab_file: str | None = None,
+    do_lower_case: bool | None = None,
+) -> Checkpoint:
+    """`load_checkpoint` without its line in the log."""
     try:
         with contextlib.ExitStack() as stack:
             stored = _open(source, stack)
-            config = settle_config(stored.config, bert_config_file, source)
+            own_config = None if stored.config_is_inferred and bert_config_file else stored.config
+            config = settle_config(own_config, bert_config_file, source)
             vocab = settle_vocabulary(stored, vocab_file, config.vocab_size, source)
             lower = settle_casing(stored.notes.do_lower_case, do_lower_case, vocab, source)
             weights, fates = read_weights(stored.tensors, stored.table(config), config, stored.set_aside)
@@ -51,42 +63,46 @@ def load_checkpoint(
             f"Cannot read {source} ({error.message}). Check the path and its permissions."
         ) from None
     notes = _notes_for_heads(stored.notes, weights, source)
-    checkpoint = Checkpoint(
+    return Checkpoint(
         config, weights, vocab, lower, notes.task, notes.labels, notes.settings, notes.global_step, fates
     )
-    logger.info("Read %s: %s.", source, _summary(checkpoint))
-    return checkpoint
 
 
 def _open(source: str, stack: contextlib.ExitStack) -> Stored:
     if files.gfile.isdir(source):
-        return _open_folder(source, source, stack)
+        return _open_folder(source, stack)
     if prefix := tensor_bundle.prefix_of(source):
-        return _open_bundle(prefix)
+        return _open_bundle(prefix, stack)
     folder, name = os.path.split(source)
     if not files.gfile.exists(source):
         if hub.is_hub_name(source):
             return model_folder.open_model_folder(hub.download(source), stack)
         raise UserError(f"The checkpoint {source} does not exist. {_hint(source)}")
     if name.lower().endswith(".zip"):
-        return _open_folder(archive.unpack(source, stack), source, stack)
+        return _open_folder(stack.enter_context(archive.unpacked(source)), stack)
     if name in (*_FOLDER_FILES, model_folder.WEIGHTS, model_folder.SHARD_INDEX):
-        return _open_folder(folder or ".", folder or ".", stack)
+        return _open_folder(folder or ".", stack)
     raise _unreadable(source, [name])
 
 
-def _open_folder(folder: str, source: str, stack: contextlib.ExitStack) -> Stored:
+def _open_folder(folder: str, stack: contextlib.ExitStack) -> Stored:
     if model_folder.is_model_folder(folder):
         return model_folder.open_model_folder(folder, stack)
+    if keras_preset.is_preset(folder):
+        return keras_preset.open_preset(folder, stack)
     if prefix := tensor_bundle.newest_prefix(folder):
-        return _open_bundle(prefix)
+        return _open_bundle(prefix, stack)
+    # That it is no BERT matters more than how its weights are kept.
     if config := find(folder, "config.json"):
-        read_config(config)  # That it is no BERT matters more than how its weights are kept.
-    raise _unreadable(source, sorted(name.rstrip("/") for name in files.gfile.listdir(folder)))
+        refuse_other_models(read_object(config), config)
+    raise _unreadable(folder, sorted(name.rstrip("/") for name in files.gfile.listdir(folder)))
 
 
-def _open_bundle(prefix: str) -> Stored:
-    return tf1.open_tf1(tensor_bundle.open_tensors(prefix))
+def _open_bundle(prefix: str, stack: contextlib.ExitStack) -> Stored:
+    tensors = tensor_bundle.open_tensors(prefix, stack)
+    if model_garden.OBJECT_GRAPH in tensors.shapes:
+        return model_garden.open_model_garden(tensors)
+    return tf1.open_tf1(tensors)
 
 
 def _hint(source: str) -> str:
@@ -122,6 +138,7 @@ def _unreadable(source: str, names: list[str]) -> UserError:
 def _notes_for_heads(notes: Notes, weights: dict[str, np.ndarray], source: str) -> Notes:
     """The task, labels and settings that fit the heads which are really there."""
     outputs = len(weights.get("classifier/bias", ()))
+    task: str | None
     if outputs and notes.task in ("classification", "multiple_choice", "tagging"):
         task = notes.task
     elif outputs:

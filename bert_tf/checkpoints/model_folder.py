@@ -136,7 +136,7 @@ def shard_names(index: str) -> list[str]:
 
 def _open_tensors(folder: str, stack: contextlib.ExitStack) -> Tensors:
     whole, index = find(folder, WEIGHTS), os.path.join(folder, SHARD_INDEX)
-    holders = {}
+    holders: dict[str, Any] = {}
     for path in [whole] if whole else [os.path.join(folder, name) for name in shard_names(index)]:
         if not files.gfile.exists(path):
             raise UserError(f"{path} is missing, though {SHARD_INDEX} names it. Copy all the shards.")
@@ -176,6 +176,15 @@ def write_model_folder(checkpoint: Checkpoint, folder: str) -> dict[str, str]:
     files.write_json(os.path.join(folder, "tokenizer_config.json"), tokenizer)
     files.write_json(os.path.join(folder, "config.json"), _config_json(checkpoint))
     return {name: table[name].name for name in checkpoint.weights}
+
+
+def caveats(checkpoint: Checkpoint) -> list[str]:
+    """Where Transformers will not do with the folder what bert-tf does."""
+    if checkpoint.has("bilstm"):
+        return ["Transformers has no BiLSTM head, and will load only the encoder."]
+    if _architecture(checkpoint) == "BertModel" and not checkpoint.has("pooler"):
+        return ["Transformers expects a pooler, which this model lacks, and will start one at random."]
+    return []
 
 
 def _save_tensors(tensors: dict[str, np.ndarray], path: str) -> None:

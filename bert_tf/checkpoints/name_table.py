@@ -145,9 +145,7 @@ def _checked_shapes(
 ) -> dict[str, Shape]:
     stored = {ours: tensors.shapes[names[0]] for ours, names in found.items()}
     shapes = weight_shapes(config, outputs=int(np.prod(stored.get("classifier/bias", 0))))
-    if any(
-        part_of(ours) == "bilstm" for ours in found
-    ):  # Its width is free, and so is that of the head on it.
+    if "bilstm" in map(part_of, found):  # Its width is free, and so is that of the head on it.
         free = ("bilstm", "classifier", "span")
         shapes |= {ours: shape for ours, shape in stored.items() if part_of(ours) in free}
     for ours, shape in stored.items():

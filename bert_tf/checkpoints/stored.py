@@ -65,7 +65,8 @@ class Notes:
             raise UserError(
                 f'The "bert_tf" entry of {path} is damaged. Restore the file, or delete the entry.'
             )
-        return cls(**known | {"labels": tuple(map(str, known.get("labels", ())))}, settings=values)
+        labels = tuple(map(str, known.pop("labels", ())))
+        return cls(**known, labels=labels, settings=values)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,6 +79,8 @@ class Stored:
     config: BertConfig | None
     vocab: list[str] | None
     notes: Notes
+    # Whether `config` was worked out from the shapes, so that a config file may overrule it.
+    config_is_inferred: bool = False
 
 
 def read_object(path: str) -> dict[str, Any]:

@@ -1,8 +1,10 @@
 """TensorFlow's checkpoint files, which hold both the original's and Model Garden's models."""
 
+import contextlib
 import logging
 import os
 import re
+import tempfile
 
 import numpy as np
 import tensorflow as tf
@@ -55,9 +57,19 @@ def _named_in_state_file(folder: str) -> str:
     return re.split(r"[/\\]", state.model_checkpoint_path)[-1]
 
 
-def open_tensors(prefix: str) -> Tensors:
+def _without_wildcards(prefix: str, stack: contextlib.ExitStack) -> str:
+    """TensorFlow's reader takes the prefix for a pattern, and finds nothing in a folder like `run[1]`."""
+    folder, name = os.path.split(prefix)
+    if not files.is_local(prefix) or not re.search(r"[\[*?\\]", folder):
+        return prefix
+    link = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "folder")
+    os.symlink(os.path.abspath(folder), link)
+    return os.path.join(link, name)
+
+
+def open_tensors(prefix: str, stack: contextlib.ExitStack) -> Tensors:
     try:
-        reader = tf.compat.v1.train.NewCheckpointReader(prefix)
+        reader = tf.compat.v1.train.NewCheckpointReader(_without_wildcards(prefix, stack))
         shapes = {name: tuple(shape) for name, shape in reader.get_variable_to_shape_map().items()}
     except _READ_ERRORS as error:
         raise damaged(f"{prefix}.index", error) from None

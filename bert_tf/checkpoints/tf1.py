@@ -1,7 +1,6 @@
 """The original's format: a TF1 checkpoint beside `bert_config.json` and `vocab.txt`."""
 
 import dataclasses
-import logging
 import os
 import re
 
@@ -16,8 +15,6 @@ from bert_tf.checkpoints.stored import Notes, Stored, find, read_object
 from bert_tf.checkpoints.tokenizer_files import read_tokenizer
 from bert_tf.modeling.config import BertConfig
 from bert_tf.text import vocabulary
-
-logger = logging.getLogger(__name__)
 
 # The original's Adam, tf.train's Adam, LAMB, and the loss scaling of mixed precision.
 _OPTIMIZER_STATE = re.compile(
@@ -109,6 +106,10 @@ def write_tf1(checkpoint: Checkpoint, folder: str) -> dict[str, str]:
 def _as_the_original_runs(config: BertConfig) -> BertConfig:
     activation = "gelu" if config.hidden_act == "gelu_erf" else config.hidden_act
     return dataclasses.replace(config, hidden_act=activation, layer_norm_eps=1e-12, left_to_right=False)
+
+
+def unheld_parts(checkpoint: Checkpoint) -> set[str]:
+    return {"bilstm", "classifier", "span"} if checkpoint.has("bilstm") else set()
 
 
 def caveats(checkpoint: Checkpoint) -> list[str]:

@@ -1,0 +1,104 @@
+"""Writing a checkpoint in another format, checked before it appears."""
+
+import dataclasses
+import os
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from bert_tf import files
+from bert_tf.checkpoints import keras_preset, loading, model_folder, tf1
+from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.checkpoints.name_table import part_of
+from bert_tf.errors import UserError
+from bert_tf.modeling.encoder import Encoder
+from bert_tf.modeling.weights import assign_weights
+
+TOLERANCE = 1e-4
+
+
+class _Format(NamedTuple):
+    write: Callable[[Checkpoint, str], dict[str, str]]
+    unheld_parts: Callable[[Checkpoint], set[str]]
+    caveats: Callable[[Checkpoint], list[str]]
+
+
+_FORMATS = {
+    "huggingface": _Format(model_folder.write_model_folder, lambda _: set(), model_folder.caveats),
+    "tf1": _Format(tf1.write_tf1, tf1.unheld_parts, tf1.caveats),
+    "keras_hub": _Format(keras_preset.write_preset, keras_preset.unheld_parts, keras_preset.caveats),
+}
+
+
+class Report(NamedTuple):
+    # For each variable of the source, its new name, or in brackets why it has none.
+    fates: dict[str, str]
+    warnings: list[str]
+    # The largest difference between the source's outputs and the copy's.
+    difference: float
+
+
+def check_vacant(folder: str) -> None:
+    if files.gfile.exists(folder) and (not files.gfile.isdir(folder) or files.gfile.listdir(folder)):
+        raise UserError(f"{folder} already exists, and nothing is overwritten. Name a new or empty folder.")
+
+
+def convert(checkpoint: Checkpoint, format_name: str, folder: str) -> Report:
+    check_vacant(folder)
+    target = _FORMATS[format_name]
+    dropped = sorted(filter(checkpoint.has, target.unheld_parts(checkpoint)))
+    held = _without(checkpoint, dropped)
+    with files.replacing(os.path.realpath(folder) if files.is_local(folder) else folder) as temporary:
+        new_names = target.write(held, temporary)
+        difference = _compare(held, loading.read_checkpoint(temporary))
+    fates = {
+        name: new_names.get(fate) or f"({'not held by the format' if fate in checkpoint.weights else fate})"
+        for name, fate in (checkpoint.fates or {name: name for name in checkpoint.weights}).items()
+    }
+    warnings = [
+        f"The {format_name} format cannot hold the {part} head, which is left out." for part in dropped
+    ]
+    return Report(fates, warnings + target.caveats(held), difference)
+
+
+def _without(checkpoint: Checkpoint, parts: list[str]) -> Checkpoint:
+    weights = {name: weight for name, weight in checkpoint.weights.items() if part_of(name) not in parts}
+    held = dataclasses.replace(checkpoint, weights=weights)
+    if {"classifier", "span", "bilstm"}.isdisjoint(parts):
+        return held
+    return dataclasses.replace(held, task=None, labels=(), settings={})
+
+
+def _compare(source: Checkpoint, copy: Checkpoint) -> float:
+    if broken := [name for name, weight in source.weights.items() if not np.isfinite(weight).all()]:
+        raise UserError(
+            f"{broken[0]} holds NaN or infinity, as after diverged training. Use an earlier model."
+        )
+    fields = ("config", "vocab", "do_lower_case", "labels")
+    changed = [field for field in fields if getattr(source, field) != getattr(copy, field)]
+    changed += [
+        name
+        for name, weight in source.weights.items()
+        if not np.array_equal(weight, copy.weights.get(name, ()))
+    ]
+    difference = np.inf if changed else np.abs(_outputs(source, source) - _outputs(copy, source)).max()
+    if not difference <= TOLERANCE:
+        raise UserError(
+            f"The copy's {changed[0] if changed else 'forward pass'} differs from the source's when read "
+            "back, so nothing was written. Check the disk, or choose another format."
+        )
+    return float(difference)
+
+
+def _outputs(checkpoint: Checkpoint, source: Checkpoint) -> np.ndarray:
+    """The hidden states for fixed ids, and the pooled output if the source has a pooler, in one vector."""
+    config, pooler = checkpoint.config, source.has("pooler")
+    encoder = Encoder(config, pooler=pooler)
+    assign_weights(encoder, checkpoint.weights)
+    random, shape = np.random.default_rng(0), (2, min(16, config.max_position_embeddings))
+    input_ids = random.integers(config.vocab_size, size=shape, dtype=np.int32)
+    segment_ids = random.integers(config.type_vocab_size, size=shape, dtype=np.int32)
+    encoded = encoder.encode(input_ids, np.ones(shape, np.int32), segment_ids)
+    outputs = [encoded.sequence(), encoder.pool(encoded)] if pooler else [encoded.sequence()]
+    return np.concatenate([np.ravel(output) for output in outputs])
