@@ -141,3 +141,8 @@ def check_writable(folder: str) -> None:
     except tf.errors.OpError as error:
         cause = error.message.rpartition("; ")[2]
         raise UserError(f"Cannot write to the folder {folder} ({cause}). Choose another place.") from None
+
+
+def check_distinct(input_file: str, output_file: str | None) -> None:
+    if output_file and os.path.realpath(input_file) == os.path.realpath(output_file):
+        raise UserError(f"The output would replace the input, {input_file}. Choose another --output_file.")

@@ -18,7 +18,7 @@ from absl import flags as absl_flags
 
 from bert_tf.binaries import process
 from bert_tf.binaries.flagset import Define, Flags
-from bert_tf.errors import UserError
+from bert_tf.errors import Stopped, UserError
 
 BINARIES = (
     "run_classifier",
@@ -73,6 +73,9 @@ def run_module(binary: ModuleType, arguments: Sequence[str]) -> int:
         logging.getLogger(__name__).debug("The error arose here:", exc_info=True)
         print(f"error: {error}", file=sys.stderr)
         return 2
+    except Stopped as stopped:
+        print(stopped, file=sys.stderr)
+        return stopped.exit_status
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130

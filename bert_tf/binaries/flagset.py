@@ -32,8 +32,10 @@ class Define:
     def boolean(self, name: str, default: bool | None, help: str) -> None:
         absl_flags.DEFINE_boolean(name, default, help, **self._into)
 
-    def integer(self, name: str, default: int | None, help: str, minimum: int = 1) -> None:
-        absl_flags.DEFINE_integer(name, default, help, lower_bound=minimum, **self._into)
+    def integer(
+        self, name: str, default: int | None, help: str, minimum: int = 1, maximum: int | None = None
+    ) -> None:
+        absl_flags.DEFINE_integer(name, default, help, lower_bound=minimum, upper_bound=maximum, **self._into)
 
     def real(
         self,

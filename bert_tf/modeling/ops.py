@@ -54,3 +54,8 @@ def activate(values: tf.Tensor, name: str) -> tf.Tensor:
     if name == "gelu_erf":
         return 0.5 * values * (1 + tf.math.erf(values * math.sqrt(0.5)))
     return {"relu": tf.nn.relu, "tanh": tf.tanh, "linear": tf.identity}[name](values)
+
+
+def vocabulary_cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    """`[n]` and `[n, vocab]` to `[n]`."""
+    return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)

@@ -42,6 +42,15 @@ def valid_utf8(texts: tf.Tensor) -> tf.Tensor:
     return tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8", errors="replace")
 
 
+def cut(texts: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
+    """The characters `starts:ends`, both `[texts, spans]`, of each text."""
+    characters = tf.strings.unicode_decode(valid_utf8(texts), "UTF-8")
+    origin = tf.cast(characters.row_starts(), tf.int32)[:, None]
+    index = tf.ragged.range(tf.reshape(origin + starts, [-1]), tf.reshape(origin + ends, [-1]))
+    spans = tf.strings.unicode_encode(index.with_values(tf.gather(characters.values, index.values)), "UTF-8")
+    return tf.reshape(spans, tf.shape(starts))
+
+
 def normalize(texts: tf.Tensor, do_lower_case: bool) -> tf.Tensor:
     """Rewrites texts so that spaces, and nothing else, separate the words that WordPiece sees."""
     texts = tf.strings.regex_replace(valid_utf8(texts), _SPACE, " ")
@@ -85,6 +94,7 @@ class Tokenizer:
             for index, token in enumerate(self.vocab)
         ]
         with tf.init_scope():
+            self._continues_word = tf.constant([token.startswith("##") for token in self.vocab])
             self._wordpiece = tf_text.FastWordpieceTokenizer(
                 distinct,
                 no_pretokenization=True,
@@ -102,6 +112,10 @@ class Tokenizer:
         if token not in self._ids:
             raise UserError(f"The vocabulary has no {token}, which this job needs.")
         return self._ids[token]
+
+    def continues_word(self, ids: tf.Tensor) -> tf.Tensor:
+        """Whether each piece is one with `##`."""
+        return tf.gather(self._continues_word, ids)
 
     @functools.cached_property
     def compiled_tokenize(self) -> tf.types.experimental.PolymorphicFunction:

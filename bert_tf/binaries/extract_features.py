@@ -1,0 +1,96 @@
+"""Writes the encoder's states: every token's as JSON Lines, or one vector a line as .npy.
+
+  bert-tf extract_features --init_checkpoint=sentence-transformers/all-MiniLM-L6-v2 \\
+      --input_file=sentences.txt --output_file=vectors.npy --normalize
+"""
+
+import io
+import logging
+from collections.abc import Iterator
+
+from bert_tf.binaries import answer_flags, device_flags, model_flags
+from bert_tf.binaries.flagset import Define, Flags, fill, given, refuse
+from bert_tf.errors import UserError
+
+log = logging.getLogger(__name__)
+
+_DEFAULT_LAYERS = 4
+
+
+def define_flags(define: Define) -> None:
+    define.string("input_file", None, "A text on each line, or two with ` ||| ` between them.", required=True)
+    define.string(
+        "output_file", None, "The file to write. A name that ends in .npy gets vectors.", required=True
+    )
+    define.encoding()
+    model_flags.define_model_flags(define)
+    define.strings("layers", None, "Layers, with -1 the last. The default is -1,-2,-3,-4, or -1 for .npy.")
+    answer_flags.define_pooling_flags(define)
+    define.integer("max_seq_length", 128, "Tokens in a sequence.", minimum=5)
+    define.integer("batch_size", 32, "Sequences at once. It changes no result.")
+    define.boolean(
+        "use_one_hot_embeddings", False, "Accepted from the original's commands. It changes no result."
+    )
+    device_flags.define_device_flags(define)
+
+
+def check_flags(flags: Flags) -> None:
+    device_flags.check_device_flags(flags)
+    if not flags.output_file.endswith(".npy"):
+        refuse(flags, ["pooling", "normalize"], "unless --output_file ends in .npy")
+    if not all(layer.removeprefix("-").isdecimal() for layer in flags.layers or ()):
+        raise UserError("--layers takes whole numbers with commas between them, such as -1,-2.")
+
+
+def main(flags: Flags) -> None:
+    import numpy as np
+
+    from bert_tf import files, textfiles
+    from bert_tf.devices.strategy import DeviceOptions, Devices
+    from bert_tf.serving.predictor import LoadedTask
+    from bert_tf.tasks.embedding import SentenceVectors, TokenFeatures
+
+    def inputs() -> Iterator[dict[str, str]]:
+        for line in textfiles.read_lines(flags.input_file, flags.encoding):
+            first, bars, second = line.strip().rpartition(" ||| ")
+            yield {"text": first, "text_b": second} if bars else {"text": second}
+
+    devices = Devices(fill(DeviceOptions, flags))
+    files.check_distinct(flags.input_file, flags.output_file)
+    as_vectors = flags.output_file.endswith(".npy")
+    if as_vectors and flags.input_file == "-":
+        raise UserError("A .npy file starts with its number of rows, so --input_file must be a file.")
+    count = sum(1 for _ in inputs()) if flags.input_file != "-" else None
+    checkpoint = model_flags.load_from_flags(flags)
+    depth = 1 if as_vectors else min(_DEFAULT_LAYERS, checkpoint.config.num_hidden_layers)
+    layers = tuple(map(int, flags.layers or range(-1, -depth - 1, -1)))
+    options = given(flags, "max_seq_length", "pooling", "normalize")
+    task = (SentenceVectors if as_vectors else TokenFeatures).for_checkpoint(
+        checkpoint, layers=layers, **options
+    )
+    loaded = LoadedTask(task, checkpoint, devices, flags.batch_size)
+    answers = loaded.answer(inputs()) if as_vectors else loaded.answer(inputs(), flags.batch_size)
+
+    def blocks() -> Iterator[bytes | str]:
+        if as_vectors:
+            header, shape = io.BytesIO(), (count, len(layers) * checkpoint.config.hidden_size)
+            np.lib.format.write_array_header_1_0(
+                header, {"descr": "<f4", "fortran_order": False, "shape": shape}
+            )
+            yield header.getvalue()
+        for number, answer in enumerate(answers):
+            # "linex_index" is the original's spelling.
+            yield (
+                answer["embedding"].tobytes()
+                if as_vectors
+                else files.to_json({"linex_index": number, **answer}) + "\n"
+            )
+
+    if not devices.is_chief:
+        for _ in answers:  # The chief's batches need every worker.
+            pass
+        return
+    with files.writing(flags.output_file) as file:
+        for block in blocks():
+            file.write(block)
+    log.info("Wrote %s.", flags.output_file)

@@ -1,0 +1,101 @@
+"""Classifies, answers, tags, chooses, embeds or fills [MASK], and writes JSON Lines.
+
+  bert-tf predict --init_checkpoint=out --text='A charming film.'
+  bert-tf predict --init_checkpoint=out --input_file=reviews.csv --output_file=labels.jsonl
+
+With no input flag it reads standard input: a JSON object or a text on each line, with ` ||| ` between
+the parts of a pair, a question and its context, or a context and its choices.
+"""
+
+import contextlib
+import sys
+from typing import Any
+
+from bert_tf.binaries import answer_flags, device_flags, model_flags, table_flags
+from bert_tf.binaries.flagset import Define, Flags, fill, given, refuse
+from bert_tf.errors import UserError
+
+_INPUT_FLAGS = {
+    "text": "text",
+    "text_b": "text_b",
+    "question": "question",
+    "context": "context",
+    "choices": "choice",
+}
+
+
+def define_flags(define: Define) -> None:
+    model_flags.define_model_flags(define)
+    define.repeated("text", "A text. Repeat the flag for more.")
+    define.repeated("text_b", "The second text of each pair.")
+    define.repeated("question", "A question about --context. Repeat the flag for more.")
+    define.repeated("context", "The passage that holds the answer, or that the choices continue.")
+    define.repeated("choice", "One of the choices. Repeat the flag for each.")
+    define.string("input_file", None, "A CSV, TSV, JSON Lines, xlsx or text file of inputs.")
+    define.string("output_file", None, "Where to write the answers. The default is standard output.")
+    define.integer(
+        "batch_size",
+        32,
+        "Sequences at once. It changes no result. With 1, each line is answered as it arrives.",
+    )
+    answer_flags.define_answer_flags(define)
+    table_flags.define_table_flags(define)
+    device_flags.define_device_flags(define)
+
+
+def check_flags(flags: Flags) -> None:
+    device_flags.check_device_flags(flags)
+    refuse(flags, ["label_column", "problem_type", "decimal_mark"], "in prediction")
+    if given(flags, *_INPUT_FLAGS.values()):
+        refuse(
+            flags, ["input_file", "encoding", *table_flags.TABLE_FLAGS], "when the inputs are given as flags"
+        )
+
+
+def main(flags: Flags) -> None:
+    from bert_tf import files
+    from bert_tf.data.own_files import TableOptions, read_records
+    from bert_tf.devices.strategy import DeviceOptions, Devices
+    from bert_tf.serving.predictor import LoadedTask
+    from bert_tf.tasks.task import CHUNK_SIZE
+
+    devices = Devices(fill(DeviceOptions, flags))
+    checkpoint = model_flags.load_from_flags(flags)
+    fills = checkpoint.task == "pretraining" and any("[MASK]" in text for text in flags.text or ())
+    task = answer_flags.task_from_flags(flags, checkpoint, default="fill_mask" if fills else None)
+    names, chunk_size = list(task.input_specs), CHUNK_SIZE
+    if given(flags, *_INPUT_FLAGS.values()):
+        inputs: Any = _from_flags(flags, names)
+    elif flags.input_file not in (None, "-"):
+        files.check_distinct(flags.input_file, flags.output_file)
+        for _ in read_records(
+            flags.input_file, fill(TableOptions, flags), names
+        ):  # Finds a bad row before the work.
+            pass
+        inputs = read_records(flags.input_file, fill(TableOptions, flags), names)
+    else:
+        inputs = read_records("-", fill(TableOptions, flags), names)
+        chunk_size = 1 if sys.stdin.isatty() else flags.batch_size
+
+    loaded = LoadedTask(task, checkpoint, devices, flags.batch_size)
+    checkpoint.weights.clear()
+    to_file = flags.output_file and devices.is_chief
+    with files.writing(flags.output_file) if to_file else contextlib.nullcontext() as file:
+        for answer in loaded.answer(inputs, chunk_size):
+            if file:
+                file.write(files.to_json(answer) + "\n")
+            elif devices.is_chief:
+                print(files.to_json(answer), flush=True)
+
+
+def _from_flags(flags: Flags, names: list[str]) -> list[dict[str, Any]]:
+    """A flag that is given once goes with every value of the other."""
+    wanted = [_INPUT_FLAGS[name] for name in names]
+    if set(given(flags, *_INPUT_FLAGS.values())) != set(wanted):
+        hint = " Add --pair if it was trained on pairs." if flags.text_b and names == ["text"] else ""
+        raise UserError(f"This model takes {' and '.join(f'--{name}' for name in wanted)}.{hint}")
+    columns = {name: [flags.choice] if name == "choices" else flags[name].value for name in names}
+    count = max(map(len, columns.values()))
+    if any(len(values) not in (1, count) for values in columns.values()):
+        raise UserError(f"Give --{wanted[0]} and --{wanted[1]} equally often, or one of them once.")
+    return [{name: values[row % len(values)] for name, values in columns.items()} for row in range(count)]

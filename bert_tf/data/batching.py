@@ -1,0 +1,134 @@
+"""Examples in memory, and the order in which training takes them."""
+
+import concurrent.futures
+import dataclasses
+import hashlib
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from bert_tf.errors import UserError
+
+# Arrays whose first axis counts examples. An array of objects holds one `[rows, depth]` matrix for each
+# example, for features too large to keep padded.
+Examples = dict[str, np.ndarray]
+Item = TypeVar("Item")
+
+
+def count(examples: Examples) -> int:
+    return len(next(iter(examples.values())))
+
+
+def select(examples: Examples, index: np.ndarray | slice) -> Examples:
+    return {name: values[index] for name, values in examples.items()}
+
+
+def concatenate(parts: Sequence[Examples]) -> Examples:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def compact(arrays: Mapping[str, Any]) -> Examples:
+    """Tensors or arrays as examples, with whole numbers in the smallest type that holds them."""
+    examples = {name: np.asarray(values) for name, values in arrays.items()}
+    for name, values in examples.items():
+        if values.dtype.kind == "i" and values.size and values.min() >= 0:
+            examples[name] = values.astype(np.min_scalar_type(values.max()))
+    return examples
+
+
+def as_batch(examples: Examples, start: int, size: int) -> Examples:
+    """`size` rows from `start`, as int32 and float32. Rows past the end are zeros, as are their loss weights."""
+    batch = {}
+    for name, values in examples.items():
+        rows = values[start : start + size]
+        if values.dtype == object:
+            batch[name] = np.zeros((size, examples["input_ids"].shape[-1], values[0].shape[1]), np.float32)
+            for padded, matrix in zip(batch[name], rows, strict=False):
+                padded[: len(matrix)] = matrix
+        else:
+            batch[name] = np.zeros(
+                (size, *values.shape[1:]), np.float32 if values.dtype.kind == "f" else np.int32
+            )
+            batch[name][: len(rows)] = rows
+    return batch
+
+
+def in_chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    iterator = iter(items)
+    while chunk := list(itertools.islice(iterator, size)):
+        yield chunk
+
+
+def digest(arrays: Mapping[str, np.ndarray]) -> str:
+    hashed = hashlib.sha256()
+    for name in sorted(arrays):
+        if arrays[name].dtype != object:  # Those follow from the rest.
+            hashed.update(np.ascontiguousarray(arrays[name]).data)
+    return hashed.hexdigest()[:16]
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainingData:
+    """`chunks(epoch, skip)` gives an epoch's examples, less its first `skip` chunks, the same on every call."""
+
+    chunks: Callable[[int, int], Iterator[Examples]]
+    fingerprint: str
+
+    @classmethod
+    def in_memory(cls, examples: Examples) -> "TrainingData":
+        return cls(lambda epoch, skip: iter([examples][skip:]), digest(examples))
+
+
+class Place(NamedTuple):
+    epoch: int = 0
+    chunk: int = 0
+    example: int = 0
+
+
+class Stream:
+    """Shuffled examples without end. As in the original, a batch runs on from one epoch into the next."""
+
+    def __init__(self, data: TrainingData, seed: int, place: Place) -> None:
+        self._seed = seed
+        self._chunks = _one_ahead(_endless(data, place))
+        self._advance()
+        self.place = place
+
+    def take(self, size: int) -> Examples:
+        parts = []
+        while size:
+            if self.place.example == len(self._order):
+                self._advance()
+            index = self._order[self.place.example : self.place.example + size]
+            parts.append(select(self._examples, index))
+            self.place = self.place._replace(example=self.place.example + len(index))
+            size -= len(index)
+        return concatenate(parts)
+
+    def _advance(self) -> None:
+        self.place, self._examples = next(self._chunks)
+        shuffler = np.random.default_rng([self._seed, self.place.epoch, self.place.chunk])
+        self._order = shuffler.permutation(count(self._examples))
+
+
+def _endless(data: TrainingData, start: Place) -> Iterator[tuple[Place, Examples]]:
+    for epoch in itertools.count(start.epoch):
+        skip = start.chunk if epoch == start.epoch else 0
+        total = 0
+        for number, examples in enumerate(data.chunks(epoch, skip), skip):
+            total += count(examples)
+            yield Place(epoch, number), examples
+        if not total:
+            raise UserError("There are no examples to train on. Check the training files.")
+
+
+def _one_ahead(items: Iterator[Item]) -> Iterator[Item]:
+    """Prepares the next item of an endless iterator while this one is in use."""
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, items)
+        while True:
+            item = coming.result()
+            coming = pool.submit(next, items)
+            yield item

@@ -1,0 +1,1 @@
+"""Running on one device or many: the strategy, feeding replicas, and inference."""

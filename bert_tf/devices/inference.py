@@ -1,0 +1,47 @@
+"""Running a model over examples, on any number of replicas."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tqdm import tqdm
+
+from bert_tf.data import batching
+from bert_tf.data.batching import Examples
+from bert_tf.devices.strategy import Devices
+from bert_tf.modeling.ops import Mode
+
+Forward = Callable[[Mapping[str, tf.Tensor], Mode], Mapping[str, tf.Tensor]]
+
+
+class Inference:
+    """Maps examples to their outputs: one row for each, in order, on every worker."""
+
+    def __init__(self, devices: Devices, forward: Forward, inputs: Sequence[str], batch_size: int) -> None:
+        self._devices, self._inputs, self._batch_size = devices, inputs, batch_size
+        replica_step = devices.compiled(lambda batch: dict(forward(batch, devices.mode)))
+
+        def step(batch: Any) -> Any:
+            outputs = devices.strategy.run(replica_step, args=(batch,))
+            return outputs if devices.replicas == 1 else devices.strategy.gather(outputs, axis=0)
+
+        self.step = tf.function(step, autograph=False, reduce_retracing=devices.mode.packed)
+
+    def __call__(self, examples: Examples) -> Examples:
+        examples = {name: examples[name] for name in self._inputs if name in examples}
+        total = batching.count(examples)
+        # Examples of one length leave no slot of attention empty.
+        order = np.argsort(examples["input_mask"].reshape(total, -1).sum(axis=1), kind="stable")
+        results: Examples = {}
+        with tqdm(total=total, desc="Running", unit=" sequences", leave=False, disable=None, delay=2) as bar:
+            for start in range(0, total, self._batch_size):
+                index = order[start : start + self._batch_size]
+                size = len(index) if self._devices.mode.packed else self._batch_size
+                outputs = self.step(self._devices.share(batching.select(examples, index), size))
+                for name, values in outputs.items():
+                    if name not in results:
+                        results[name] = np.empty((total, *values.shape[1:]), values.dtype.as_numpy_dtype)
+                    results[name][index] = values.numpy()[: len(index)]
+                bar.update(len(index))
+        return results

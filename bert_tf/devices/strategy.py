@@ -1,0 +1,177 @@
+"""Choosing a `tf.distribute` strategy, and passing values to and from its replicas."""
+
+import contextlib
+import dataclasses
+import json
+import logging
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from bert_tf.data import batching
+from bert_tf.data.batching import Examples
+from bert_tf.errors import UserError
+from bert_tf.modeling.ops import Mode
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class DeviceOptions:
+    distribution_strategy: str | None = None
+    num_gpus: int | None = None
+    use_tpu: bool = False
+    tpu_name: str | None = None
+    tpu_zone: str | None = None
+    gcp_project: str | None = None
+    master: str | None = None
+    num_tpu_cores: int | None = None
+    precision: str = "float32"
+    xla: bool = False
+    deterministic_ops: bool = False
+
+
+class Devices:
+    """The replicas of one job. With several workers, make it before any other TensorFlow operation."""
+
+    def __init__(self, options: DeviceOptions | None = None) -> None:
+        self.options = options = options or DeviceOptions()
+        kind = _kind(options)
+        self.strategy = _STRATEGIES[kind](options)
+        self.replicas = self.strategy.num_replicas_in_sync
+        self.is_chief = kind != "multi_worker_mirrored" or self.strategy.extended.should_checkpoint
+        self.compiles = options.xla and kind != "tpu"  # A TPU's strategy compiles by itself.
+        self.mode = Mode(packed=not options.xla and kind != "tpu")
+        if options.deterministic_ops:
+            tf.config.experimental.enable_op_determinism()
+        if self.replicas > 1:
+            log.info("Running on %d replicas (%s).", self.replicas, kind)
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        """Layers made here are copied to every replica and compute in the chosen precision."""
+        before, precision = keras.config.dtype_policy(), self.options.precision
+        keras.config.set_dtype_policy(precision if precision == "float32" else f"mixed_{precision}")
+        try:
+            with self.strategy.scope():
+                yield
+        finally:
+            keras.config.set_dtype_policy(before)
+
+    def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """`function` as one XLA program if that was asked for. It must not talk to other replicas."""
+        return tf.function(function, jit_compile=True, autograph=False) if self.compiles else function
+
+    def share(self, examples: Examples, batch_size: int, part: int = 0, parts: int = 1) -> Any:
+        """Deals one of a batch's `parts` out to the replicas, in order. A worker builds only its own shares."""
+        size = -(-batch_size // (parts * self.replicas))
+
+        def replica_share(context: tf.distribute.experimental.ValueContext) -> dict[str, tf.Tensor]:
+            start = (part * self.replicas + context.replica_id_in_sync_group) * size
+            batch = batching.as_batch(examples, start, size)
+            return {name: tf.convert_to_tensor(values) for name, values in batch.items()}
+
+        return self.strategy.experimental_distribute_values_from_function(replica_share)
+
+    def first(self, values: Any) -> Any:
+        """A result that every replica has, as numpy."""
+        return tf.nest.map_structure(np.asarray, self.strategy.experimental_local_results(values)[0])
+
+    def from_chief(self, value: int) -> int:
+        """The chief's `value`, on every worker. No worker passes until all have called it."""
+        values = self.strategy.experimental_distribute_values_from_function(
+            lambda context: tf.constant(value if context.replica_id_in_sync_group == 0 else 0, tf.int64)
+        )
+        return int(self.strategy.reduce("SUM", values, axis=None))
+
+    @contextlib.contextmanager
+    def explaining_lost_workers(self) -> Iterator[None]:
+        try:
+            yield
+        except (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError) as error:
+            raise UserError(
+                "Lost contact with another worker. Run the same command again on every worker to resume."
+            ) from error
+
+
+def _kind(options: DeviceOptions) -> str:
+    if options.use_tpu:
+        return "tpu"
+    if options.distribution_strategy:
+        return options.distribution_strategy
+    if len(_workers()) > 1:
+        return "multi_worker_mirrored"
+    return "mirrored" if len(_gpus(options)) > 1 else "one_device"
+
+
+def _workers() -> list[str]:
+    try:
+        config = json.loads(os.environ.get("TF_CONFIG") or "{}")
+        cluster = config.get("cluster", {})
+        if cluster:
+            cluster[config["task"]["type"]][int(config["task"]["index"])]
+        return cluster.get("chief", []) + cluster.get("worker", [])
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise UserError(
+            'TF_CONFIG must be JSON like {"cluster": {"worker": ["host1:2222", "host2:2222"]}, '
+            '"task": {"type": "worker", "index": 0}}, with a task that is in the cluster.'
+        ) from None
+
+
+def _gpus(options: DeviceOptions) -> list[str]:
+    visible = tf.config.get_visible_devices("GPU")
+    wanted = len(visible) if options.num_gpus is None else options.num_gpus
+    if wanted > len(visible):
+        raise UserError(
+            f"--num_gpus is {wanted}, but TensorFlow sees {len(visible)}. Lower it, or leave it out."
+        )
+    return [f"GPU:{index}" for index in range(wanted)]
+
+
+def _one_device(options: DeviceOptions) -> tf.distribute.Strategy:
+    return tf.distribute.OneDeviceStrategy([*_gpus(options), "CPU:0"][0])
+
+
+def _mirrored(options: DeviceOptions) -> tf.distribute.Strategy:
+    return tf.distribute.MirroredStrategy(_gpus(options) or tf.config.list_logical_devices("CPU"))
+
+
+def _multi_worker(options: DeviceOptions) -> tf.distribute.Strategy:
+    if not _workers():
+        raise UserError("--distribution_strategy=multi_worker_mirrored needs the cluster in TF_CONFIG.")
+    tf.config.set_visible_devices(tf.config.get_visible_devices("GPU")[: len(_gpus(options))], "GPU")
+    log.info("Waiting for all %d workers in TF_CONFIG.", len(_workers()))
+    return tf.distribute.MultiWorkerMirroredStrategy()
+
+
+def _tpu(options: DeviceOptions) -> tf.distribute.Strategy:
+    # With no name, the resolver would ask a cloud metadata host, and hang where there is none.
+    address = options.tpu_name or options.master or os.environ.get("TPU_NAME")
+    if not address:
+        raise UserError("A TPU needs --tpu_name (`local` on a TPU VM) or --master.")
+    try:
+        resolver = tf.distribute.cluster_resolver.TPUClusterResolver(
+            address, zone=options.tpu_zone, project=options.gcp_project
+        )
+        tf.config.experimental_connect_to_cluster(resolver)
+        tf.tpu.experimental.initialize_tpu_system(resolver)
+    except (tf.errors.OpError, ValueError, RuntimeError, ImportError) as error:
+        raise UserError(
+            f"Cannot use the TPU {address}: {str(error).splitlines()[0]} Check --tpu_name."
+        ) from error
+    strategy = tf.distribute.TPUStrategy(resolver)
+    if options.num_tpu_cores not in (None, strategy.num_replicas_in_sync):
+        log.warning("Using all %d TPU cores, not --num_tpu_cores.", strategy.num_replicas_in_sync)
+    return strategy
+
+
+_STRATEGIES = {
+    "one_device": _one_device,
+    "mirrored": _mirrored,
+    "multi_worker_mirrored": _multi_worker,
+    "tpu": _tpu,
+}

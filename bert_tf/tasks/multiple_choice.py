@@ -1,0 +1,117 @@
+"""Choosing the best continuation of a context, as in SWAG."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from bert_tf.data import batching
+from bert_tf.data.batching import Examples
+from bert_tf.data.swag import Choice
+from bert_tf.errors import UserError
+from bert_tf.modeling.bert import Bert, Tensors
+from bert_tf.modeling.config import BertConfig
+from bert_tf.modeling.layers import Dense
+from bert_tf.modeling.layout import shape_of
+from bert_tf.modeling.ops import Mode
+from bert_tf.tasks.task import (
+    ABSENT,
+    TOKEN_INPUTS,
+    Evaluation,
+    Infer,
+    Record,
+    TextTask,
+    cross_entropy,
+    text_specs,
+)
+from bert_tf.text import sequences
+from bert_tf.text.tokenizer import as_tensor
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MultipleChoice(TextTask):
+    """An empty choice is no choice: it pads the rows that have fewer than others."""
+
+    name = "multiple_choice"
+
+    truncation: str = "head"
+
+    @property
+    def input_specs(self) -> dict[str, tf.TensorSpec]:
+        return text_specs("context") | {"choices": tf.TensorSpec([None, None], tf.string, "choices")}
+
+    def build_model(self, config: BertConfig) -> Bert:
+        return Bert(
+            config, [Dense(config, config.hidden_size, 1, name="classifier")], pooler=True, bilstm=self.bilstm
+        )
+
+    def tensors(self, inputs: Sequence[Record]) -> Tensors:
+        width = max(len(record["choices"]) for record in inputs)
+        choices = as_tensor(choice for record in inputs for choice in _padded(record["choices"], width))
+        return {
+            "context": as_tensor(record["context"] for record in inputs),
+            "choices": tf.reshape(choices, [len(inputs), width]),
+        }
+
+    def encode(self, texts: Tensors) -> Tensors:
+        """Features are `[batch, choices, length]`."""
+        batch, width = shape_of(texts["choices"])
+        choices = tf.reshape(texts["choices"], [-1])
+        segments = [
+            self.tokenizer.tokenize(tf.repeat(texts["context"], width)),
+            self.tokenizer.tokenize(choices),
+        ]
+        pairs = sequences.truncate_and_assemble(
+            self.tokenizer, segments, self.max_seq_length, self.truncation
+        )
+        offered = tf.cast(choices != "", tf.int32)[:, None]
+        features = {
+            name: tf.reshape(pairs[name] * offered, [batch, width, self.max_seq_length])
+            for name in TOKEN_INPUTS
+        }
+        return features | {"truncated": tf.reduce_any(tf.reshape(pairs["truncated"], [batch, width]), axis=1)}
+
+    def forward(self, model: Bert, batch: Tensors, mode: Mode) -> Tensors:
+        size, width, length = shape_of(batch["input_ids"])
+        pairs = {name: tf.reshape(batch[name], [size * width, length]) for name in TOKEN_INPUTS}
+        logits = tf.reshape(model.classify_examples(pairs, mode), [size, width])
+        return {"logits": tf.where(tf.reduce_max(batch["input_mask"], axis=2) > 0, logits, ABSENT)}
+
+    def losses(self, batch: Tensors, outputs: Tensors) -> Tensors:
+        return {"label": cross_entropy(batch["label"], outputs["logits"])}
+
+    def decode(self, texts: Tensors, features: Tensors, outputs: Tensors) -> Tensors:
+        """`choice` is -1 where nothing was offered."""
+        offered = tf.cast(texts["choices"] != "", tf.float32)
+        probabilities = tf.nn.softmax(outputs["logits"]) * offered
+        choice = tf.argmax(tf.pad(probabilities, [[0, 0], [1, 0]]), axis=1, output_type=tf.int32) - 1
+        return {"choice": choice, "probabilities": probabilities}
+
+    def records(self, inputs: Sequence[Record], answers: Tensors) -> list[dict[str, Any]]:
+        records = super().records(inputs, answers)
+        for given, record in zip(inputs, records, strict=True):
+            del record["probabilities"][len(given["choices"]) :]
+        return records
+
+    def examples(self, rows: Sequence[Choice]) -> Examples:
+        for row in rows:
+            if row.label is None:
+                raise UserError(f"{row.where} has no label. Use a file without labels as --predict_file.")
+        width = max(len(row.choices) for row in rows)
+        examples = self.encode_all(
+            {"context": row.context, "choices": _padded(row.choices, width)} for row in rows
+        )
+        labels = np.array([row.label for row in rows], np.int32)
+        return examples | {"label": labels, "label_weights": np.ones(len(rows), np.float32)}
+
+    def evaluate(self, examples: Examples, infer: Infer) -> Evaluation:
+        outputs = infer(examples)
+        correct = np.count_nonzero(outputs["logits"].argmax(axis=1) == examples["label"])
+        accuracy = float(correct / batching.count(examples))
+        return Evaluation({"accuracy": accuracy, "loss": self.mean_losses(examples, outputs)["label"]})
+
+
+def _padded(choices: Sequence[str], width: int) -> list[str]:
+    return [*choices, *[""] * (width - len(choices))]

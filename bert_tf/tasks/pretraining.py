@@ -1,0 +1,92 @@
+"""The masked language model and next-sentence prediction, and the paper's ablations of them."""
+
+import dataclasses
+
+import numpy as np
+import tensorflow as tf
+
+from bert_tf.data.batching import Examples
+from bert_tf.modeling.bert import Bert, Tensors
+from bert_tf.modeling.config import BertConfig
+from bert_tf.modeling.heads import MaskedLm
+from bert_tf.modeling.layers import Dense, Layer
+from bert_tf.modeling.layout import shape_of
+from bert_tf.modeling.ops import Mode, vocabulary_cross_entropy
+from bert_tf.tasks.task import TOKEN_INPUTS, Evaluation, Infer, Task, cross_entropy
+from bert_tf.text.vocabulary import MASK
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Pretraining(Task):
+    name = "pretraining"
+    forward_inputs = (*TOKEN_INPUTS, "masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
+
+    next_sentence: bool = True
+
+    def build_model(self, config: BertConfig) -> Bert:
+        heads: list[Layer] = [MaskedLm(config, name="masked_lm")]
+        if self.next_sentence:
+            heads.append(Dense(config, config.hidden_size, 2, name="next_sentence"))
+        return Bert(config, heads, pooler=self.next_sentence)
+
+    def examples(self, records: Examples, left_to_right: bool) -> Examples:
+        """A left-to-right model, whose records are not masked, predicts each token from the one before."""
+        examples = dict(records)
+        if left_to_right:
+            ids = records["input_ids"]
+            examples["masked_lm_positions"] = np.broadcast_to(np.arange(ids.shape[1] - 1), ids[:, 1:].shape)
+            examples["masked_lm_ids"] = ids[:, 1:]
+            examples["masked_lm_weights"] = records["input_mask"][:, 1:].astype(np.float32)
+        return examples | {"next_sentence_weights": np.ones(len(records["input_ids"]), np.float32)}
+
+    def forward(self, model: Bert, batch: Tensors, mode: Mode) -> Tensors:
+        """Logits exist only for the positions to predict, and are too large to return."""
+        layout = model.lay_out(batch, mode)
+        size, slots = shape_of(batch["masked_lm_positions"])
+        used = tf.range(size * slots)
+        if mode.packed:
+            used = tf.boolean_mask(used, tf.reshape(batch["masked_lm_weights"], [-1]) > 0)
+        positions, ids = (
+            tf.gather(tf.reshape(batch[f"masked_lm_{name}"], [-1]), used) for name in ("positions", "ids")
+        )
+        wanted = tf.concat([layout.summary_index(), layout.token_index(used // slots, positions)], axis=0)
+        summaries, states = tf.split(model(batch, layout=layout, mode=mode, only=wanted), [size, -1])
+        logits = model.predict_words(states)
+
+        def in_slots(values: tf.Tensor) -> tf.Tensor:
+            return tf.reshape(tf.scatter_nd(used[:, None], values, [size * slots]), [size, slots])
+
+        outputs = {
+            "masked_lm_loss": in_slots(vocabulary_cross_entropy(ids, logits)),
+            "masked_lm_guess": in_slots(tf.argmax(logits, axis=1, output_type=tf.int32)),
+        }
+        if self.next_sentence:
+            pooled = model.encoder.pool_tokens(summaries)
+            outputs["next_sentence_logits"] = tf.cast(model.heads["next_sentence"](pooled), tf.float32)
+        return outputs
+
+    def losses(self, batch: Tensors, outputs: Tensors) -> Tensors:
+        losses = {"masked_lm": outputs["masked_lm_loss"]}
+        if self.next_sentence:
+            losses["next_sentence"] = cross_entropy(
+                batch["next_sentence_labels"], outputs["next_sentence_logits"]
+            )
+        return losses
+
+    def evaluate(self, examples: Examples, infer: Infer) -> Evaluation:
+        outputs = infer(examples)
+        losses = self.mean_losses(examples, outputs)
+        metrics = {"loss": sum(losses.values())} | {f"{name}_loss": loss for name, loss in losses.items()}
+        counted = examples["masked_lm_weights"] > 0
+        metrics["masked_lm_accuracy"] = float(
+            np.mean((outputs["masked_lm_guess"] == examples["masked_lm_ids"])[counted])
+        )
+        # A chosen token that was left as it is can be copied, which flatters the loss over all of them.
+        shown = np.take_along_axis(examples["input_ids"], examples["masked_lm_positions"], axis=1)
+        hidden = counted & (shown == self.tokenizer.id_of(MASK))
+        if hidden.any():
+            metrics["mask_token_loss"] = float(outputs["masked_lm_loss"][hidden].mean())
+        if self.next_sentence:
+            guess = outputs["next_sentence_logits"].argmax(axis=1)
+            metrics["next_sentence_accuracy"] = float(np.mean(guess == examples["next_sentence_labels"]))
+        return Evaluation(metrics)

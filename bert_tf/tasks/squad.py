@@ -1,0 +1,221 @@
+"""Extractive question answering: the answer is a span of the context, or there is none."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from bert_tf.data import batching
+from bert_tf.data.batching import Examples
+from bert_tf.data.squad import Question
+from bert_tf.errors import UserError
+from bert_tf.modeling.bert import Bert, Tensors
+from bert_tf.modeling.config import BertConfig
+from bert_tf.modeling.layers import Dense
+from bert_tf.modeling.ops import Mode
+from bert_tf.tasks import squad_results
+from bert_tf.tasks.task import ABSENT, Evaluation, Infer, TextTask, cross_entropy, text_specs, to_rows
+from bert_tf.text import sequences
+from bert_tf.text.tokenizer import Pieces, cut
+
+log = logging.getLogger(__name__)
+
+_QUESTIONS_AT_ONCE = 512
+_SPANS_PER_ANSWER = 3  # Several spans may have the same text, and an n-best list has each text once.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Squad(TextTask):
+    name = "squad"
+
+    max_seq_length: int = 384
+    doc_stride: int = 128
+    max_query_length: int = 64
+    max_answer_length: int = 30
+    version_2_with_negative: bool = False
+    null_score_diff_threshold: float = 0.0
+
+    def __post_init__(self) -> None:
+        if self.max_seq_length <= self.max_query_length + 3:
+            raise UserError(
+                f"A length of {self.max_seq_length} leaves no room for the context after a question of "
+                f"{self.max_query_length}. Raise --max_seq_length or lower --max_query_length."
+            )
+
+    @classmethod
+    def defaults(cls, config: BertConfig) -> dict[str, Any]:
+        values = super().defaults(config)
+        return values | {"max_query_length": min(cls.max_query_length, values["max_seq_length"] // 2)}
+
+    @property
+    def input_specs(self) -> dict[str, tf.TensorSpec]:
+        return text_specs("question", "context")
+
+    def build_model(self, config: BertConfig) -> Bert:
+        return Bert(
+            config, [Dense(config, config.hidden_size, 2, name="span")], pooler=False, bilstm=self.bilstm
+        )
+
+    def windows(self, texts: Tensors) -> tuple[sequences.Windows, Pieces]:
+        question = self.tokenizer.tokenize(texts["question"])
+        question = sequences.keep(question, tf.minimum(sequences.lengths_of(question), self.max_query_length))
+        pieces = self.tokenizer.tokenize_with_offsets(texts["context"])
+        return sequences.slide(
+            self.tokenizer, pieces.ids, self.max_seq_length, self.doc_stride, question
+        ), pieces
+
+    def encode(self, texts: Tensors) -> Tensors:
+        windows, pieces = self.windows(texts)
+        return windows.inputs | {
+            "text": windows.text,
+            "may_start": windows.max_context,
+            "may_end": windows.inside,
+            "starts": sequences.take(pieces.starts.values, windows.piece, windows.inside),
+            "ends": sequences.take(pieces.ends.values, windows.piece, windows.inside),
+        }
+
+    def forward(self, model: Bert, batch: Tensors, mode: Mode) -> Tensors:
+        layout = model.lay_out(batch, mode)
+        logits = tf.cast(model.heads["span"](model(batch, layout=layout, mode=mode)), tf.float32)
+        # Back to one example a row, so that a softmax covers that example's tokens and no others.
+        logits = tf.where(layout.mask[..., None], layout.unflatten(logits), ABSENT)
+        return {"start_logits": logits[..., 0], "end_logits": logits[..., 1]}
+
+    def losses(self, batch: Tensors, outputs: Tensors) -> Tensors:
+        start = cross_entropy(batch["start_position"], outputs["start_logits"])
+        return {"span": (start + cross_entropy(batch["end_position"], outputs["end_logits"])) / 2}
+
+    def best_spans(self, texts: Tensors, features: Tensors, outputs: Tensors, count: int) -> Tensors:
+        """Each question's `count` best spans over all its windows, `[questions, count]`, and its null logits."""
+        length, reach = self.max_seq_length, min(self.max_answer_length, self.max_seq_length)
+        start_logits = tf.where(features["may_start"], outputs["start_logits"], ABSENT)
+        end_logits = tf.pad(
+            tf.where(features["may_end"], outputs["end_logits"], ABSENT),
+            [[0, 0], [0, reach]],
+            constant_values=ABSENT,
+        )
+        band = start_logits[..., None] + tf.gather(
+            end_logits, tf.range(length)[:, None] + tf.range(reach), axis=1
+        )
+        count = min(count, length * reach)
+        scores, spans = tf.math.top_k(tf.reshape(band, [-1, length * reach]), count)  # [windows, count]
+
+        questions = tf.size(texts["context"])
+        window, present = sequences.rows_by_text(features["text"], questions)  # [questions, most windows]
+        scores = tf.where(present[..., None], tf.gather(scores, window), 2 * ABSENT)
+        scores, best = tf.math.top_k(tf.reshape(scores, [questions, tf.shape(window)[1] * count]), count)
+        best_window = tf.gather(window, best // count, batch_dims=1)
+        span = tf.gather(tf.reshape(spans, [-1]), best_window * count + best % count)
+        found = scores > ABSENT / 2
+
+        def at(values: tf.Tensor, position: tf.Tensor) -> tf.Tensor:
+            return sequences.take(tf.reshape(values, [-1]), best_window * length + position, found)
+
+        # The null answer points at [CLS]. It counts in the window that believes in it least.
+        nulls = tf.stack([outputs["start_logits"][:, 0], outputs["end_logits"][:, 0]], axis=1)
+        least = tf.argmin(tf.where(present, tf.gather(tf.reduce_sum(nulls, 1), window), -ABSENT), axis=1)
+        first, last = span // reach, span // reach + span % reach
+        start, end = at(features["starts"], first), at(features["ends"], last)
+        return {
+            "found": found,
+            "text": cut(texts["context"], start, end),
+            "start": start,
+            "end": end,
+            "start_logit": at(outputs["start_logits"], first),
+            "end_logit": at(outputs["end_logits"], last),
+            "null_logits": tf.gather(nulls, tf.gather(window, least, batch_dims=1)),
+        }
+
+    def decode(self, texts: Tensors, features: Tensors, outputs: Tensors) -> Tensors:
+        best = self.best_spans(texts, features, outputs, 1)
+        score = (best["start_logit"] + best["end_logit"])[:, 0]
+        no_answer_score = tf.reduce_sum(best["null_logits"], axis=1)
+        answered = best["found"][:, 0]
+        if self.version_2_with_negative:
+            answered &= no_answer_score - score <= self.null_score_diff_threshold
+        return {
+            "answer": tf.where(answered, best["text"][:, 0], ""),
+            "score": score,
+            "start": tf.where(answered, best["start"][:, 0], 0),
+            "end": tf.where(answered, best["end"][:, 0], 0),
+            "no_answer_score": no_answer_score,
+        }
+
+    def examples(self, questions: Sequence[Question]) -> Examples:
+        """A window that lacks the answer, or part of it, is taught to point at `[CLS]`."""
+        parts = []
+        for chunk in batching.in_chunks(self._located(questions), _QUESTIONS_AT_ONCE):
+            windows, pieces = self.windows(self.tensors([vars(question) for question, _ in chunk]))
+            first, last = (
+                index[windows.text] for index in pieces_within(pieces, [span for _, span in chunk])
+            )
+            is_first, is_last = (
+                (windows.piece == index[:, None]) & windows.inside for index in (first, last)
+            )
+            whole = np.any(is_first, axis=1) & np.any(is_last, axis=1) & (first <= last)
+            labels = {
+                "start_position": whole * np.argmax(is_first, axis=1),
+                "end_position": whole * np.argmax(is_last, axis=1),
+                "span_weights": np.ones(len(whole), np.float32),
+            }
+            parts.append(batching.compact(windows.inputs | labels))
+        return batching.concatenate(parts)
+
+    def evaluate(self, questions: Sequence[Question], infer: Infer, n_best_size: int = 20) -> Evaluation:
+        """The original's three files, and the official scores if the questions have answers."""
+        results = []
+        for chunk in batching.in_chunks(questions, _QUESTIONS_AT_ONCE):
+            texts = self.tensors([vars(question) for question in chunk])
+            features = self.encode(texts)
+            outputs = infer(batching.compact(features))
+            results += to_rows(self.best_spans(texts, features, outputs, _SPANS_PER_ANSWER * n_best_size))
+        threshold = self.null_score_diff_threshold if self.version_2_with_negative else None
+        return squad_results.evaluate(questions, results, n_best_size, threshold)
+
+    def check(self, questions: Sequence[Question]) -> None:
+        for question in questions:
+            if question.is_impossible and not self.version_2_with_negative:
+                raise UserError(
+                    f"{question.where} has no answer, as in SQuAD 2.0. Add --version_2_with_negative."
+                )
+
+    def _located(self, questions: Sequence[Question]) -> list[tuple[Question, tuple[int, int]]]:
+        """Training questions, each with the characters of its first answer: `(0, 0)` for none."""
+        self.check(questions)
+        located, moved, lost = [], [], []
+        for question in questions:
+            if question.is_impossible:
+                located.append((question, (0, 0)))
+                continue
+            if not question.answers:
+                raise UserError(
+                    f'{question.where} has no answer to train on. Give one, or "is_impossible": true.'
+                )
+            text, start = question.answers[0].text, question.answers[0].start
+            if not text.strip() or start < 0 or not question.context.startswith(text, start):
+                if not text.strip() or question.context.count(text) != 1:
+                    lost.append(question)
+                    continue
+                moved.append(question)
+                start = question.context.index(text)
+            located.append((question, (start, start + len(text))))
+        for affected, fate in ((moved, "were found elsewhere in it"), (lost, "are left out")):
+            if affected:
+                log.warning(
+                    "%d of %d training answers don't match their context at answer_start, and %s. The first: %s.",
+                    len(affected), len(questions), fate, affected[0].where,
+                )  # fmt: skip
+        if not located:
+            raise UserError("No training answer matches its context. Check text and answer_start.")
+        return located
+
+
+def pieces_within(pieces: Pieces, spans: Sequence[tuple[int, int]]) -> tuple[np.ndarray, np.ndarray]:
+    """For each text, the first and last piece that overlap its span of characters, counted over all texts."""
+    start, end = np.array(spans, np.int32).T
+    before = tf.reduce_sum(tf.cast(pieces.ends <= start[:, None], tf.int64), axis=1)
+    through = tf.reduce_sum(tf.cast(pieces.starts < end[:, None], tf.int64), axis=1)
+    return (pieces.ids.row_starts() + before).numpy(), (pieces.ids.row_starts() + through - 1).numpy()

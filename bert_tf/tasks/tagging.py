@@ -1,0 +1,211 @@
+"""Named entities: a tag for each word, read from the word's first piece."""
+
+import dataclasses
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from bert_tf.data import batching
+from bert_tf.data.batching import Examples
+from bert_tf.data.conll import Sentence, to_iob2
+from bert_tf.errors import UserError
+from bert_tf.modeling.bert import Bert, Tensors
+from bert_tf.modeling.config import BertConfig
+from bert_tf.modeling.layers import Dense
+from bert_tf.modeling.ops import Mode
+from bert_tf.tasks.task import CHUNK_SIZE, TOKEN_INPUTS, Evaluation, Infer, Record, TextTask, cross_entropy
+from bert_tf.text import sequences
+from bert_tf.text.tokenizer import as_tensor, cut
+from bert_tf.text.vocabulary import UNK
+
+Documents = Sequence[Sequence[Sentence]]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Tagging(TextTask):
+    """Long texts are read in windows that overlap by half. A word belongs to its window with most context.
+
+    Features named `word_*`, the labels and the logits have a column for each of a window's own words.
+    """
+
+    name = "tagging"
+    forward_inputs = (*TOKEN_INPUTS, "word_positions", "word_mask")
+
+    document_context: bool = False
+
+    def build_model(self, config: BertConfig) -> Bert:
+        classifier = Dense(config, config.hidden_size, len(self.labels), name="classifier")
+        return Bert(config, [classifier], pooler=False, bilstm=self.bilstm)
+
+    def encode(self, texts: Tensors) -> Tensors:
+        """In raw text, a word is what the tokenizer finds between spaces and punctuation."""
+        ids, starts, ends = self.tokenizer.tokenize_with_offsets(texts["text"])
+        begins = ~self.tokenizer.continues_word(ids.values)
+        word = tf.cumsum(tf.cast(begins, tf.int32)) - 1
+        word_ends = tf.gather(tf.math.segment_max(ends.values, word), word)
+        return self._windows(ids, begins, word_starts=starts.values, word_ends=word_ends)
+
+    def _windows(
+        self, ids: tf.RaggedTensor, begins: tf.Tensor, **per_piece: tf.Tensor
+    ) -> dict[str, tf.Tensor]:
+        """`begins` marks each word's first piece, whose values in `per_piece` become the word's."""
+        length = self.max_seq_length
+        windows = sequences.slide(self.tokenizer, ids, length, stride=max((length - 2) // 2, 1))
+        owned = sequences.take(tf.cast(begins, tf.int32), windows.piece, windows.max_context)
+        positions = tf.math.top_k(owned, length).indices  # Stable: the owned positions first, in order.
+        mask = tf.gather(owned, positions, batch_dims=1)
+        piece = tf.gather(windows.piece, positions, batch_dims=1)
+        words = {name: sequences.take(values, piece, mask > 0) for name, values in per_piece.items()}
+        return windows.inputs | words | {"text": windows.text, "word_positions": positions, "word_mask": mask}
+
+    def forward(self, model: Bert, batch: Tensors, mode: Mode) -> Tensors:
+        layout = model.lay_out(batch, mode)
+        logits = layout.unflatten(model.classify(model(batch, layout=layout, mode=mode), mode))
+        return {"logits": tf.gather(logits, batch["word_positions"], batch_dims=1)}
+
+    def losses(self, batch: Tensors, outputs: Tensors) -> Tensors:
+        return {"label": cross_entropy(batch["label"], outputs["logits"])}
+
+    def decode(self, texts: Tensors, features: Tensors, outputs: Tensors) -> Tensors:
+        """Entities `[texts, most entities]`, padded, and their `count`. A score is the mean over the words."""
+        words = tf.where(features["word_mask"] > 0)
+        text = tf.gather(features["text"], words[:, 0])
+        probabilities = tf.nn.softmax(tf.gather_nd(outputs["logits"], words))
+        tag = tf.argmax(probabilities, axis=1, output_type=tf.int32)
+
+        prefixes, types = zip(*map(_split_tag, self.labels), strict=True)
+        kind = tf.gather(types, tag)
+        opens = tf.gather([prefix in "BSU" for prefix in prefixes], tag)
+        closes = tf.gather([prefix in "ELSU" for prefix in prefixes], tag)
+        after_break = tf.roll(closes, 1, 0) | (kind != tf.roll(kind, 1, 0)) | (text != tf.roll(text, 1, 0))
+        inside = kind != ""
+        begins = tf.boolean_mask(opens | after_break | (tf.range(tf.size(tag)) == 0), inside)
+        entity = tf.cumsum(tf.cast(begins, tf.int32)) - 1
+
+        def each_entity(reduce: Any, values: tf.Tensor) -> tf.Tensor:
+            return reduce(tf.boolean_mask(values, inside), entity)
+
+        index, present = sequences.rows_by_text(
+            each_entity(tf.math.segment_min, text), tf.size(texts["text"])
+        )
+        first_tags, starts, ends, scores = (
+            sequences.take(each_entity(reduce, values), index, present)
+            for reduce, values in (
+                (tf.math.segment_min, tag),
+                (tf.math.segment_min, tf.gather_nd(features["word_starts"], words)),
+                (tf.math.segment_max, tf.gather_nd(features["word_ends"], words)),
+                (tf.math.segment_mean, tf.reduce_max(probabilities, axis=1)),
+            )
+        )
+        return {
+            "entities": cut(texts["text"], starts, ends),
+            "types": tf.where(present, tf.gather(types, first_tags), ""),
+            "starts": starts,
+            "ends": ends,
+            "scores": scores,
+            "count": tf.reduce_sum(tf.cast(present, tf.int32), axis=1),
+        }
+
+    def records(self, inputs: Sequence[Record], answers: Tensors) -> list[dict[str, Any]]:
+        names = {"text": "entities", "type": "types", "start": "starts", "end": "ends", "score": "scores"}
+        return [
+            {"entities": [{key: row[name][n] for key, name in names.items()} for n in range(row["count"])]}
+            for row in super().records(inputs, answers)
+        ]
+
+    def examples(self, documents: Documents, labelled: bool = True) -> Examples:
+        """Windows on the given words: over whole documents if `document_context`, else over sentences."""
+        texts = documents if self.document_context else [[sentence] for sentence in sentences_of(documents)]
+        parts = []
+        for chunk in batching.in_chunks(texts, CHUNK_SIZE):
+            sentences = sentences_of(chunk)
+            pieces = self.tokenizer.tokenize(
+                as_tensor(word for sentence in sentences for word in sentence.words)
+            )
+            # A word of invisible characters has no pieces, but must get a tag.
+            sizes = pieces.row_lengths().numpy()
+            ids = np.insert(pieces.values, pieces.row_starts()[sizes == 0], self.tokenizer.id_of(UNK))
+            sizes = np.maximum(sizes, 1)
+            word_splits = np.cumsum([0, *sizes])
+            text_splits = word_splits[np.cumsum([0, *(sum(len(s.words) for s in text) for text in chunk)])]
+            begins = np.isin(np.arange(len(ids)), word_splits)
+            labels = {"label": np.repeat(self._label_ids(sentences), sizes)} if labelled else {}
+            parts.append(
+                batching.compact(
+                    self._windows(tf.RaggedTensor.from_row_splits(ids, text_splits), begins, **labels)
+                )
+            )
+        examples = batching.concatenate(parts)
+        return examples | {"label_weights": examples["word_mask"].astype(np.float32)}
+
+    def tags(self, documents: Documents, examples: Examples, outputs: Examples) -> list[list[str]]:
+        """The predicted tags of each sentence."""
+        tags = iter(outputs["logits"].argmax(axis=2)[examples["word_mask"] > 0])
+        return [[self.labels[next(tags)] for _ in sentence.words] for sentence in sentences_of(documents)]
+
+    def evaluate(self, documents: Documents, examples: Examples, infer: Infer) -> Evaluation:
+        """Scores whole entities as CoNLL's script does, over all and by type."""
+        from seqeval.metrics import classification_report
+        from sklearn.metrics import confusion_matrix
+
+        outputs = infer(examples)
+        truth = [list(sentence.tags or ()) for sentence in sentences_of(documents)]
+        guess = [list(to_iob2(tags)) for tags in self.tags(documents, examples, outputs)]
+        with warnings.catch_warnings(action="ignore"):
+            report = (
+                classification_report(truth, guess, output_dict=True, zero_division=0)
+                if _any_entity(truth + guess)
+                else {}
+            )
+        overall = report.get("micro avg", dict.fromkeys(("f1-score", "precision", "recall"), 0))
+        metrics = {}
+        for suffix, scores in [
+            ("", overall),
+            *((f"_{name}", report[name]) for name in report if " avg" not in name),
+        ]:
+            metrics |= {
+                f"{name.removesuffix('-score')}{suffix}": float(scores[name])
+                for name in ("f1-score", "precision", "recall")
+            }
+        metrics["loss"] = self.mean_losses(examples, outputs)["label"]
+        owned = examples["word_mask"] > 0
+        confusion = confusion_matrix(
+            examples["label"][owned], outputs["logits"].argmax(axis=2)[owned], labels=range(len(self.labels))
+        )
+        return Evaluation(metrics, self.labels, confusion)
+
+    def _label_ids(self, sentences: Sequence[Sentence]) -> np.ndarray:
+        index = {label: number for number, label in enumerate(self.labels)}
+        for sentence in sentences:
+            if sentence.tags is None:
+                raise UserError(f"{sentence.where} has no tags. Use a file without tags as --predict_file.")
+            for tag in set(sentence.tags) - set(index):
+                raise UserError(
+                    f"{sentence.where}: the sentence has the tag {tag}, which is not among the model's "
+                    f"({', '.join(self.labels)}). Correct it, or train on data that has it."
+                )
+        return np.array([index[tag] for sentence in sentences for tag in sentence.tags or ()], np.int32)
+
+
+def sentences_of(documents: Documents) -> list[Sentence]:
+    return [sentence for document in documents for sentence in document]
+
+
+def labels_of(documents: Documents) -> tuple[str, ...]:
+    """O, then B- and I- for each type of entity."""
+    types = {tag[2:] for sentence in sentences_of(documents) for tag in sentence.tags or () if tag != "O"}
+    return ("O", *(f"{prefix}-{kind}" for kind in sorted(types) for prefix in "BI"))
+
+
+def _any_entity(sentences: Sequence[Sequence[str]]) -> bool:
+    return any(tag != "O" for tags in sentences for tag in tags)
+
+
+def _split_tag(label: str) -> tuple[str, str]:
+    """The prefix and the type. O has no type, and a tag with no prefix marks a single word."""
+    if label == "O":
+        return "O", ""
+    return (label[0], label[2:]) if label[1:2] == "-" else ("S", label)

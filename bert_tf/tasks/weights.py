@@ -1,0 +1,99 @@
+"""Moving weights between a checkpoint and a task's model."""
+
+import dataclasses
+import logging
+
+import numpy as np
+
+from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.errors import UserError
+from bert_tf.modeling.bert import Bert
+from bert_tf.modeling.weights import named_weights
+from bert_tf.tasks.task import Task
+
+log = logging.getLogger(__name__)
+
+_TASK_PARTS = {"classifier", "span", "bilstm"}  # These mean something only to the task that trained them.
+
+
+def load_model(task: Task, checkpoint: Checkpoint, for_training: bool = False) -> Bert:
+    """The task's model with the checkpoint's weights. Only training may start from a new head."""
+    config = checkpoint.config
+    model = task.build_model(config)
+    variables = named_weights(model)
+    weights = _usable_weights(task, checkpoint)
+    new = {
+        _part(name)
+        for name in variables
+        if name not in weights or weights[name].shape != variables[name].shape
+    }
+    if new and not for_training:
+        raise UserError(_untrained(task, checkpoint, new))
+    for name, variable in variables.items():
+        if _part(name) not in new:
+            variable.assign(weights[name])
+    if new and checkpoint.weights:
+        log.info("New, with random weights: %s.", ", ".join(sorted(new)))
+    unused = {_part(name) for name in checkpoint.weights if name not in variables or _part(name) in new}
+    if "bilstm" in unused and checkpoint.task == task.name and not for_training:
+        raise UserError("The model was trained with a BiLSTM, and needs it. Leave out --bilstm.")
+    if unused:
+        log.info("In the checkpoint, but not used by this task: %s.", ", ".join(sorted(unused)))
+    return model
+
+
+def snapshot(task: Task, model: Bert, global_step: int) -> Checkpoint:
+    return Checkpoint(
+        config=model.config,
+        # Views of the variables' memory: a copy would add a third to the peak of training.
+        weights={
+            name: np.asarray(memoryview(weight.value.value()))
+            for name, weight in named_weights(model).items()
+        },
+        vocab=task.tokenizer.vocab,
+        do_lower_case=task.tokenizer.do_lower_case,
+        task=task.name,
+        labels=task.labels,
+        settings=task.settings(),
+        global_step=global_step,
+    )
+
+
+def with_numbered_labels(checkpoint: Checkpoint) -> Checkpoint:
+    """Calls a classifier's outputs "0", "1", ... where its format kept no names."""
+    if checkpoint.labels or "classifier/bias" not in checkpoint.weights:
+        return checkpoint
+    outputs = len(checkpoint.weights["classifier/bias"])
+    return dataclasses.replace(checkpoint, labels=tuple(map(str, range(outputs))) if outputs > 1 else ())
+
+
+def _part(name: str) -> str:
+    return name.split("/")[0]
+
+
+def _usable_weights(task: Task, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
+    """Drops a head that was trained for something else, and puts its outputs in the order of our labels."""
+    weights = dict(checkpoint.weights)
+    theirs, ours = ([label.lower() for label in labels] for labels in (checkpoint.labels, task.labels))
+    if len(set(ours)) < len(ours):
+        theirs, ours = list(checkpoint.labels), list(task.labels)
+    if checkpoint.task != task.name or (theirs and ours and set(theirs) != set(ours)):
+        return {name: value for name, value in weights.items() if _part(name) not in _TASK_PARTS}
+    if theirs and ours and theirs != ours:
+        order = [theirs.index(label) for label in ours]
+        weights |= {name: weights[name][..., order] for name in ("classifier/kernel", "classifier/bias")}
+    return weights
+
+
+def _untrained(task: Task, checkpoint: Checkpoint, new: set[str]) -> str:
+    if checkpoint.task == task.name and "classifier" in new:
+        theirs = ", ".join(with_numbered_labels(checkpoint).labels) or "one score"
+        return (
+            f"The model was trained to give {theirs}, but this job needs {', '.join(task.labels) or 'one score'}. "
+            "Name a model that was trained for these labels, or add --do_train."
+        )
+    missing = ", ".join(sorted(new)) if checkpoint.weights else "weights"
+    return (
+        f"The model has no trained {missing} for {task.name}, so its answers would be random. "
+        "Train it first with --do_train, or name a trained model in --init_checkpoint."
+    )

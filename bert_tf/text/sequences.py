@@ -1,0 +1,120 @@
+"""Fitting word pieces into the model's length: truncation, sliding windows, `[CLS]` and `[SEP]`.
+
+Only core ops are used, which every TF Serving build has.
+"""
+
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from bert_tf.text.tokenizer import Tokenizer
+from bert_tf.text.vocabulary import CLS, SEP
+
+
+def lengths_of(pieces: tf.RaggedTensor) -> tf.Tensor:
+    return tf.cast(pieces.row_lengths(), tf.int32)
+
+
+def assemble(tokenizer: Tokenizer, segments: list[tf.RaggedTensor], length: int) -> dict[str, tf.Tensor]:
+    """`[CLS] A [SEP]` or `[CLS] A [SEP] B [SEP]`, as the three `[n, length]` inputs of the model."""
+    column = tf.range(length)
+    input_ids = tf.where(column == 0, tokenizer.id_of(CLS), 0)
+    start = tf.ones_like(lengths_of(segments[0]))[:, None]
+    ends = []
+    for segment in segments:
+        separator = start + lengths_of(segment)[:, None]
+        index = tf.cast(segment.row_starts(), tf.int32)[:, None] + column - start
+        input_ids += take(segment.values, index, (column >= start) & (column < separator))
+        input_ids = tf.where(column == separator, tokenizer.id_of(SEP), input_ids)
+        start = separator + 1
+        ends.append(start)
+    return {
+        "input_ids": input_ids,
+        "input_mask": tf.cast(column < ends[-1], tf.int32),
+        "segment_ids": tf.cast((column >= ends[0]) & (column < ends[-1]), tf.int32),
+    }
+
+
+def take(values: tf.Tensor, index: tf.Tensor, inside: tf.Tensor) -> tf.Tensor:
+    """`values[index]` where `inside`, and zero elsewhere."""
+    return tf.gather(tf.pad(values, [[1, 0]]), tf.where(inside, index + 1, 0))
+
+
+def truncate_and_assemble(
+    tokenizer: Tokenizer, segments: list[tf.RaggedTensor], length: int, truncation: str = "head"
+) -> dict[str, tf.Tensor]:
+    """Like `assemble`, shortening the longer segment first as the original does. Adds `truncated` `[n]`."""
+    room = length - len(segments) - 1
+    lengths = [lengths_of(segment) for segment in segments]
+    kept = [tf.minimum(lengths[0], room)]
+    if len(segments) == 2:
+        kept = [tf.minimum(lengths[0], tf.maximum((room + 1) // 2, room - lengths[1]))]
+        kept.append(tf.minimum(lengths[1], room - kept[0]))
+    shortened = [keep(segment, count, truncation) for segment, count in zip(segments, kept, strict=True)]
+    return assemble(tokenizer, shortened, length) | {"truncated": tf.add_n(lengths) > room}
+
+
+def keep(pieces: tf.RaggedTensor, count: tf.Tensor, truncation: str = "head") -> tf.RaggedTensor:
+    """`count` pieces of each row: its head, its tail, or half from each."""
+    from_head = {"head": count, "tail": 0 * count, "head_and_tail": (count + 1) // 2}[truncation]
+    position = tf.ragged.range(count)
+    row = position.value_rowids()
+    skipped = tf.where(
+        position.values < tf.gather(from_head, row), 0, tf.gather(lengths_of(pieces) - count, row)
+    )
+    index = tf.gather(tf.cast(pieces.row_starts(), tf.int32), row) + position.values + skipped
+    return position.with_values(tf.gather(pieces.values, index))
+
+
+class Windows(NamedTuple):
+    """Overlapping windows on long texts. The last three fields are `[windows, length]`."""
+
+    inputs: dict[str, tf.Tensor]
+    text: tf.Tensor  # Which text each window shows.
+    piece: tf.Tensor  # For each position, its index among the pieces of all texts.
+    inside: tf.Tensor  # Whether the position holds a piece of the text.
+    max_context: tf.Tensor  # Whether this window, of all that show the piece, has most context round it.
+
+
+def slide(
+    tokenizer: Tokenizer,
+    pieces: tf.RaggedTensor,
+    length: int,
+    stride: int,
+    question: tf.RaggedTensor | None = None,
+) -> Windows:
+    """At least one window for each text, `stride` pieces apart, each after the text's `question` if any."""
+    sizes = lengths_of(pieces)
+    offset = tf.ones_like(sizes) if question is None else lengths_of(question) + 2
+    room = length - offset - 1
+    step = tf.minimum(room, stride)
+    starts = tf.ragged.range(0, tf.maximum(sizes - room, 0) + step, step)
+    text = tf.cast(starts.value_rowids(), tf.int32)
+    size = tf.minimum(tf.gather(sizes, text) - starts.values, tf.gather(room, text))
+    first = tf.gather(tf.cast(pieces.row_starts(), tf.int32), text) + starts.values
+
+    shown = tf.ragged.range(first, first + size)
+    segments = [shown.with_values(tf.gather(pieces.values, shown.values))]
+    if question is not None:
+        segments.insert(0, tf.gather(question, text))
+
+    left = tf.range(length) - tf.gather(offset, text)[:, None]
+    right = size[:, None] - 1 - left
+    inside = (left >= 0) & (right >= 0)
+    piece = first[:, None] + left
+    # The original's measure: the smaller side, then a hundredth of the size, then the earlier window.
+    count = tf.size(text, tf.int64)
+    merit = (
+        tf.cast(100 * tf.minimum(left, right) + size[:, None], tf.int64) * count - tf.range(count)[:, None]
+    )
+    best = tf.math.unsorted_segment_max(merit, tf.where(inside, piece, -1), tf.size(pieces.values))
+    max_context = inside & (merit == take(best, piece, inside))
+    return Windows(assemble(tokenizer, segments, length), text, piece, inside, max_context)
+
+
+def rows_by_text(text: tf.Tensor, texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Groups rows, which are sorted by their `text`: an index `[texts, most rows]`, and where it is valid."""
+    counts = tf.math.unsorted_segment_sum(tf.ones_like(text), text, texts)
+    column = tf.range(tf.maximum(tf.reduce_max(counts), 1))
+    present = column < counts[:, None]
+    return tf.where(present, tf.cumsum(counts, exclusive=True)[:, None] + column, 0), present

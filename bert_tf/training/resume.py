@@ -1,0 +1,140 @@
+"""The state that a run resumes from.
+
+`checkpoints/step-N/` is a model folder, with the optimizer's slots and `state.json` beside the weights.
+`state.json` has a checksum of every other file, so a torn checkpoint is known for one.
+"""
+
+import contextlib
+import dataclasses
+import json
+import logging
+import os
+import re
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from bert_tf import files
+from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.checkpoints.model_folder import write_model_folder
+from bert_tf.data.batching import Place
+from bert_tf.errors import UserError
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+FOLDER = "checkpoints"
+_STATE, _SLOTS = "state.json", "optimizer"
+
+
+@dataclasses.dataclass
+class RunState:
+    """Dropout and shuffling are functions of the seed and the step, so there is no random state to keep."""
+
+    identity: dict[str, Any]  # What must be the same for a command to be the same run.
+    step: int = 0
+    place: tuple[int, ...] = dataclasses.field(default_factory=Place)
+    loss_scale: float | None = None
+    losses: list[tuple[int, float]] = dataclasses.field(default_factory=list)
+    evaluations: list[tuple[int, float]] = dataclasses.field(default_factory=list)  # Of the deciding metric.
+    metric: str | None = None
+    best_step: int | None = None
+    stopped_early: bool = False
+
+
+class Checkpoints:
+    def __init__(self, output_dir: str, keep: int = 2) -> None:
+        self.folder, self._keep = os.path.join(output_dir, FOLDER), keep
+
+    def path(self, step: int) -> str:
+        return os.path.join(self.folder, f"step-{step}")
+
+    def steps(self) -> list[int]:
+        """Newest first."""
+        matches = (re.fullmatch(r"step-(\d+)/?", name) for name in self._names())
+        return sorted((int(match[1]) for match in matches if match), reverse=True)
+
+    def latest(self) -> RunState | None:
+        """The newest state whose files, and whose best model's files, are whole."""
+        for step in self.steps():
+            state = self._verified(step)
+            if state and (state.best_step in (None, step) or self._verified(state.best_step)):
+                return state
+            log.warning("%s is damaged, and is passed over.", self.path(step))
+        return None
+
+    def state(self, step: int) -> RunState:
+        return self._read(step)[0]
+
+    def save(self, state: RunState, model: Checkpoint, slots: Mapping[str, tf.Variable]) -> None:
+        files.remove(self.path(state.step))  # A damaged one that was passed over.
+        with files.replacing(self.path(state.step)) as folder:
+            write_model_folder(model, folder)
+            with tf.device("CPU:0"):
+                tf.raw_ops.SaveV2(
+                    prefix=os.path.join(folder, _SLOTS),
+                    tensor_names=list(slots),
+                    shape_and_slices=[""] * len(slots),
+                    tensors=[slot.value() for slot in slots.values()],
+                )
+            checksums = {name: _checksum(os.path.join(folder, name)) for name in files.gfile.listdir(folder)}
+            contents = {"format_version": FORMAT_VERSION, "checksums": checksums, **dataclasses.asdict(state)}
+            files.write(os.path.join(folder, _STATE), files.to_json(contents))
+        self.prune(state.step, self._keep)
+
+    def restore_slots(self, step: int, slots: Mapping[str, tf.Variable]) -> None:
+        reader = tf.train.load_checkpoint(os.path.join(self.path(step), _SLOTS))
+        for name, slot in slots.items():
+            slot.assign(reader.get_tensor(name))
+
+    def prune(self, newest: int, keep: int) -> None:
+        """Leaves the last `keep` checkpoints up to `newest`, and the best models that they name."""
+        kept = [step for step in self.steps() if step <= newest][:keep]
+        for step in list(kept):
+            with contextlib.suppress(*_UNREADABLE):
+                kept.append(self.state(step).best_step or step)
+        doomed = [self.path(step) for step in self.steps() if step not in kept]
+        doomed += [os.path.join(self.folder, name) for name in self._names() if ".partial" in name]
+        for path in doomed:
+            files.remove(path)
+
+    def _names(self) -> list[str]:
+        return files.gfile.listdir(self.folder) if files.gfile.isdir(self.folder) else []
+
+    def _read(self, step: int) -> tuple[RunState, dict[str, int]]:
+        with files.gfile.GFile(os.path.join(self.path(step), _STATE), "rb") as file:
+            contents = json.loads(file.read())
+        if contents.pop("format_version") > FORMAT_VERSION:
+            raise UserError(f"{self.path(step)} was written by a newer bert-tf. Upgrade to resume it.")
+        checksums = contents.pop("checksums")
+        return RunState(**contents), checksums
+
+    def _verified(self, step: int) -> RunState | None:
+        try:
+            state, checksums = self._read(step)
+            whole = all(
+                _checksum(os.path.join(self.path(step), name)) == value for name, value in checksums.items()
+            )
+        except _UNREADABLE:
+            return None
+        return state if whole else None
+
+
+_UNREADABLE = (
+    tf.errors.NotFoundError,
+    tf.errors.DataLossError,
+    json.JSONDecodeError,
+    UnicodeDecodeError,
+    KeyError,
+    TypeError,
+)
+
+
+def _checksum(path: str) -> int:
+    checksum = 0
+    with files.gfile.GFile(path, "rb") as file:
+        while block := file.read(1 << 24):
+            checksum = zlib.crc32(block, checksum)
+    return checksum

@@ -1,0 +1,233 @@
+"""The training loop of every task: steps, evaluation, checkpoints and stopping."""
+
+import contextlib
+import dataclasses
+import functools
+import io
+import logging
+import math
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import orbit
+import tensorflow as tf
+
+from bert_tf.checkpoints.loading import load_checkpoint
+from bert_tf.data.batching import Place, Stream, TrainingData
+from bert_tf.devices.inference import Inference
+from bert_tf.devices.strategy import Devices
+from bert_tf.errors import Stopped, UserError
+from bert_tf.modeling.bert import Bert
+from bert_tf.modeling.weights import assign_weights
+from bert_tf.tasks.task import Evaluation, Infer, Task
+from bert_tf.tasks.weights import snapshot
+from bert_tf.training.optimizer import Recipe
+from bert_tf.training.progress import Progress
+from bert_tf.training.resume import Checkpoints, RunState
+from bert_tf.training.step import TrainStep
+
+log = logging.getLogger(__name__)
+
+Evaluate = Callable[[Infer], Evaluation]
+_POINTS_ON_CURVE = 200
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainOptions:
+    gradient_accumulation_steps: int = 1
+    recompute_activations: bool = False
+    save_checkpoints_steps: int = 1000
+    keep_checkpoint_max: int = 2
+    iterations_per_loop: int = 1000
+    eval_every_steps: int | None = None
+    eval_batch_size: int = 8
+    keep_best_model: bool = False
+    early_stopping_patience: int | None = None
+    best_metric: str | None = None
+    num_restarts: int = 1
+    overwrite_output_dir: bool = False
+
+
+def merit(metric: str, value: float) -> float:
+    """Higher is better."""
+    return -value if metric.endswith("loss") else value
+
+
+def deciding_metric(evaluation: Evaluation, options: TrainOptions) -> str:
+    metric = options.best_metric or next(iter(evaluation.metrics))
+    if metric not in evaluation.metrics:
+        raise UserError(f"--best_metric={metric} is not one of {', '.join(evaluation.metrics)}.")
+    return metric
+
+
+class _Halt(Exception):
+    """Leaves Orbit's loop, which has no way to end early."""
+
+
+class Trainer(orbit.AbstractTrainer):
+    """Orbit calls `train` for each stretch of steps and logs its result; `_between_stretches` does the rest."""
+
+    def __init__(
+        self,
+        task: Task,
+        model: Bert,
+        devices: Devices,
+        recipe: Recipe,
+        options: TrainOptions,
+        output_dir: str,
+        state: RunState,
+    ) -> None:
+        super().__init__()
+        self._task, self._model, self._devices, self._recipe, self._options = (
+            task,
+            model,
+            devices,
+            recipe,
+            options,
+        )
+        self._output_dir, self._state = output_dir, state
+        self._checkpoints = Checkpoints(output_dir, options.keep_checkpoint_max)
+        self._step = TrainStep(
+            task, model, devices, recipe, options.gradient_accumulation_steps, options.recompute_activations
+        )
+        self._infer = Inference(
+            devices, functools.partial(task.forward, model), task.forward_inputs, options.eval_batch_size
+        )
+        self._global_step = tf.Variable(state.step, dtype=tf.int64, trainable=False)
+        self._signal: int | None = None
+        self._stopping = False
+
+    def run(self, data: TrainingData, evaluate: Evaluate | None) -> int:
+        """Trains from the state to the end, leaves the model to keep in place, and returns its step."""
+        state = self._state
+        if state.step:
+            self._load_weights(state.step)
+        if state.step < self._recipe.num_train_steps and not state.stopped_early:
+            if state.step:
+                self._checkpoints.restore_slots(state.step, self._step.optimizer.slots)
+                self._step.resume_loss_scale(state.loss_scale)
+            self._loop(data, evaluate)
+        self._devices.from_chief(0)  # The others wait here while the chief saves.
+        if state.best_step in (None, state.step):
+            return state.step
+        log.info("Keeping the model of step %d, which had the best %s.", state.best_step, state.metric)
+        self._load_weights(state.best_step)
+        return state.best_step
+
+    def _loop(self, data: TrainingData, evaluate: Evaluate | None) -> None:
+        state, recipe = self._state, self._recipe
+        self._stream = Stream(data, recipe.random_seed, Place(*state.place))
+        self._progress = Progress(state.step, recipe.num_train_steps, recipe.train_batch_size)
+        controller = orbit.Controller(
+            global_step=self._global_step,
+            trainer=self,
+            strategy=self._devices.strategy,
+            steps_per_loop=self._stretch,
+            train_actions=[functools.partial(self._between_stretches, evaluate)],
+            summary_dir=os.path.join(self._output_dir, "logs") if self._devices.is_chief else None,
+        )
+        # Orbit prints a line for every stretch, which the progress bar replaces.
+        with (
+            contextlib.redirect_stdout(io.StringIO()),
+            contextlib.closing(self._progress),
+            self._catching_signals(),
+        ):
+            try:
+                controller.train(recipe.num_train_steps)
+            except _Halt as halt:
+                controller.summary_manager.write_summaries(halt.args[0])
+                controller.summary_manager.flush()
+        if state.step < recipe.num_train_steps and not state.stopped_early:
+            raise Stopped(
+                self._signal or signal.SIGTERM, f"Saved step {state.step}. The same command resumes."
+            )
+
+    def _stretch(self, step: int) -> int:
+        """The steps until something other than training is due."""
+        options = self._options
+        log_every = min(options.iterations_per_loop, -(-self._recipe.num_train_steps // _POINTS_ON_CURVE))
+        periods = (log_every, options.save_checkpoints_steps, options.eval_every_steps)
+        return min(period - int(step) % period for period in periods if period)
+
+    def train(self, num_steps: tf.Tensor) -> dict[str, float]:
+        state, losses = self._state, []
+        while len(losses) < int(num_steps) and not self._stopping:
+            result = self._step(
+                self._stream.take(self._recipe.train_batch_size), state.step, self._signal is not None
+            )
+            if not math.isfinite(result.loss + result.gradient_norm):
+                raise UserError(
+                    f"The loss or its gradient is not finite at step {state.step + 1}. Checkpoints from before "
+                    "are intact. Start again with a lower --learning_rate or a longer warm-up."
+                )
+            state.step += 1
+            self._stopping = result.stop
+            losses.append(result.loss)
+            self._progress.update(state.step, result.loss)
+        self._global_step.assign(state.step)
+        state.losses.append((state.step, sum(losses) / len(losses)))
+        return {
+            "loss": state.losses[-1][1],
+            "gradient_norm": result.gradient_norm,
+            "learning_rate": self._recipe.rate_at(state.step - 1),
+        }
+
+    def _between_stretches(self, evaluate: Evaluate | None, logs: dict[str, Any]) -> None:
+        state, options = self._state, self._options
+        is_last = state.step == self._recipe.num_train_steps
+        if evaluate and options.eval_every_steps and (is_last or state.step % options.eval_every_steps == 0):
+            evaluation = evaluate(self._infer)
+            logs |= {f"eval/{name}": value for name, value in evaluation.metrics.items()}
+            self._judge(evaluation)
+        halting = self._stopping or state.stopped_early
+        if (
+            is_last
+            or halting
+            or state.step == state.best_step
+            or state.step % options.save_checkpoints_steps == 0
+        ):
+            state.place, state.loss_scale = self._stream.place, self._step.loss_scale
+            if self._devices.is_chief:
+                self._checkpoints.save(
+                    state, snapshot(self._task, self._model, state.step), self._step.optimizer.slots
+                )
+        if halting:
+            raise _Halt(logs)
+
+    def _judge(self, evaluation: Evaluation) -> None:
+        state, options = self._state, self._options
+        state.metric = metric = deciding_metric(evaluation, options)
+        state.evaluations.append((state.step, evaluation.metrics[metric]))
+        log.info("Step %d, eval %s %.4f", state.step, metric, evaluation.metrics[metric])
+        merits = [merit(metric, value) for _, value in state.evaluations]
+        best = merits.index(max(merits))
+        if options.keep_best_model:
+            state.best_step = state.evaluations[best][0]
+        if options.early_stopping_patience and len(merits) - 1 - best >= options.early_stopping_patience:
+            log.info("Stopping early: %s has not improved since step %d.", metric, state.evaluations[best][0])
+            state.stopped_early = True
+
+    def _load_weights(self, step: int) -> None:
+        assign_weights(self._model, load_checkpoint(self._checkpoints.path(step)).weights)
+
+    @contextlib.contextmanager
+    def _catching_signals(self) -> Iterator[None]:
+        """The first SIGTERM or Ctrl-C ends training after a checkpoint. A second Ctrl-C ends it at once."""
+
+        def note(number: int, frame: Any) -> None:
+            if self._signal == number == signal.SIGINT:
+                raise KeyboardInterrupt
+            self._signal = number
+
+        numbers = (
+            (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+        )
+        before = {number: signal.signal(number, note) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
