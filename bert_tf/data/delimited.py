@@ -86,28 +86,30 @@ class DelimitedFile:
 
     def _uses_quoting(self, width: int) -> bool:
         """Spreadsheets and pandas quote the cells of a TSV as in CSV. Scripts, and GLUE, leave them bare."""
-        has_bare_quotes = False
+        has_bare_quotes, unclosed_at = False, None
         for number, line in enumerate(self._lines(self._start), self._start):
             if '"' not in line:
                 continue
             cells = [cell.strip() for cell in line.split(self.delimiter)]
             if len(cells) != width:  # Either a quoted tab or line break, or a broken row.
-                return self._parses_as_quoted()
-            if width == 1 and line.startswith('"') and line.count('"') % 2 and self._parses_as_quoted():
-                raise UserError(
-                    f"{textfiles.where(self._path, number)} opens a quote that a later line closes. Give "
-                    "--quoting=csv if these lines are one text, or --quoting=none if each is its own."
-                )
-            has_bare_quotes = has_bare_quotes or any(
-                '"' in cell and not _QUOTED_FOR_A_REASON.fullmatch(cell) for cell in cells
+                return bool(self._widths_if_quoted())
+            for cell in cells:
+                if '"' in cell and not _QUOTED_FOR_A_REASON.fullmatch(cell):
+                    has_bare_quotes = True
+                    if cell.startswith('"') and cell.count('"') % 2:
+                        unclosed_at = unclosed_at or number
+        if unclosed_at and self._widths_if_quoted() == {width}:
+            raise UserError(
+                f"{textfiles.where(self._path, unclosed_at)} opens a quote that a later line closes. Give "
+                "--quoting=csv if these lines are one row, or --quoting=none if each is its own."
             )
         return not has_bare_quotes
 
-    def _parses_as_quoted(self) -> bool:
+    def _widths_if_quoted(self) -> set[int]:
         try:
-            return all(self._records(quoted=True))
+            return {len(cells) for _, cells in self._records(quoted=True)}
         except UserError:
-            return False
+            return set()
 
 
 def _sniff(sample: list[str], marks: list[str], names: Collection[str]) -> tuple[str, Record]:

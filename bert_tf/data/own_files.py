@@ -110,7 +110,7 @@ def _report(table: Table, rows: list[Row], schema: Schema, chosen: dict[str, str
     flags = " ".join(f"--{option}={name}" for option, name in chosen.items())
     _log.info("%s: %d rows, read as %s --problem_type=%s", table.path, len(rows), flags, schema.problem_type)
     if empty:
-        _log.warning("%d rows have an empty text, first %s. They are kept.", len(empty), empty[0])
+        _log.warning("Keeping %d row(s) with an empty text, first %s.", len(empty), empty[0])
     if schema.problem_type == REGRESSION:
         values = [cast(float, row.label) for row in rows]
         _log.info("%s: labels from %g to %g", table.path, min(values), max(values))

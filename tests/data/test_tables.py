@@ -90,7 +90,9 @@ def test_refusals(tmp_path, name, text, message):
 
 def test_bare_quotes_do_not_join_the_rows_of_a_tsv(tmp_path):
     path = save(tmp_path / "f.tsv", 'text\tlabel\n"opens\tx\ncloses"\ty\n"whole"\tx\n')
-    assert [row.text for row in load(path).train] == ['"opens', 'closes"', '"whole"']
+    with pytest.raises(UserError, match=r"line 2 opens a quote.*--quoting"):
+        load(path)
+    assert [row.text for row in load(path, quoting="none").train] == ['"opens', 'closes"', '"whole"']
 
 
 def test_familiar_words_in_a_row_do_not_make_it_the_header(tmp_path):
