@@ -1,5 +1,6 @@
 """Hub names, against a stand-in on loopback and against a closed port."""
 
+import hashlib
 import http.server
 import json
 import socket
@@ -30,7 +31,8 @@ class Hub(http.server.BaseHTTPRequestHandler):
         else:
             status, body = 404, b""
         self.send_response(status)
-        for header, value in {"Content-Length": len(body), "X-Repo-Commit": COMMIT, "ETag": name}.items():
+        etag = hashlib.sha256(body).hexdigest()
+        for header, value in {"Content-Length": len(body), "X-Repo-Commit": COMMIT, "ETag": etag}.items():
             self.send_header(header, value)
         self.end_headers()
         return body
