@@ -1,0 +1,56 @@
+"""Writes a SavedModel for TF Serving that takes raw text and gives final answers.
+
+  bert-tf export_saved_model --init_checkpoint=out --export_dir=serving/reviews
+
+Each run adds the next version: serving/reviews/1, then 2. A model that was not fine-tuned embeds.
+"""
+
+import contextlib
+
+from bert_tf.binaries import answer_flags, model_flags
+from bert_tf.binaries.flagset import Define, Flags, refuse
+
+_ENCODER_FLAGS = {
+    "init_checkpoint",
+    "bert_config_file",
+    "vocab_file",
+    "do_lower_case",
+    "export_dir",
+    "reusable_encoder",
+}
+
+
+def define_flags(define: Define) -> None:
+    model_flags.define_model_flags(define)
+    define.string("export_dir", None, "The folder that holds the numbered versions.", required=True)
+    define.boolean(
+        "reusable_encoder", False, "Export the encoder alone, with TF Hub's interface, to be fine-tuned."
+    )
+    answer_flags.define_answer_flags(define)
+
+
+def check_flags(flags: Flags) -> None:
+    if flags.reusable_encoder:
+        refuse(flags, sorted(set(flags) - _ENCODER_FLAGS), "with --reusable_encoder")
+
+
+def main(flags: Flags) -> None:
+    import tensorflow as tf
+
+    from bert_tf.serving import export, reusable, server_files
+
+    # With a GPU in sight, Keras would trace kernels that only a GPU can run.
+    with contextlib.suppress(RuntimeError):  # TensorFlow has already started in this process.
+        tf.config.set_visible_devices([], "GPU")
+    export.check_export_dir(flags.export_dir)
+    checkpoint = model_flags.load_from_flags(flags)
+    if flags.reusable_encoder:
+        servable = reusable.reusable_encoder(checkpoint)
+    else:
+        servable = export.task_servable(answer_flags.task_from_flags(flags, checkpoint), checkpoint)
+    checkpoint.weights.clear()
+    folder = export.export(servable, checkpoint, flags.export_dir)
+
+    print(f"Wrote {folder}, which TF Serving will call {server_files.model_name(flags.export_dir)}.")
+    for name, signature in servable.signatures.items():
+        print(f"  {name}: {', '.join(signature.specs)} -> {', '.join(signature.expected)}")

@@ -1,0 +1,123 @@
+"""The encoder as an ordinary Keras model, for users' own models."""
+
+import logging
+import os
+from collections.abc import Mapping
+from typing import Any, Self
+
+import keras
+import tensorflow as tf
+
+from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.checkpoints.loading import load_checkpoint
+from bert_tf.errors import UserError
+from bert_tf.modeling.config import BertConfig
+from bert_tf.modeling.encoder import Encoder
+from bert_tf.modeling.ops import Mode
+from bert_tf.modeling.weights import named_weights
+from bert_tf.text.vocabulary import PAD
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1  # Of this model's part of a .keras file.
+_INPUTS = ("input_ids", "input_mask", "segment_ids")
+
+
+@keras.saving.register_keras_serializable("bert_tf")
+class BertEncoder(keras.Model):
+    """Maps padded ids `[batch, length]` to `sequence_output` and `pooled_output`.
+
+    >>> ids = keras.Input([None], dtype="int32")
+    >>> pooled = BertEncoder.from_pretrained("google-bert/bert-base-uncased")(ids)["pooled_output"]
+    >>> model = keras.Model(ids, keras.layers.Dense(2)(pooled))
+
+    The input is the ids, or a dict of `input_ids` and, if wanted, `input_mask` and `segment_ids`.
+
+    Args:
+        config: the model's shape. The weights start at random.
+        pad_id: the id that counts as padding where no `input_mask` is given.
+    """
+
+    def __init__(self, config: BertConfig, pad_id: int | None = 0, **kwargs: Any) -> None:
+        super().__init__(
+            **{"autocast": False} | kwargs
+        )  # Half precision cannot hold ids that come as floats.
+        self.config, self.pad_id = config, pad_id
+        self.encoder = Encoder(config, name="encoder")
+        self.seed_generator = keras.random.SeedGenerator()
+        self.built = True
+
+    @classmethod
+    def from_pretrained(cls, source: str | os.PathLike[str], **kwargs: Any) -> Self:
+        """The encoder of anything that `--init_checkpoint` takes. `kwargs` are Keras's, such as `name`."""
+        checkpoint = load_checkpoint(os.fspath(source))
+        model = cls(
+            checkpoint.config, checkpoint.vocab.index(PAD) if PAD in checkpoint.vocab else None, **kwargs
+        )
+        load_encoder(model.encoder, checkpoint)
+        return model
+
+    def call(self, inputs: Any, training: bool = False) -> dict[str, tf.Tensor]:
+        given = {name: tf.cast(values, tf.int32) for name, values in self._named(inputs).items()}
+        ids = given["input_ids"]
+        mask = given.get("input_mask", ids != (-1 if self.pad_id is None else self.pad_id))
+        mode = Mode(packed=False, seed=self._next_seed() if training else None)
+        encoded = self.encoder.encode(ids, mask, given.get("segment_ids", tf.zeros_like(ids)), mode)
+        return {
+            "sequence_output": encoded.sequence(),
+            "pooled_output": tf.cast(self.encoder.pool(encoded), tf.float32),
+        }
+
+    def compute_output_spec(self, inputs: Any, training: bool = False) -> dict[str, keras.KerasTensor]:
+        batch, length = self._named(inputs)["input_ids"].shape
+        return {
+            "sequence_output": keras.KerasTensor((batch, length, self.config.hidden_size)),
+            "pooled_output": keras.KerasTensor((batch, self.config.hidden_size)),
+        }
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            "format_version": FORMAT_VERSION,
+            "config": self.config.to_dict(),
+            "pad_id": self.pad_id,
+            "name": self.name,
+            "trainable": self.trainable,
+        }
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any], custom_objects: Any = None) -> Self:
+        if config["format_version"] > FORMAT_VERSION:
+            raise UserError("This BertEncoder was saved by a newer bert-tf. Upgrade bert-tf to load it.")
+        model = cls(BertConfig.from_dict(config["config"]), config["pad_id"], name=config["name"])
+        model.trainable = config["trainable"]
+        return model
+
+    def _named(self, inputs: Any) -> Mapping[str, Any]:
+        named = inputs if isinstance(inputs, Mapping) else {"input_ids": inputs}
+        if "input_ids" not in named or set(named) - set(_INPUTS):
+            raise UserError(
+                f"BertEncoder got {', '.join(named)}. It takes input_ids, and may take input_mask and segment_ids."
+            )
+        shape, positions = getattr(named["input_ids"], "shape", ()), self.config.max_position_embeddings
+        if len(shape) != 2:
+            raise UserError("input_ids must be an array or tensor of the shape [batch, length].")
+        if (shape[1] or 0) > positions:
+            raise UserError(
+                f"input_ids has length {shape[1]}, but the model has {positions} positions. Truncate it."
+            )
+        return named
+
+    def _next_seed(self) -> tf.Tensor:
+        """Every replica's generator is in the same state, so the replica's number must tell them apart."""
+        context = tf.distribute.get_replica_context()
+        replica = tf.cast(context.replica_id_in_sync_group if context else 0, tf.int32)
+        return keras.random.randint([2], 0, 2**30, seed=self.seed_generator) + replica * tf.constant([1, 0])
+
+
+def load_encoder(encoder: Encoder, checkpoint: Checkpoint) -> None:
+    """Sets the encoder's weights. Only the pooler may be missing."""
+    for name, variable in named_weights(encoder).items():
+        if checkpoint.has("pooler") or not name.startswith("pooler/"):
+            variable.assign(checkpoint.weights[name])
+    if not checkpoint.has("pooler"):
+        log.warning("The checkpoint has no pooler, so pooled_output means nothing until it is fine-tuned.")
