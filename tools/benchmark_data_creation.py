@@ -3,31 +3,20 @@
 Ours reads the corpus as it is. Model Garden's gets the same text, already cleaned and broken into sentences.
 """
 
-import contextlib
 import shutil
 import statistics
-import subprocess
 import sys
 import tempfile
-import threading
-import time
 from pathlib import Path
-from typing import NamedTuple
 
-import psutil
+from benchmarks.processes import Cost, measure
 
 from bert_tf.binaries import cli
 from bert_tf.binaries.flagset import Define, Flags
-from bert_tf.errors import UserError
 
 SCALE = 10
 _OURS = ["-m", "bert_tf", "create_pretraining_data"]
 _MODEL_GARDEN = ["-m", "official.nlp.data.create_pretraining_data"]
-
-
-class Cost(NamedTuple):
-    seconds: float
-    megabytes: float
 
 
 def define_flags(define: Define) -> None:
@@ -62,7 +51,7 @@ def main(flags: Flags) -> None:
         runs: dict[str, list[Cost]] = {name: [] for name in commands}
         for _ in range(flags.repeats):
             for name, arguments in commands.items():
-                runs[name].append(cost := measure(arguments))
+                runs[name].append(cost := measure([sys.executable, *arguments]))
                 written = ""
                 if output.exists():
                     count = sum(map(len, tf.data.TFRecordDataset(str(output)).batch(4096)))
@@ -78,27 +67,6 @@ def main(flags: Flags) -> None:
         f"({(scaled.seconds - start.seconds) / (ours.seconds - start.seconds):.1f} without the import) "
         f"and {scaled.megabytes / ours.megabytes:.2f} times the memory."
     )
-
-
-def measure(arguments: list[str]) -> Cost:
-    """The wall time of a Python command, and the most memory that it and its children held together."""
-    peak, finished = 0, threading.Event()
-
-    def watch() -> None:
-        nonlocal peak
-        while not finished.wait(0.05):
-            with contextlib.suppress(psutil.Error):
-                children = psutil.Process().children(recursive=True)
-                peak = max(peak, sum(child.memory_info().rss for child in children))
-
-    threading.Thread(target=watch, daemon=True).start()
-    start = time.perf_counter()
-    result = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
-    seconds = time.perf_counter() - start
-    finished.set()
-    if result.returncode:
-        raise UserError(f"python {' '.join(arguments)} failed:\n{result.stderr[-2000:]}")
-    return Cost(seconds, peak / 1e6)
 
 
 if __name__ == "__main__":

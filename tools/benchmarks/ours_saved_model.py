@@ -1,0 +1,20 @@
+"""bert-tf's SavedModel, in a process that has only TensorFlow and tensorflow-text."""
+
+import tensorflow as tf
+import tensorflow_text  # noqa: F401  (Registers the tokenizer's operations.)
+
+from . import worker
+from .worker import Entry, Job
+
+
+def load(job: Job) -> dict[str, Entry]:
+    model = tf.saved_model.load(f"{job.model}.exported/1")
+
+    def answer(texts: list[str]) -> tf.Tensor:
+        return model.signatures["serving_default"](text=tf.constant(texts))["probabilities"].numpy()
+
+    return {"bert-tf": worker.answering(answer, job.texts())}
+
+
+if __name__ == "__main__":
+    worker.serve(load)
