@@ -10,16 +10,29 @@ INPUTS = ["input_ids", "attention_mask", "token_type_ids"]
 
 
 class Classifier(torch.nn.Module):
-    """Builds the mask in the plain way, which is the pattern that the fusion of attention looks for."""
+    """Transformers' layers, with attention spelled out: the fusion does not recognise Transformers 5's."""
 
     def __init__(self, folder: str) -> None:
         super().__init__()
-        cls = transformers.BertForSequenceClassification
-        self.model = cls.from_pretrained(folder, attn_implementation="eager")
+        self.model = transformers.BertForSequenceClassification.from_pretrained(folder)
 
     def forward(self, ids: torch.Tensor, mask: torch.Tensor, segments: torch.Tensor) -> torch.Tensor:
-        bias = (1.0 - mask[:, None, None, :].float()) * -10000.0
-        return self.model(input_ids=ids, attention_mask=bias, token_type_ids=segments).logits.softmax(-1)
+        bert, bias = self.model.bert, (1.0 - mask.unsqueeze(1).unsqueeze(2).float()) * -10000.0
+        states = bert.embeddings(input_ids=ids, token_type_ids=segments)
+        for layer in bert.encoder.layer:
+            attended = layer.attention.output(attend(layer.attention.self, states, bias), states)
+            states = layer.feed_forward_chunk(attended)
+        return self.model.classifier(bert.pooler(states)).softmax(-1)
+
+
+def attend(layer: torch.nn.Module, states: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
+    def in_heads(x: torch.Tensor) -> torch.Tensor:
+        return x.view(*x.shape[:2], layer.num_attention_heads, layer.attention_head_size).permute(0, 2, 1, 3)
+
+    query, key, value = (in_heads(dense(states)) for dense in (layer.query, layer.key, layer.value))
+    weights = (query @ key.transpose(-1, -2) / layer.attention_head_size**0.5 + bias).softmax(-1)
+    context = (weights @ value).permute(0, 2, 1, 3).contiguous()
+    return context.view(*context.shape[:2], layer.all_head_size)
 
 
 def main(folder: str) -> None:
@@ -35,7 +48,8 @@ def main(folder: str) -> None:
     )
     config = classifier.model.config
     fused = optimizer.optimize_model(path, "bert", config.num_attention_heads, config.hidden_size)
-    print(fused.get_fused_operator_statistics())
+    if fused.get_fused_operator_statistics()["Attention"] != config.num_hidden_layers:
+        sys.exit("ONNX Runtime did not fuse attention, so it would not be at its best.")
     fused.save_model_to_file(path)
 
 
