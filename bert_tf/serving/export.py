@@ -14,7 +14,7 @@ from bert_tf import files
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.errors import UserError
 from bert_tf.modeling.weights import named_weights
-from bert_tf.serving import server_files
+from bert_tf.serving import server_files, slimming
 from bert_tf.serving.signatures import Signature, text_signature, token_signature
 from bert_tf.tasks.embedding import Embedding
 from bert_tf.tasks.fill_mask import FillMask
@@ -35,6 +35,7 @@ class Servable:
     root: tf.train.Checkpoint
     signatures: Mapping[str, Signature]
     notes: dict[str, Any]
+    reusable: bool = False  # It has no tokenizer, and can be trained further.
 
 
 def task_servable(task: TextTask, checkpoint: Checkpoint) -> Servable:
@@ -63,11 +64,14 @@ def export(servable: Servable, checkpoint: Checkpoint, export_dir: str) -> str:
 
     folder = os.path.join(export_dir, str(_next_version(export_dir)))
     with files.replacing(folder) as temporary:
-        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+        options = tf.saved_model.SaveOptions(experimental_custom_gradients=servable.reusable)
         tf.saved_model.save(servable.root, temporary, functions, options)
         extra = os.path.join(temporary, "assets.extra")
         files.write_json(os.path.join(extra, "bert_tf.json"), notes)
-        vocabulary.write_vocabulary(os.path.join(extra, "vocab.txt"), checkpoint.vocab)
+        if servable.reusable:
+            vocabulary.write_vocabulary(os.path.join(extra, "vocab.txt"), checkpoint.vocab)
+        else:
+            slimming.slim(temporary)
         server_files.write_warm_up(extra, warm_up)
         check_in_fresh_process(temporary)
     server_files.write_configs(

@@ -44,6 +44,8 @@ class BertEncoder(keras.Model):
         )  # Half precision cannot hold ids that come as floats.
         self.config, self.pad_id = config, pad_id
         self.encoder = Encoder(config, name="encoder")
+        for layer in self.encoder._flatten_layers():  # Keras hands neither of these down by itself.
+            layer.dtype_policy, layer.trainable = self.dtype_policy, self.trainable
         self.seed_generator = keras.random.SeedGenerator()
         self.built = True
 
@@ -82,21 +84,22 @@ class BertEncoder(keras.Model):
             "pad_id": self.pad_id,
             "name": self.name,
             "trainable": self.trainable,
+            "dtype": self.dtype_policy.name,
         }
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any], custom_objects: Any = None) -> Self:
         if config["format_version"] > FORMAT_VERSION:
             raise UserError("This BertEncoder was saved by a newer bert-tf. Upgrade bert-tf to load it.")
-        model = cls(BertConfig.from_dict(config["config"]), config["pad_id"], name=config["name"])
-        model.trainable = config["trainable"]
-        return model
+        options = {name: config[name] for name in ("pad_id", "name", "trainable", "dtype")}
+        return cls(BertConfig.from_dict(config["config"]), **options)
 
     def _named(self, inputs: Any) -> Mapping[str, Any]:
         named = inputs if isinstance(inputs, Mapping) else {"input_ids": inputs}
         if "input_ids" not in named or set(named) - set(_INPUTS):
             raise UserError(
-                f"BertEncoder got {', '.join(named)}. It takes input_ids, and may take input_mask and segment_ids."
+                f"BertEncoder got {', '.join(named)}. "
+                "Give input_ids, and if wanted input_mask and segment_ids."
             )
         shape, positions = getattr(named["input_ids"], "shape", ()), self.config.max_position_embeddings
         if len(shape) != 2:

@@ -59,5 +59,8 @@ def reusable_encoder(checkpoint: Checkpoint) -> Servable:
         zip(_SPECS, (ids, tf.sequence_mask([3, 2], dtype=tf.int32), tf.zeros_like(ids)), strict=True)
     )
     return Servable(
-        root, {"serving_default": Signature(_SPECS, answer, forward, sample)}, {"task": "reusable_encoder"}
+        root,
+        {"serving_default": Signature(_SPECS, answer, forward, sample)},
+        {"task": "reusable_encoder"},
+        reusable=True,
     )

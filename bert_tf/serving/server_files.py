@@ -40,7 +40,7 @@ def prediction_log(name: str, signature: Signature) -> PredictionLog:
             array = np.asarray(values)
             if array.dtype.kind == "f" and not np.isfinite(array).all():
                 raise UserError(
-                    f"The model's {key} is not a number, so its weights are damaged or its training diverged. "
+                    f"The model's {key} is not a number, so its weights are damaged or training diverged. "
                     "Export an earlier checkpoint."
                 )
             protos[key].CopyFrom(tf.make_tensor_proto(array))
@@ -63,7 +63,7 @@ def model_name(export_dir: str) -> str:
 
 
 def write_configs(export_dir: str, may_pad: bool) -> None:
-    """Writes beside the versions, where the server ignores what is not a number. Files that exist are kept."""
+    """Writes beside the versions, where the server ignores all but numbers. Files that exist are kept."""
     models = ModelServerConfig()
     models.model_config_list.config.add(
         name=model_name(export_dir), base_path=base_path(export_dir), model_platform="tensorflow"

@@ -90,7 +90,7 @@ def token_signature(task: TextTask, model: Bert) -> Signature:
 
 
 def _tag_first_pieces(task: Tagging, forward: Function, tokens: Tensors) -> Tensors:
-    """Logits `[batch, length, labels]` at each word's first piece, where they were trained. Zero elsewhere."""
+    """Logits `[batch, length, labels]` at each word's first piece, where they were trained, else 0."""
     ids, tokenizer = tokens["input_ids"], task.tokenizer
     begins = ~tokenizer.continues_word(tf.minimum(ids, len(tokenizer.vocab) - 1))
     begins &= (tokens["input_mask"] > 0) & (ids != tokenizer.id_of(CLS)) & (ids != tokenizer.id_of(SEP))
