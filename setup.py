@@ -28,16 +28,22 @@ setup(
         "setuptools<81",  # tensorflow-hub needs pkg_resources.
         "absl-py>=1.4",
         "filelock>=3.13",
+        "h5py>=3.11",
         "huggingface-hub>=2.8,<3",
         "matplotlib>=3.9",
         "numpy>=2,<3",
         "openpyxl>=3.1",
         "defusedxml>=0.7",  # openpyxl uses it, when present, against XML bombs.
+        "protobuf>=5.28",
+        "psutil>=5.9",
+        "pyyaml>=6",
         "safetensors>=0.8",
         "scikit-learn>=1.5",
         "scipy>=1.13",
         "seqeval>=1.2.2",
         "tqdm>=4.66",
     ],
-    extras_require={"dev": ["hypothesis", "import-linter", "mypy", "pytest", "pytest-xdist", "ruff"]},
+    extras_require={
+        "dev": ["hypothesis", "import-linter", "mypy", "pandas", "pytest", "pytest-xdist", "ruff"]
+    },
 )

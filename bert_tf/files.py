@@ -101,7 +101,11 @@ def replacing(path: str) -> Iterator[str]:
         yield temporary
         gfile.rename(temporary, path, overwrite=True)
     except (tf.errors.OpError, OSError) as error:
-        cause = getattr(error, "message", error)
+        cause = getattr(error, "message", str(error))
+        if cause.startswith(
+            "Graph execution error"
+        ):  # The model failed while its answers were being written.
+            raise
         raise UserError(f"Cannot write {path} ({cause}). Free some space or choose another place.") from error
     finally:
         with contextlib.suppress(tf.errors.OpError):

@@ -1,6 +1,9 @@
 """Paths and small tools that many tests share."""
 
+import contextlib
 import json
+import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -54,3 +57,14 @@ def read_json(path):
 
 def read_json_lines(path):
     return [json.loads(line) for line in Path(path).read_bytes().splitlines()]
+
+
+def cluster(workers=2):
+    """The environments of some workers on loopback ports."""
+    with contextlib.ExitStack() as stack:
+        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(workers)]
+        addresses = [f"127.0.0.1:{server.getsockname()[1]}" for server in sockets]
+    configs = [
+        {"cluster": {"worker": addresses}, "task": {"type": "worker", "index": n}} for n in range(workers)
+    ]
+    return [os.environ | {"TF_CONFIG": json.dumps(config)} for config in configs]

@@ -16,7 +16,7 @@ from typing import NoReturn
 
 from absl import flags as absl_flags
 
-from bert_tf.binaries import process
+from bert_tf.binaries import memory, process
 from bert_tf.binaries.flagset import Define, Flags
 from bert_tf.errors import Stopped, UserError
 
@@ -67,7 +67,7 @@ def run_module(binary: ModuleType, arguments: Sequence[str]) -> int:
         if hasattr(binary, "check_flags"):
             binary.check_flags(flags)
         process.prepare()
-        with process.explaining_exhaustion():
+        with memory.explaining_exhaustion():
             binary.main(flags)
     except UserError as error:
         logging.getLogger(__name__).debug("The error arose here:", exc_info=True)

@@ -3,13 +3,13 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from absl import flags as absl_flags
 
 from bert_tf.errors import UserError
 
-Flags = absl_flags.FlagValues
+Flags: TypeAlias = absl_flags.FlagValues
 Options = TypeVar("Options")
 
 

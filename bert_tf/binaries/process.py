@@ -2,12 +2,12 @@
 
 import contextlib
 import ctypes
+import importlib.util
 import logging
 import os
+import platform
 import sys
-from collections.abc import Iterator
-
-from bert_tf.errors import UserError
+from pathlib import Path
 
 
 class _Handler(logging.Handler):
@@ -25,6 +25,10 @@ def prepare() -> None:
     debug = bool(os.environ.get("BERT_TF_DEBUG"))
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "0" if debug else "3")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    if platform.machine() in ("x86_64", "AMD64"):
+        os.environ.setdefault(
+            "TF_ENABLE_ONEDNN_OPTS", "1"
+        )  # TensorFlow leaves it off on AMD, where it helps too.
     os.environ["KERAS_BACKEND"] = "tensorflow"
     _keep_freed_memory()
 
@@ -38,10 +42,20 @@ def prepare() -> None:
         from absl import logging as absl_logging
 
         absl_logging.set_verbosity(absl_logging.ERROR)
+        if os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3":
+            _quieten_abseil()
 
 
 def _is_error(record: logging.LogRecord) -> bool:
     return record.levelno >= logging.ERROR
+
+
+def _quieten_abseil() -> None:
+    """XLA and gRPC log through Abseil's C++ library, which no environment variable reaches."""
+    spec, error = importlib.util.find_spec("tensorflow"), 2
+    with contextlib.suppress(OSError, AttributeError):  # Another build of TensorFlow: it stays talkative.
+        library = ctypes.CDLL(str(Path(spec.origin).with_name("libtensorflow_framework.so.2")))  # type: ignore
+        library._ZN4absl12lts_2025012714SetMinLogLevelENS0_18LogSeverityAtLeastE(error)
 
 
 def _keep_freed_memory() -> None:
@@ -53,16 +67,3 @@ def _keep_freed_memory() -> None:
         mallopt(trim_threshold, (1 << 31) - 1)
         if (os.cpu_count() or 1) <= 8:  # One pool wastes least, but many threads would queue for it.
             mallopt(arena_max, 1)
-
-
-@contextlib.contextmanager
-def explaining_exhaustion() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        if not isinstance(error, MemoryError) and type(error).__name__ != "ResourceExhaustedError":
-            raise
-        raise UserError(
-            "Out of memory. Lower the batch size or --max_seq_length. In training, "
-            "--gradient_accumulation_steps and --recompute_activations save memory and keep the result."
-        ) from error

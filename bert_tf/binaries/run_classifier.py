@@ -42,7 +42,8 @@ def check_flags(flags: Flags) -> None:
             name.upper().replace("-", "") for name in TASK_NAMES
         ]:
             raise UserError(
-                f"--task_name={flags.task_name} is not one of {', '.join(TASK_NAMES)}. For your own data, give --train_file."
+                f"--task_name={flags.task_name} is not one of {', '.join(TASK_NAMES)}. "
+                "For your own data, give --train_file."
             )
         refuse(flags, [*_OWN_FILES, *table_flags.TABLE_FLAGS], "with --task_name")
         return
@@ -55,6 +56,7 @@ def check_flags(flags: Flags) -> None:
 
 
 def main(flags: Flags) -> None:
+    from bert_tf.binaries import launch
     from bert_tf.data.glue import find_task
     from bert_tf.tasks.classification import Classification
     from bert_tf.tasks.task import Evaluation, Infer
@@ -62,8 +64,8 @@ def main(flags: Flags) -> None:
 
     glue = find_task(flags.task_name) if flags.task_name else None
     official = glue.metrics if glue else ()
-    with training_flags.open_job(flags) as job:
-        start = training_flags.starting_point(flags)
+    with launch.open_job(flags) as job:
+        start = launch.starting_point(flags)
         splits = _read(flags, glue, start)
         options = training_flags.task_options(flags, "truncation") | dataclasses.asdict(splits.schema)
         task = Classification.for_checkpoint(start, **options)
@@ -78,7 +80,7 @@ def main(flags: Flags) -> None:
             return dataclasses.replace(first, metrics=first.metrics | others)
 
         if flags.do_train:
-            training_flags.fine_tune(job, flags, task, start, task.examples(splits.train), evaluate)
+            launch.fine_tune(job, flags, task, start, task.examples(splits.train), evaluate)
         else:
             job.load(task, start)
         if flags.do_eval:

@@ -39,18 +39,19 @@ def check_flags(flags: Flags) -> None:
 
 
 def main(flags: Flags) -> None:
+    from bert_tf.binaries import launch
     from bert_tf.data.conll import read_conll
     from bert_tf.tasks import catalog
     from bert_tf.tasks.feature_tagging import FeatureTagging
     from bert_tf.tasks.tagging import Tagging, labels_of, sentences_of
     from bert_tf.training.predictions import write_tags
 
-    with training_flags.open_job(flags) as job:
+    with launch.open_job(flags) as job:
         paths = training_flags.files_to_read(flags)
         train, dev, test = (
             read_conll(path, flags.encoding, flags.tfds_data_dir) if path else [] for path in paths
         )
-        start = training_flags.starting_point(flags)
+        start = launch.starting_point(flags)
         options = training_flags.task_options(flags, "document_context", "feature_layers")
         if flags.do_train:
             options["labels"] = labels_of(train)
@@ -74,7 +75,7 @@ def main(flags: Flags) -> None:
             dev_examples = dev_examples and task.with_features(dev_examples, infer)
         evaluate = functools.partial(task.evaluate, dev, dev_examples)
         if flags.do_train:
-            training_flags.fine_tune(job, flags, task, start, train_examples, evaluate)
+            launch.fine_tune(job, flags, task, start, train_examples, evaluate)
         if flags.do_eval:
             job.report(evaluate(job.infer(flags.eval_batch_size)), prefix="eval_")
         if flags.do_predict:

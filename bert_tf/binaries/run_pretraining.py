@@ -41,15 +41,17 @@ def check_flags(flags: Flags) -> None:
 
 
 def main(flags: Flags) -> None:
+    from bert_tf.binaries import launch
     from bert_tf.data.batching import Examples, TrainingData
     from bert_tf.data.pretraining import sources
     from bert_tf.tasks.pretraining import Pretraining
     from bert_tf.training.optimizer import Recipe
+    from bert_tf.training.plan import Plan
 
     scores = flags.do_eval or training_flags.evaluates_in_training(flags)
     training_flags.note_unused(flags, "eval_file", scores, "do_eval")
-    with training_flags.open_job(flags) as job:
-        start = training_flags.starting_point(flags)
+    with launch.open_job(flags) as job:
+        start = launch.starting_point(flags)
         start = dataclasses.replace(
             start, config=dataclasses.replace(start.config, **given(flags, "left_to_right"))
         )
@@ -82,12 +84,14 @@ def main(flags: Flags) -> None:
         evaluate = functools.partial(task.evaluate, held)
 
         if training:
+            if not (training.is_text or task.next_sentence):
+                log.warning("Records keep their random pairs without --next_sentence. Text has none.")
             if flags.num_warmup_steps > flags.num_train_steps:
                 log.warning("The run ends before its warm-up does. Lower --num_warmup_steps.")
             fingerprint = f"{training.fingerprint} {list(dataclasses.astuple(instances))}"
             data = TrainingData(lambda epoch, skip: map(prepare, training.chunks(epoch, skip)), fingerprint)
-            options = training_flags.train_options(flags, default_eval_steps=flags.save_checkpoints_steps)
-            job.train(task, start, data, fill(Recipe, flags), options, evaluate)
+            options = launch.train_options(flags, default_eval_steps=flags.save_checkpoints_steps)
+            job.train(Plan(task, start, data, fill(Recipe, flags), options, evaluate))
         else:
             job.load(task, start)
         if flags.do_eval:

@@ -59,14 +59,15 @@ def check_flags(flags: Flags) -> None:
 
 
 def main(flags: Flags) -> None:
+    from bert_tf.binaries import launch
     from bert_tf.data.squad import read_squad
     from bert_tf.tasks.squad import Squad
 
     read = functools.partial(read_squad, encoding=flags.encoding, tfds_data_dir=flags.tfds_data_dir)
     training_flags.note_unused(flags, "train_file", flags.do_train, "do_train")
     training_flags.note_unused(flags, "predict_file", _predicts(flags), "do_predict")
-    with training_flags.open_job(flags) as job:
-        start = training_flags.starting_point(flags)
+    with launch.open_job(flags) as job:
+        start = launch.starting_point(flags)
         task = Squad.for_checkpoint(start, **training_flags.task_options(flags, *TASK_FLAGS))
         questions = read(flags.predict_file) if _predicts(flags) else []
         scores = flags.do_eval or flags.store_best_threshold or training_flags.evaluates_in_training(flags)
@@ -80,7 +81,7 @@ def main(flags: Flags) -> None:
 
         evaluate = functools.partial(task.evaluate, questions, n_best_size=flags.n_best_size)
         if flags.do_train:
-            training_flags.fine_tune(job, flags, task, start, task.examples(read(flags.train_file)), evaluate)
+            launch.fine_tune(job, flags, task, start, task.examples(read(flags.train_file)), evaluate)
         else:
             job.load(task, start)
         if flags.do_predict or flags.do_eval:

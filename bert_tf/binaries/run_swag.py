@@ -25,19 +25,20 @@ def check_flags(flags: Flags) -> None:
 
 
 def main(flags: Flags) -> None:
+    from bert_tf.binaries import launch
     from bert_tf.data.swag import read_swag
     from bert_tf.tasks.multiple_choice import MultipleChoice
     from bert_tf.training.predictions import write_answers
 
-    with training_flags.open_job(flags) as job:
+    with launch.open_job(flags) as job:
         train, dev, test = (
             read_swag(path, flags.encoding) if path else [] for path in training_flags.files_to_read(flags)
         )
-        start = training_flags.starting_point(flags)
+        start = launch.starting_point(flags)
         task = MultipleChoice.for_checkpoint(start, **training_flags.task_options(flags, "truncation"))
         evaluate = functools.partial(task.evaluate, task.examples(dev) if dev else {})
         if flags.do_train:
-            training_flags.fine_tune(job, flags, task, start, task.examples(train), evaluate)
+            launch.fine_tune(job, flags, task, start, task.examples(train), evaluate)
         else:
             job.load(task, start)
         if flags.do_eval:

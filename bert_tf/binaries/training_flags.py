@@ -1,20 +1,11 @@
-"""The flags that every training binary has, and the steps that they all take with them."""
+"""The flags that every training binary has, and their checks."""
 
-import contextlib
-import dataclasses
 import logging
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from bert_tf.binaries import device_flags, model_flags
-from bert_tf.binaries.flagset import Define, Flags, fill, given
+from bert_tf.binaries.flagset import Define, Flags, given, refuse
 from bert_tf.errors import UserError
-
-if TYPE_CHECKING:
-    from bert_tf.checkpoints.checkpoint import Checkpoint
-    from bert_tf.data.batching import Examples
-    from bert_tf.tasks.task import Task
-    from bert_tf.training.job import Job
-    from bert_tf.training.trainer import Evaluate, TrainOptions
 
 log = logging.getLogger(__name__)
 
@@ -91,15 +82,19 @@ def check_training_flags(flags: Flags) -> None:
         raise UserError(
             "--gradient_accumulation_steps splits --train_batch_size into parts, so it cannot be larger."
         )
+    if "num_train_epochs" in flags and flags.do_train and not flags.num_train_epochs:
+        raise UserError("--num_train_epochs is 0. Raise it, or leave out --do_train.")
+    if flags.do_train and not evaluates_in_training(flags):
+        refuse(flags, ["best_metric"], "without --keep_best_model or another flag that evaluates in training")
     device_flags.check_device_flags(flags)
 
 
 def evaluates_in_training(flags: Flags) -> bool:
     restarts = "num_restarts" in flags and flags.num_restarts > 1
-    return flags.do_train and bool(flags.eval_every_steps or _selects_model(flags) or restarts)
+    return flags.do_train and bool(flags.eval_every_steps or selects_model(flags) or restarts)
 
 
-def _selects_model(flags: Flags) -> bool:
+def selects_model(flags: Flags) -> bool:
     return bool(flags.keep_best_model or flags.early_stopping_patience)
 
 
@@ -114,84 +109,9 @@ def note_unused(flags: Flags, name: str, used: Any, action: str) -> None:
         log.warning("--%s is not read without --%s.", name, action)
 
 
-def open_job(flags: Flags) -> contextlib.AbstractContextManager["Job"]:
-    from bert_tf.devices.strategy import DeviceOptions
-    from bert_tf.training import job
-
-    return job.open_job(flags.output_dir, fill(DeviceOptions, flags))
-
-
-def starting_point(flags: Flags) -> "Checkpoint":
-    """As in the original, a run that doesn't train prefers the model in its output folder."""
-    from bert_tf.checkpoints.checkpoint import Checkpoint
-    from bert_tf.checkpoints.loading import read_config
-    from bert_tf.text import vocabulary
-    from bert_tf.training.job import holds_model
-    from bert_tf.training.resume import Checkpoints
-
-    if not flags.do_train and holds_model(flags.output_dir):
-        if flags.init_checkpoint not in (None, flags.output_dir):
-            log.warning("Using the trained model in --output_dir, not --init_checkpoint.")
-        return model_flags.load_from_flags(flags, flags.output_dir)
-    unfinished = Checkpoints(flags.output_dir)
-    if (
-        not flags.do_train
-        and unfinished.steps()
-        and not str(flags.init_checkpoint).startswith(unfinished.folder)
-    ):
-        raise UserError(
-            f"The run in {flags.output_dir} is not finished. Resume it with --do_train, or use what it has "
-            f"so far with --init_checkpoint={unfinished.path(unfinished.steps()[0])}."
-        )
-    if flags.init_checkpoint:
-        return model_flags.load_from_flags(flags)
-    if not flags.do_train:
-        raise UserError(
-            f"{flags.output_dir} holds no trained model. Add --do_train, or name one in --init_checkpoint."
-        )
-    config, vocab = read_config(flags.bert_config_file), vocabulary.read_vocabulary(flags.vocab_file)
-    if len(vocab) != config.vocab_size:
-        log.warning(
-            "Setting vocab_size to %d, the size of %s, in place of %d.",
-            len(vocab),
-            flags.vocab_file,
-            config.vocab_size,
-        )
-        config = dataclasses.replace(config, vocab_size=len(vocab))
-    log.info("No --init_checkpoint: starting from random weights.")
-    lower = vocabulary.is_uncased(vocab) if flags.do_lower_case is None else flags.do_lower_case
-    return Checkpoint(config, {}, vocab, lower)
-
-
 def task_options(flags: Flags, *names: str) -> dict[str, Any]:
     """The task's options that the user set. The rest come from the model."""
     return given(flags, "max_seq_length", "bilstm", *names)
-
-
-def fine_tune(
-    job: "Job",
-    flags: Flags,
-    task: "Task",
-    start: "Checkpoint",
-    examples: "Examples",
-    evaluate: "Evaluate | None",
-) -> None:
-    from bert_tf.data import batching
-    from bert_tf.training.optimizer import Recipe
-
-    epoch = batching.count(examples) / flags.train_batch_size
-    steps = max(int(epoch * flags.num_train_epochs), 1)
-    log.info("Training on %s sequences for %s steps.", f"{batching.count(examples):,}", f"{steps:,}")
-    recipe = fill(Recipe, flags, num_train_steps=steps, num_warmup_steps=int(steps * flags.warmup_proportion))
-    options = train_options(flags, default_eval_steps=max(round(epoch), 1))
-    job.train(task, start, batching.TrainingData.in_memory(examples), recipe, options, evaluate)
-
-
-def train_options(flags: Flags, default_eval_steps: int) -> "TrainOptions":
-    from bert_tf.training.trainer import TrainOptions
-
-    every = flags.eval_every_steps or (default_eval_steps if _selects_model(flags) else None)
-    return fill(TrainOptions, flags, eval_every_steps=every)
 
 
 def check_file_flags(flags: Flags) -> None:

@@ -24,7 +24,9 @@ class Inference:
 
         def step(batch: Any) -> Any:
             outputs = devices.strategy.run(replica_step, args=(batch,))
-            return outputs if devices.replicas == 1 else devices.strategy.gather(outputs, axis=0)
+            if devices.replicas == 1:
+                return outputs
+            return {name: devices.strategy.gather(values, axis=0) for name, values in outputs.items()}
 
         self.step = tf.function(step, autograph=False, reduce_retracing=devices.mode.packed)
 

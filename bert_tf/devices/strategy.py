@@ -137,7 +137,12 @@ def _one_device(options: DeviceOptions) -> tf.distribute.Strategy:
 
 
 def _mirrored(options: DeviceOptions) -> tf.distribute.Strategy:
-    return tf.distribute.MirroredStrategy(_gpus(options) or tf.config.list_logical_devices("CPU"))
+    if gpus := _gpus(options):
+        return tf.distribute.MirroredStrategy(gpus)
+    # Logical CPUs share their memory, so a plain sum beats collective ops.
+    return tf.distribute.MirroredStrategy(
+        tf.config.list_logical_devices("CPU"), tf.distribute.ReductionToOneDevice()
+    )
 
 
 def _multi_worker(options: DeviceOptions) -> tf.distribute.Strategy:

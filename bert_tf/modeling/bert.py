@@ -63,8 +63,7 @@ class Bert(Layer):
         summaries = self(batch, layout=layout, mode=mode, only=layout.summary_index())
         return self.classify(self.encoder.pool_tokens(summaries), mode)
 
-    def predict_words(self, states: tf.Tensor) -> tf.Tensor:
+    def predict_words(self, states: tf.Tensor, mode: Mode) -> tf.Tensor:
         """`[n, hidden]` to logits `[n, vocab]`."""
-        return self.heads["masked_lm"](
-            states, tf.convert_to_tensor(self.encoder.embeddings.word.embeddings.value)
-        )
+        table = tf.convert_to_tensor(self.encoder.embeddings.word.embeddings.value)
+        return self.heads["masked_lm"](states, table, mode=mode)

@@ -56,7 +56,7 @@ class TransformerLayer(Layer):
         hidden = self.attention_norm(
             hidden + ops.dropout(self.attention_output(context), rate, mode.branch(1))
         )
-        wide = ops.activate(self.intermediate(hidden), self.config.hidden_act)
+        wide = ops.activate(self.intermediate(hidden), self.config.hidden_act, mode)
         return self.output_norm(hidden + ops.dropout(self.projection(wide), rate, mode.branch(2)))
 
     def _attend(self, hidden: tf.Tensor, layout: Layout, mode: Mode) -> tf.Tensor:

@@ -17,9 +17,9 @@ class MaskedLm(Layer):
         self.norm = LayerNorm(config, name="norm")
         self.bias = self.add_weight(name="bias", shape=(config.vocab_size,), initializer="zeros")
 
-    def call(self, states: tf.Tensor, word_embeddings: tf.Tensor) -> tf.Tensor:
+    def call(self, states: tf.Tensor, word_embeddings: tf.Tensor, *, mode: ops.Mode) -> tf.Tensor:
         """`[tokens, hidden]` to float32 logits `[tokens, vocab]`. The decoder is the embedding table."""
-        states = self.norm(ops.activate(self.transform(states), self.config.hidden_act))
+        states = self.norm(ops.activate(self.transform(states), self.config.hidden_act, mode))
         return tf.cast(
             tf.nn.bias_add(tf.matmul(states, word_embeddings, transpose_b=True), self.bias), tf.float32
         )

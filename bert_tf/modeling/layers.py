@@ -53,4 +53,5 @@ class Embedding(Layer):
         self.embeddings = self.add_matrix("embeddings", entries, config.hidden_size, autocast=False)
 
     def call(self, ids: tf.Tensor) -> tf.Tensor:
-        return tf.gather(self.embeddings.value, ids)
+        # A gather from the variable itself would make TensorFlow copy the table at every later read and write.
+        return tf.gather(tf.convert_to_tensor(self.embeddings.value), ids)

@@ -1,11 +1,19 @@
-"""The element-wise arithmetic of a layer, where a CPU spends what it does not spend on matrix products."""
+"""The element-wise arithmetic of a layer, where a CPU spends what it does not spend on matrix products.
+
+Each op is a pass over memory, so gradients are written out: they take half the passes that autodiff's do,
+and keep fewer tensors alive.
+"""
 
 import dataclasses
 import math
+from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 
 from bert_tf.modeling.layout import shape_of
+
+_Differentiable = tuple[tf.Tensor, Callable[[tf.Tensor], Any]]  # A result, and its gradient function.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,23 +47,82 @@ def dropout(values: tf.Tensor, rate: float, mode: Mode) -> tf.Tensor:
 
 
 def layer_norm(values: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, epsilon: float) -> tf.Tensor:
-    centered = values - tf.reduce_mean(values, -1, keepdims=True)
-    variance = tf.reduce_mean(tf.square(centered), -1, keepdims=True)
-    return centered * tf.math.rsqrt(variance + epsilon) * gamma + beta
+    """Normalises each row of `[tokens, hidden]`."""
+
+    @tf.custom_gradient
+    def normalize(values: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor) -> _Differentiable:
+        centered = values - tf.reduce_mean(values, -1, keepdims=True)
+        scale = tf.math.rsqrt(tf.reduce_mean(tf.square(centered), -1, keepdims=True) + epsilon)
+        normal = centered * scale
+
+        def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            product, inner = upstream * normal, upstream * gamma
+            shift, tilt = (tf.reduce_mean(term, -1, keepdims=True) for term in (inner, product * gamma))
+            return (inner - shift - normal * tilt) * scale, _column_sums(product), _column_sums(upstream)
+
+        return tf.nn.bias_add(normal * gamma, beta), gradient
+
+    return normalize(values, gamma, beta)
 
 
-def activate(values: tf.Tensor, name: str) -> tf.Tensor:
-    if name == "gelu":
-        return (
-            0.5
-            * values
-            * (1 + tf.tanh(math.sqrt(2 / math.pi) * (values + 0.044715 * values * values * values)))
-        )
-    if name == "gelu_erf":
-        return 0.5 * values * (1 + tf.math.erf(values * math.sqrt(0.5)))
-    return {"relu": tf.nn.relu, "tanh": tf.tanh, "linear": tf.identity}[name](values)
+def activate(values: tf.Tensor, name: str, mode: Mode) -> tf.Tensor:
+    if name.startswith("gelu") and mode.seed is None:
+        # TensorFlow recognises this form, and fuses it into the matrix product before it.
+        return tf.nn.gelu(values, approximate=name == "gelu")
+    return _ACTIVATIONS[name](values)
+
+
+@tf.custom_gradient
+def _gelu_tanh(values: tf.Tensor) -> _Differentiable:
+    linear, cubic = 2 * math.sqrt(2 / math.pi), 2 * math.sqrt(2 / math.pi) * 0.044715
+    gate = tf.sigmoid((tf.square(values) * cubic + linear) * values)  # (1 + tanh(u)) / 2 is sigmoid(2u).
+
+    def gradient(upstream: tf.Tensor) -> tf.Tensor:
+        with tf.control_dependencies([upstream]):  # Or it would be computed, and kept, in the forward pass.
+            slope = (tf.square(values) * (3 * cubic) + linear) * values
+        return (tf.raw_ops.SigmoidGrad(y=gate, dy=slope) + gate) * upstream
+
+    return values * gate, gradient
+
+
+@tf.custom_gradient
+def _gelu_erf(values: tf.Tensor) -> _Differentiable:
+    gate = tf.math.erf(values * math.sqrt(0.5)) * 0.5 + 0.5
+
+    def gradient(upstream: tf.Tensor) -> tf.Tensor:
+        with tf.control_dependencies([upstream]):
+            density = tf.exp(tf.square(values) * -0.5 - math.log(2 * math.pi) / 2)
+        return (density * values + gate) * upstream
+
+    return values * gate, gradient
+
+
+_ACTIVATIONS = {
+    "gelu": _gelu_tanh,
+    "gelu_erf": _gelu_erf,
+    "relu": tf.nn.relu,
+    "tanh": tf.tanh,
+    "linear": tf.identity,
+}
 
 
 def vocabulary_cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-    """`[n]` and `[n, vocab]` to `[n]`."""
-    return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
+    """`[n]` and `[n, vocab]` to `[n]`. On a CPU, TensorFlow's own op costs as much as eight softmaxes."""
+    cells = tf.stack([tf.range(tf.size(labels)), labels], axis=1)
+
+    @tf.custom_gradient
+    def loss(logits: tf.Tensor) -> _Differentiable:
+        probabilities = tf.nn.softmax(logits)
+        # The largest probability cannot underflow, as the label's can.
+        log_total = tf.reduce_max(logits, axis=1) - tf.math.log(tf.reduce_max(probabilities, axis=1))
+
+        def gradient(upstream: tf.Tensor) -> tf.Tensor:
+            return tf.tensor_scatter_nd_sub(probabilities * upstream[:, None], cells, upstream)
+
+        return log_total - tf.gather_nd(logits, cells), gradient
+
+    return loss(logits)
+
+
+def _column_sums(values: tf.Tensor) -> tf.Tensor:
+    return tf.raw_ops.BiasAddGrad(out_backprop=values)

@@ -8,7 +8,7 @@ from typing import Any
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.loading import load_checkpoint
 from bert_tf.devices.inference import Inference
-from bert_tf.devices.strategy import Devices
+from bert_tf.devices.strategy import DeviceOptions, Devices
 from bert_tf.errors import UserError
 from bert_tf.tasks import catalog
 from bert_tf.tasks.task import CHUNK_SIZE, Record, TextTask
@@ -54,8 +54,9 @@ class Predictor:
         if batch_size < 1:
             raise UserError(f"batch_size is {batch_size}; it must be 1 or more.")
         checkpoint = load_checkpoint(os.fspath(source))
+        devices = Devices(DeviceOptions(distribution_strategy="one_device"))
         self._loaded = LoadedTask(
-            catalog.text_task(checkpoint, task, **options), checkpoint, Devices(), batch_size
+            catalog.text_task(checkpoint, task, **options), checkpoint, devices, batch_size
         )
 
     @property

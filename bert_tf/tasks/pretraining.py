@@ -51,7 +51,7 @@ class Pretraining(Task):
         )
         wanted = tf.concat([layout.summary_index(), layout.token_index(used // slots, positions)], axis=0)
         summaries, states = tf.split(model(batch, layout=layout, mode=mode, only=wanted), [size, -1])
-        logits = model.predict_words(states)
+        logits = model.predict_words(states, mode)
 
         def in_slots(values: tf.Tensor) -> tf.Tensor:
             return tf.reshape(tf.scatter_nd(used[:, None], values, [size * slots]), [size, slots])

@@ -6,10 +6,14 @@ before the sum. This one takes gradients that are already summed, and updates ea
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 import tensorflow as tf
 
+Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices
+
 BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-6
+_SLOTS = ("adam_m", "adam_v")
 _NOT_DECAYED = ("bias", "gamma", "beta")
 
 
@@ -42,7 +46,7 @@ class Optimizer:
         self.slots = {
             f"{name}/{slot}": tf.Variable(tf.zeros(variable.shape), trainable=False)
             for name, variable in variables.items()
-            for slot in ("adam_m", "adam_v")
+            for slot in _SLOTS
         }
 
     def schedule(self, step: int) -> tf.Tensor:
@@ -52,43 +56,55 @@ class Optimizer:
         ]
         return tf.constant([self._recipe.rate_at(step), *corrections])
 
-    def apply(self, gradients: Sequence[tf.Tensor], norm: tf.Tensor, schedule: tf.Tensor) -> None:
+    def apply(self, gradients: Sequence[Gradient], norm: tf.Tensor, schedule: tf.Tensor) -> None:
         """Clips by `norm`, which is the gradients' global norm, and takes one step."""
         limit = self._recipe.clip_norm
         clip = limit / tf.maximum(norm, limit) if limit else tf.constant(1.0)
-        for (name, variable), gradient in zip(self.variables.items(), gradients, strict=True):
+        rate, correction_1, correction_2 = tf.unstack(schedule)
+        # Both bias corrections fold into the step size and epsilon.
+        gain, epsilon = tf.sqrt(correction_2) / correction_1, EPSILON * tf.sqrt(correction_2)
+        step_size, shrinkage = rate * gain, 1 - rate * self._recipe.weight_decay
+        for (name, variable), unclipped in zip(self.variables.items(), gradients, strict=True):
+            gradient = tf.convert_to_tensor(tf.math.scalar_mul(clip, unclipped))
+            weight, m, v = variable.handle, *(self.slots[f"{name}/{slot}"].handle for slot in _SLOTS)
             decayed = not name.endswith(_NOT_DECAYED)
-            _update(
-                (variable.handle, self.slots[f"{name}/adam_m"].handle, self.slots[f"{name}/adam_v"].handle),
-                gradient,
-                clip,
-                schedule,
-                decay=self._recipe.weight_decay if decayed else 0.0,
-                layerwise=decayed and self._recipe.optimizer == "lamb",
-            )
+            if decayed and self._recipe.optimizer == "lamb":
+                new_m = BETA_1 * _read(m) + (1 - BETA_1) * gradient
+                new_v = BETA_2 * _read(v) + (1 - BETA_2) * tf.square(gradient)
+                value = _read(weight)
+                update = gain * new_m / (tf.sqrt(new_v) + epsilon) + self._recipe.weight_decay * value
+                _write(weight, value - rate * _trust_ratio(value, update) * update)
+                _write(m, new_m)
+                _write(v, new_v)
+                continue
+            if decayed:
+                with tf.control_dependencies([gradient]):  # Or all the shrunk copies would be made at once.
+                    _write(weight, _read(weight) * shrinkage)
+            # One fused pass. With both powers at 0, it makes no bias correction of its own.
+            tf.raw_ops.ResourceApplyAdam(
+                var=weight, m=m, v=v, beta1_power=0.0, beta2_power=0.0, lr=step_size,
+                beta1=BETA_1, beta2=BETA_2, epsilon=epsilon, grad=gradient,
+            )  # fmt: skip
 
 
-def global_norm(gradients: Sequence[tf.Tensor]) -> tf.Tensor:
-    return tf.sqrt(2 * tf.add_n([tf.nn.l2_loss(gradient) for gradient in gradients]))
+def merge_rows(gradient: Gradient) -> Gradient:
+    """Adds up an embedding's gradients for the same row, which leaves it sparse and gives it the right norm."""
+    if not isinstance(gradient, tf.IndexedSlices):
+        return gradient
+    rows, index = tf.unique(gradient.indices)
+    return tf.IndexedSlices(
+        tf.math.unsorted_segment_sum(gradient.values, index, tf.size(rows)), rows, gradient.dense_shape
+    )
 
 
-@tf.function(jit_compile=True, autograph=False)
-def _update(
-    handles: tuple[tf.Tensor, ...],
-    gradient: tf.Tensor,
-    clip: tf.Tensor,
-    schedule: tf.Tensor,
-    decay: float,
-    layerwise: bool,
-) -> None:
-    weight, m, v = (tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.float32) for handle in handles)
-    rate, correction_1, correction_2 = tf.unstack(schedule)
-    gradient *= clip
-    m = BETA_1 * m + (1 - BETA_1) * gradient
-    v = BETA_2 * v + (1 - BETA_2) * tf.square(gradient)
-    update = m * (1 / correction_1) / (tf.sqrt(v * (1 / correction_2)) + EPSILON) + decay * weight
-    if layerwise:
-        weight_norm, update_norm = tf.norm(weight), tf.norm(update)
-        rate *= tf.where((weight_norm > 0) & (update_norm > 0), weight_norm / update_norm, 1.0)
-    for handle, value in zip(handles, (weight - rate * update, m, v), strict=True):
-        tf.raw_ops.AssignVariableOp(resource=handle, value=value)
+def _trust_ratio(weight: tf.Tensor, update: tf.Tensor) -> tf.Tensor:
+    weight_norm, update_norm = tf.norm(weight), tf.norm(update)
+    return tf.where((weight_norm > 0) & (update_norm > 0), weight_norm / update_norm, 1.0)
+
+
+def _read(handle: tf.Tensor) -> tf.Tensor:
+    return tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.float32)
+
+
+def _write(handle: tf.Tensor, value: tf.Tensor) -> None:
+    tf.raw_ops.AssignVariableOp(resource=handle, value=value)

@@ -13,7 +13,7 @@ from bert_tf.devices.strategy import Devices
 from bert_tf.modeling.bert import Bert, Tensors
 from bert_tf.modeling.weights import named_weights
 from bert_tf.tasks.task import Task
-from bert_tf.training.optimizer import Optimizer, Recipe, global_norm
+from bert_tf.training.optimizer import Optimizer, Recipe, merge_rows
 
 _FIRST_LOSS_SCALE = 2.0**15
 _STEPS_TO_DOUBLE_SCALE = 2000
@@ -55,6 +55,7 @@ class TrainStep:
         )
         self._mode = dataclasses.replace(devices.mode, recompute=recompute)
         self._scales_loss = devices.options.precision == "float16"
+        self._keeps_sparse = devices.mode.packed and devices.replicas == parts == 1  # Nothing to add them to.
         self.loss_scale = _FIRST_LOSS_SCALE if self._scales_loss else 1.0
         trainable = {name: weight.value for name, weight in named_weights(model).items() if weight.trainable}
         with devices.strategy.scope():
@@ -112,7 +113,7 @@ class TrainStep:
             )
             scaled = loss * context.loss_scale
         gradients = tape.gradient(scaled, list(self.optimizer.variables.values()))
-        return [loss, *map(tf.convert_to_tensor, gradients)]
+        return [loss, *map(merge_rows if self._keeps_sparse else tf.convert_to_tensor, gradients)]
 
     def _replica_accumulate(
         self, batch: Tensors, context: _Context, sums: list[tf.Tensor] | None
@@ -129,13 +130,13 @@ class TrainStep:
         schedule: tf.Tensor,
         stop: tf.Tensor,
     ) -> tuple[tf.Tensor, ...]:
-        values = [stop, *self._replica_accumulate(batch, context, sums)]
+        values = [tf.identity(stop), *self._replica_accumulate(batch, context, sums)]
         if self._devices.replicas > 1:
             values = tf.distribute.get_replica_context().all_reduce("SUM", values)
         stop, loss, *gradients = values
         if self._scales_loss:
-            gradients = [gradient / context.loss_scale for gradient in gradients]
-        norm = global_norm(gradients)
+            gradients = [tf.math.scalar_mul(1 / context.loss_scale, gradient) for gradient in gradients]
+        norm = tf.linalg.global_norm(gradients)
         update = functools.partial(self.optimizer.apply, gradients, norm, schedule)
         if self._scales_loss:
             tf.cond(tf.math.is_finite(norm), update, lambda: None)

@@ -1,7 +1,6 @@
 """The training loop of every task: steps, evaluation, checkpoints and stopping."""
 
 import contextlib
-import dataclasses
 import functools
 import io
 import logging
@@ -9,58 +8,29 @@ import math
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import orbit
 import tensorflow as tf
 
 from bert_tf.checkpoints.loading import load_checkpoint
-from bert_tf.data.batching import Place, Stream, TrainingData
+from bert_tf.data.batching import Place, Stream
 from bert_tf.devices.inference import Inference
 from bert_tf.devices.strategy import Devices
 from bert_tf.errors import Stopped, UserError
 from bert_tf.modeling.bert import Bert
 from bert_tf.modeling.weights import assign_weights
-from bert_tf.tasks.task import Evaluation, Infer, Task
+from bert_tf.tasks.task import Evaluation
 from bert_tf.tasks.weights import snapshot
-from bert_tf.training.optimizer import Recipe
+from bert_tf.training.plan import Plan, merit
 from bert_tf.training.progress import Progress
 from bert_tf.training.resume import Checkpoints, RunState
 from bert_tf.training.step import TrainStep
 
 log = logging.getLogger(__name__)
 
-Evaluate = Callable[[Infer], Evaluation]
 _POINTS_ON_CURVE = 200
-
-
-@dataclasses.dataclass(frozen=True)
-class TrainOptions:
-    gradient_accumulation_steps: int = 1
-    recompute_activations: bool = False
-    save_checkpoints_steps: int = 1000
-    keep_checkpoint_max: int = 2
-    iterations_per_loop: int = 1000
-    eval_every_steps: int | None = None
-    eval_batch_size: int = 8
-    keep_best_model: bool = False
-    early_stopping_patience: int | None = None
-    best_metric: str | None = None
-    num_restarts: int = 1
-    overwrite_output_dir: bool = False
-
-
-def merit(metric: str, value: float) -> float:
-    """Higher is better."""
-    return -value if metric.endswith("loss") else value
-
-
-def deciding_metric(evaluation: Evaluation, options: TrainOptions) -> str:
-    metric = options.best_metric or next(iter(evaluation.metrics))
-    if metric not in evaluation.metrics:
-        raise UserError(f"--best_metric={metric} is not one of {', '.join(evaluation.metrics)}.")
-    return metric
 
 
 class _Halt(Exception):
@@ -70,23 +40,15 @@ class _Halt(Exception):
 class Trainer(orbit.AbstractTrainer):
     """Orbit calls `train` for each stretch of steps and logs its result; `_between_stretches` does the rest."""
 
-    def __init__(
-        self,
-        task: Task,
-        model: Bert,
-        devices: Devices,
-        recipe: Recipe,
-        options: TrainOptions,
-        output_dir: str,
-        state: RunState,
-    ) -> None:
+    def __init__(self, plan: Plan, model: Bert, devices: Devices, output_dir: str, state: RunState) -> None:
         super().__init__()
-        self._task, self._model, self._devices, self._recipe, self._options = (
-            task,
-            model,
-            devices,
+        task, recipe, options = plan.task, plan.recipe, plan.options
+        self._plan, self._recipe, self._options, self._model, self._devices = (
+            plan,
             recipe,
             options,
+            model,
+            devices,
         )
         self._output_dir, self._state = output_dir, state
         self._checkpoints = Checkpoints(output_dir, options.keep_checkpoint_max)
@@ -100,16 +62,18 @@ class Trainer(orbit.AbstractTrainer):
         self._signal: int | None = None
         self._stopping = False
 
-    def run(self, data: TrainingData, evaluate: Evaluate | None) -> int:
+    def run(self) -> int:
         """Trains from the state to the end, leaves the model to keep in place, and returns its step."""
         state = self._state
         if state.step:
             self._load_weights(state.step)
+        elif self._options.best_metric:  # Only an evaluation shows whether there is such a metric.
+            self._plan.deciding_metric(self._plan.evaluate(self._infer))
         if state.step < self._recipe.num_train_steps and not state.stopped_early:
             if state.step:
                 self._checkpoints.restore_slots(state.step, self._step.optimizer.slots)
                 self._step.resume_loss_scale(state.loss_scale)
-            self._loop(data, evaluate)
+            self._loop()
         self._devices.from_chief(0)  # The others wait here while the chief saves.
         if state.best_step in (None, state.step):
             return state.step
@@ -117,16 +81,16 @@ class Trainer(orbit.AbstractTrainer):
         self._load_weights(state.best_step)
         return state.best_step
 
-    def _loop(self, data: TrainingData, evaluate: Evaluate | None) -> None:
+    def _loop(self) -> None:
         state, recipe = self._state, self._recipe
-        self._stream = Stream(data, recipe.random_seed, Place(*state.place))
+        self._stream = Stream(self._plan.data, recipe.random_seed, Place(*state.place))
         self._progress = Progress(state.step, recipe.num_train_steps, recipe.train_batch_size)
         controller = orbit.Controller(
             global_step=self._global_step,
             trainer=self,
             strategy=self._devices.strategy,
             steps_per_loop=self._stretch,
-            train_actions=[functools.partial(self._between_stretches, evaluate)],
+            train_actions=[self._between_stretches],
             summary_dir=os.path.join(self._output_dir, "logs") if self._devices.is_chief else None,
         )
         # Orbit prints a line for every stretch, which the progress bar replaces.
@@ -175,11 +139,11 @@ class Trainer(orbit.AbstractTrainer):
             "learning_rate": self._recipe.rate_at(state.step - 1),
         }
 
-    def _between_stretches(self, evaluate: Evaluate | None, logs: dict[str, Any]) -> None:
+    def _between_stretches(self, logs: dict[str, Any]) -> None:
         state, options = self._state, self._options
         is_last = state.step == self._recipe.num_train_steps
-        if evaluate and options.eval_every_steps and (is_last or state.step % options.eval_every_steps == 0):
-            evaluation = evaluate(self._infer)
+        if options.eval_every_steps and (is_last or state.step % options.eval_every_steps == 0):
+            evaluation = self._plan.evaluate(self._infer)
             logs |= {f"eval/{name}": value for name, value in evaluation.metrics.items()}
             self._judge(evaluation)
         halting = self._stopping or state.stopped_early
@@ -192,14 +156,14 @@ class Trainer(orbit.AbstractTrainer):
             state.place, state.loss_scale = self._stream.place, self._step.loss_scale
             if self._devices.is_chief:
                 self._checkpoints.save(
-                    state, snapshot(self._task, self._model, state.step), self._step.optimizer.slots
+                    state, snapshot(self._plan.task, self._model, state.step), self._step.optimizer.slots
                 )
         if halting:
             raise _Halt(logs)
 
     def _judge(self, evaluation: Evaluation) -> None:
         state, options = self._state, self._options
-        state.metric = metric = deciding_metric(evaluation, options)
+        state.metric = metric = self._plan.deciding_metric(evaluation)
         state.evaluations.append((state.step, evaluation.metrics[metric]))
         log.info("Step %d, eval %s %.4f", state.step, metric, evaluation.metrics[metric])
         merits = [merit(metric, value) for _, value in state.evaluations]

@@ -1,0 +1,39 @@
+PYTHON ?= python3.11
+BIN := .venv/bin
+
+.PHONY: install peers demo test lint benchmark lock
+
+install: .venv/installed
+peers: .venv-peers/installed
+
+.venv/installed: requirements.lock setup.py
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint requirements.lock --editable '.[dev]'
+	touch $@
+
+# PyTorch, Transformers and ONNX Runtime are oracles and rivals, and stay out of the product's environment.
+.venv-peers/installed: requirements-peers.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/python -m pip install --quiet --requirement $<
+	touch $@
+
+demo: install
+	$(BIN)/python tools/demo.py --output_dir=out/demo
+
+test: install peers lint
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: install peers
+	$(if $(DATA),,$(error Name the data, as in: make benchmark DATA=folder (see docs/performance.md)))
+	$(BIN)/python tools/benchmark.py --data_dir=$(DATA) $(FLAGS)
+
+lock:
+	$(PYTHON) -m venv --clear build/lock
+	build/lock/bin/python -m pip install --quiet '.[dev]'
+	build/lock/bin/python -m pip freeze --all --exclude bert-tf --exclude pip > requirements.lock

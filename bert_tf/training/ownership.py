@@ -1,0 +1,109 @@
+"""Whose output folder it is. A run resumes its own work, and replaces another's only when asked."""
+
+import contextlib
+import dataclasses
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import filelock
+
+from bert_tf import files
+from bert_tf.checkpoints.model_folder import is_model_folder
+from bert_tf.data import batching
+from bert_tf.errors import UserError
+from bert_tf.training.plan import Plan
+from bert_tf.training.resume import Checkpoints
+
+log = logging.getLogger(__name__)
+
+Identity = dict[str, Any]
+
+_STEPS = "the number of steps"
+_RESULTS = ("metrics.json", "eval_results.txt", "restarts.json", "curves.png")
+
+
+@contextlib.contextmanager
+def locked(folder: str) -> Iterator[None]:
+    """The system drops the lock when its process ends, however that happens. Remote folders have no lock."""
+    files.check_writable(folder)
+    with contextlib.ExitStack() as stack:
+        try:
+            if files.is_local(folder):
+                stack.enter_context(filelock.FileLock(os.path.join(folder, ".lock"), blocking=False))
+        except filelock.Timeout:
+            raise UserError(
+                f"Another run is using {folder}. Wait for it, or choose another --output_dir."
+            ) from None
+        yield
+
+
+def holds_model(folder: str) -> bool:
+    """Whether `folder` has a model of ours, of Transformers' or of the original's."""
+    return is_model_folder(folder) or files.gfile.exists(os.path.join(folder, "checkpoint"))
+
+
+def identity_of(plan: Plan) -> Identity:
+    """What makes two commands one run. Devices and precision don't.
+
+    The keys are stored in checkpoints, and are worded for the message that refuses another run.
+    """
+    start = plan.start
+    vocab = hashlib.sha256("\n".join(start.vocab).encode()).hexdigest()[:16]
+    choices = {name: getattr(plan.options, name) for name in ("keep_best_model", "best_metric")}
+    values = plan.task.settings() | dataclasses.asdict(plan.recipe) | choices
+    identity = {
+        "the task": [plan.task.name, plan.task.labels],
+        "the initial model": [
+            start.config.to_dict(),
+            batching.digest(start.weights),
+            vocab,
+            start.do_lower_case,
+        ],
+        "the training data": plan.data.fingerprint,
+        _STEPS: values.pop("num_train_steps"),
+        "the warm-up": values.pop("num_warmup_steps"),
+    }
+    return json.loads(json.dumps(identity | {f"--{name}": value for name, value in values.items()}))
+
+
+def claim(folder: str, identity: Identity, overwrite: bool) -> int:
+    """The step to resume from, or 0 once it is safe to start afresh."""
+    state = Checkpoints(folder).latest()
+    if state is None:
+        if holds_model(folder) or files.gfile.isdir(os.path.join(folder, "restarts")):
+            _make_room(folder, overwrite, "a model")
+        return 0
+    changed = [name for name, value in state.identity.items() if identity.get(name) != value]
+    if changed == [_STEPS] and identity[_STEPS] > state.identity[_STEPS] and not overwrite:
+        log.warning(
+            "The run grows from %d steps to %d, which stretches its decay.",
+            state.identity[_STEPS],
+            identity[_STEPS],
+        )
+    elif changed:
+        _make_room(folder, overwrite, f"another run, which differs in {', '.join(changed)}")
+        return 0
+    log.info("Resuming from step %d of %d.", state.step, identity[_STEPS])
+    return state.step
+
+
+def claim_for_restarts(folder: str, first_restart: str, overwrite: bool) -> None:
+    """Each restart claims its own folder. If the first has begun, that claim speaks for this folder too."""
+    is_occupied = holds_model(folder) or Checkpoints(folder).steps()
+    if is_occupied and not Checkpoints(first_restart).steps():
+        _make_room(folder, overwrite, "a model")
+
+
+def _make_room(folder: str, overwrite: bool, occupant: str) -> None:
+    """The older model stays until the new one is ready to replace it."""
+    if not overwrite:
+        raise UserError(
+            f"{folder} holds {occupant}. Choose another --output_dir, or add --overwrite_output_dir."
+        )
+    Checkpoints(folder).prune(newest=0, keep=0)
+    for name in _RESULTS:
+        files.remove(os.path.join(folder, name))
