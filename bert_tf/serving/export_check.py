@@ -19,17 +19,17 @@ TOLERANCE = 1e-4
 # The server links all of TensorFlow's core kernels (tensorflow/core:tensorflow, in `server_lib` of
 # tensorflow_serving/model_servers/BUILD). Some, like PyFunc, need what it lacks, so each is let in by name.
 _CORE_OPS = """
-AddN AddV2 All Any ArgMax ArgMin Assert AssignVariableOp BatchMatMulV2 BiasAdd Bitcast BroadcastTo Cast
-ConcatV2 Const Cumsum DenseBincount DisableCopyOnRead EnsureShape Equal Erf Exp ExpandDims Fill FloorDiv
-FloorMod FusedBatchNormV3 GatherNd GatherV2 Greater GreaterEqual Identity IdentityN If Less LessEqual
-LogicalAnd LogicalNot LogicalOr LowerBound MatMul Max Maximum Mean MergeV2Checkpoints Min Minimum Mul Neg
-NoOp NotEqual OnesLike Pack Pad PadV2 PartitionedCall Placeholder Pow Prod RaggedGather RaggedRange
-RandomUniformInt Range Rank ReadVariableOp RealDiv Relu Reshape RestoreV2 ReverseV2 Roll Rsqrt SaveV2
-ScatterNd SegmentMax SegmentMean SegmentMin SegmentSum Select SelectV2 Shape ShardedFilename Sigmoid Size
-Slice Softmax Split SplitV Sqrt Square SquaredDifference Squeeze StatefulPartitionedCall StatelessIf
-StatelessRandomGetKeyCounter StatelessRandomUniformFullIntV2 StatelessWhile StaticRegexFullMatch
+AddN AddV2 All Any ArgMax ArgMin Assert AssignVariableOp BatchMatMulV2 BiasAdd BiasAddGrad Bitcast
+BroadcastTo Cast ConcatV2 Const Cumsum DenseBincount DisableCopyOnRead EnsureShape Equal Erf Erfc Exp
+ExpandDims Fill FloorDiv FloorMod FusedBatchNormV3 GatherNd GatherV2 Greater GreaterEqual Identity IdentityN
+If Less LessEqual LogicalAnd LogicalNot LogicalOr LowerBound MatMul Max Maximum Mean MergeV2Checkpoints Min
+Minimum Mul Neg NoOp NotEqual OnesLike Pack Pad PadV2 PartitionedCall Placeholder Pow Prod RaggedGather
+RaggedRange RandomUniformInt Range Rank ReadVariableOp RealDiv Relu Reshape RestoreV2 ReverseV2 Roll Rsqrt
+SaveV2 ScatterNd SegmentMax SegmentMean SegmentMin SegmentSum Select SelectV2 Shape ShardedFilename Sigmoid
+SigmoidGrad Size Slice Softmax Split SplitV Sqrt Square SquaredDifference Squeeze StatefulPartitionedCall
+StatelessIf StatelessRandomGetKeyCounter StatelessRandomUniformFullIntV2 StatelessWhile StaticRegexFullMatch
 StaticRegexReplace StridedSlice StringJoin StringLength StringLower StringSplit StringSplitV2 Sub Sum Tanh
-TensorListConcatV2 TensorListFromTensor TensorListGetItem TensorListReserve TensorListSetItem
+TanhGrad TensorListConcatV2 TensorListFromTensor TensorListGetItem TensorListReserve TensorListSetItem
 TensorListStack Tile TopKV2 Transpose UnicodeDecode UnicodeEncode UnicodeTranscode Unique Unpack
 UnsortedSegmentMax UnsortedSegmentSum UpperBound VarHandleOp Where While ZerosLike
 """
