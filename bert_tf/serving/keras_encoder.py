@@ -101,7 +101,8 @@ class BertEncoder(keras.Model):
                 f"BertEncoder got {', '.join(named)}. "
                 "Give input_ids, and if wanted input_mask and segment_ids."
             )
-        shape, positions = getattr(named["input_ids"], "shape", ()), self.config.max_position_embeddings
+        shape: Any = getattr(named["input_ids"], "shape", ())
+        positions = self.config.max_position_embeddings
         if len(shape) != 2:
             raise UserError("input_ids must be an array or tensor of the shape [batch, length].")
         if (shape[1] or 0) > positions:
