@@ -160,15 +160,15 @@ def test_reusable_encoder_serves_and_fine_tunes(tmp_path, quick_check):
     layer = hub.KerasLayer(str(tmp_path / "1"), trainable=True, output_key="pooled_output")
     assert len(layer.trainable_weights) == 39
 
-    def loss(training):
-        return tf.reduce_mean(tf.square(layer(HUB_INPUTS, training=training)))
-
-    before = loss(False)
-    for _ in range(5):
+    def loss_and_gradients(training):
         with tf.GradientTape() as tape:
-            value = loss(True)
-        for weight, gradient in zip(
-            layer.trainable_weights, tape.gradient(value, layer.trainable_weights), strict=True
-        ):
-            weight.assign_sub(0.1 * tf.convert_to_tensor(gradient))
-    assert loss(False) < 0.9 * before
+            loss = tf.reduce_mean(tf.square(layer(HUB_INPUTS, training=training)))
+        return loss, list(map(tf.convert_to_tensor, tape.gradient(loss, layer.trainable_weights)))
+
+    assert 0 < tf.linalg.global_norm(loss_and_gradients(True)[1]) < np.inf
+    # Without dropout, a small step lowers the loss by its length times the gradient's squared norm.
+    before, gradients = loss_and_gradients(False)
+    for weight, gradient in zip(layer.trainable_weights, gradients, strict=True):
+        weight.assign_sub(1e-4 * gradient)
+    gain = before - loss_and_gradients(False)[0]
+    np.testing.assert_allclose(gain, 1e-4 * tf.linalg.global_norm(gradients) ** 2, rtol=0.1)
