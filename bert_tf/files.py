@@ -51,7 +51,7 @@ def open_bytes(path: str) -> io.BufferedReader:
     if gfile.isdir(path):
         raise UserError(f"{path} is a folder. Name a file in it.")
     try:
-        reader = io.BufferedReader(_Reader(path), buffer_size=1 << 18)
+        reader: io.BufferedReader = io.BufferedReader(_Reader(path), buffer_size=1 << 18)
         reader.peek(1)
     except tf.errors.OpError as error:
         raise UserError(f"Cannot read {path}: {error.message}") from None

@@ -5,13 +5,17 @@ import dataclasses
 import json
 import random
 
+import keras
 import numpy as np
 
 from bert_tf.checkpoints.loading import load_checkpoint
+from bert_tf.checkpoints.model_folder import write_model_folder
 from bert_tf.data.conll import read_conll
 from bert_tf.data.rows import Row
 from bert_tf.data.squad import read_squad
 from bert_tf.data.swag import read_swag
+from bert_tf.modeling.encoder import Encoder
+from bert_tf.modeling.weights import named_weights
 from bert_tf.tasks.classification import Classification
 from bert_tf.tasks.feature_tagging import FeatureTagging
 from bert_tf.tasks.multiple_choice import MultipleChoice
@@ -86,6 +90,15 @@ def small_model(dropout=0.0, **config):
     return dataclasses.replace(
         checkpoint, config=dataclasses.replace(checkpoint.config, **config), weights=weights, task=None
     )
+
+
+def write_blank_model(folder):
+    """One layer of random weights. It learns a toy task in fewer steps than the overfitted reference models."""
+    checkpoint = small_model(num_hidden_layers=1, initializer_range=0.1)
+    keras.utils.set_random_seed(0)
+    weights = {name: weight.numpy() for name, weight in named_weights(Encoder(checkpoint.config)).items()}
+    write_model_folder(dataclasses.replace(checkpoint, weights=weights), str(folder))
+    return folder
 
 
 def masked_records(count=16, length=24, slots=6):

@@ -107,7 +107,7 @@ class Encoder(Layer):
         layers = [self.embeddings(input_ids, segment_ids, layout=layout, mode=mode.branch(0))]
         for number, block in enumerate(self.blocks, 1):
             wanted = only if number == len(self.blocks) else None
-            run = functools.partial(block, layout=layout, mode=mode.branch(number), only=wanted)
+            run = functools.partial(block.__call__, layout=layout, mode=mode.branch(number), only=wanted)
             layers.append((tf.recompute_grad(run) if mode.recompute else run)(layers[-1]))
         return layers
 

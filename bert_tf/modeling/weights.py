@@ -9,7 +9,7 @@ import numpy as np
 def named_weights(layer: keras.layers.Layer) -> dict[str, keras.Variable]:
     """The weights below `layer`. The encoder's names have no prefix, wherever it stands."""
     children = layer._flatten_layers(include_self=False, recursive=False)
-    named = {}
+    named: dict[str, keras.Variable] = {}
     for child in children:
         prefix = "" if child.name == "encoder" else f"{child.name}/"
         named |= {prefix + name: weight for name, weight in named_weights(child).items()}

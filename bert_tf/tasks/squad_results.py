@@ -84,7 +84,7 @@ def _score_2(
 
     dataset, ids = _dataset(questions), [question.id for question in questions]
     scores = squad_evaluate_v2_0.evaluate(dataset, {id: predictions[id] for id in ids})
-    metrics = {}
+    metrics: dict[str, float] = {}
     for ours, theirs in (("", ""), ("has_answer_", "HasAns_"), ("no_answer_", "NoAns_")):
         if f"{theirs}f1" in scores:
             metrics |= {f"{ours}f1": scores[f"{theirs}f1"], f"{ours}exact_match": scores[f"{theirs}exact"]}

@@ -3,7 +3,7 @@
 import dataclasses
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
@@ -32,7 +32,7 @@ class Tagging(TextTask):
     """
 
     name = "tagging"
-    forward_inputs = (*TOKEN_INPUTS, "word_positions", "word_mask")
+    forward_inputs: ClassVar[tuple[str, ...]] = (*TOKEN_INPUTS, "word_positions", "word_mask")
 
     document_context: bool = False
 
@@ -161,7 +161,7 @@ class Tagging(TextTask):
                 else {}
             )
         overall = report.get("micro avg", dict.fromkeys(("f1-score", "precision", "recall"), 0))
-        metrics = {}
+        metrics: dict[str, float] = {}
         for suffix, scores in [
             ("", overall),
             *((f"_{name}", report[name]) for name in report if " avg" not in name),

@@ -154,7 +154,7 @@ class TextTask(Task):
             texts = self.tensors(chunk)
             features = self.encode(texts)
             yield from self.records(chunk, self.decode(texts, features, infer(batching.compact(features))))
-            truncated += np.count_nonzero(features.get("truncated", 0))
+            truncated += int(np.count_nonzero(features.get("truncated", 0)))
             total += len(chunk)
         self.report_truncation(truncated, total)
 
@@ -164,10 +164,10 @@ class TextTask(Task):
             [batching.compact(self.encode(self.tensors(chunk))) for chunk in chunks]
         )
         truncated = examples.pop("truncated")
-        self.report_truncation(np.count_nonzero(truncated), len(truncated))
+        self.report_truncation(int(truncated.sum()), len(truncated))
         return examples
 
-    def report_truncation(self, truncated: Any, total: int) -> None:
+    def report_truncation(self, truncated: int, total: int) -> None:
         if truncated:
             log.warning(
                 "%s of %s inputs were truncated to --max_seq_length=%d.",

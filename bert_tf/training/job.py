@@ -116,7 +116,7 @@ class Job:
             ownership.claim_for_restarts(
                 self.output_dir, folders[seeds[0]], plan.options.overwrite_output_dir
             )
-        runs = []
+        runs: list[dict[str, float]] = []
         for seed in seeds:
             log.info("Restart %d of %d, with seed %d.", len(runs) + 1, len(seeds), seed)
             seeded = dataclasses.replace(plan, recipe=dataclasses.replace(plan.recipe, random_seed=seed))

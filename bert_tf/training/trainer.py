@@ -117,7 +117,7 @@ class Trainer(orbit.AbstractTrainer):
         return min(period - int(step) % period for period in periods if period)
 
     def train(self, num_steps: tf.Tensor) -> dict[str, float]:
-        state, losses = self._state, []
+        state, losses = self._state, list[float]()
         while len(losses) < int(num_steps) and not self._stopping:
             result = self._step(
                 self._stream.take(self._recipe.train_batch_size), state.step, self._signal is not None

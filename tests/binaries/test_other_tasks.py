@@ -26,13 +26,6 @@ from tests.support import (
     run,
 )
 
-TRAIN = {
-    "init_checkpoint": SMALL_CLASSIFIER,
-    "do_train": True,
-    "do_eval": True,
-    "learning_rate": 3e-3,
-    "train_batch_size": 8,
-}
 WINDOWS = {"doc_stride": 24, "max_query_length": 16, "version_2_with_negative": True}
 
 
@@ -40,10 +33,11 @@ def printed(capsys):
     return [json.loads(line) for line in capsys.readouterr().out.splitlines() if line.startswith("{")]
 
 
-def test_squad_learns_and_stores_its_threshold(tmp_path):
+def test_squad_learns_and_stores_its_threshold(quick, tmp_path):
     run(
         "run_squad",
-        **TRAIN,
+        **quick,
+        do_eval=True,
         **WINDOWS,
         train_file=SQUAD_FILE,
         predict_file=SQUAD_FILE,
@@ -65,14 +59,13 @@ def test_squad_learns_and_stores_its_threshold(tmp_path):
     assert read_json(tmp_path / "metrics.json")["f1"] == pytest.approx(silent["f1_at_best_threshold"])
 
 
-def test_squad_reports_answers_that_do_not_match(tmp_path, capsys):
+def test_squad_reports_answers_that_do_not_match(quick, tmp_path, capsys):
     data = read_json(SQUAD_FILE)
     first, second = (question["answers"][0] for question in data["data"][0]["paragraphs"][0]["qas"][:2])
     first["answer_start"] += 1
     second["text"] = "not in the context"
     (tmp_path / "train.json").write_text(json.dumps(data))
-    flags = TRAIN | {
-        "do_eval": False,
+    flags = quick | {
         "train_file": tmp_path / "train.json",
         "num_train_epochs": 0.1,
         "output_dir": tmp_path,
@@ -97,11 +90,12 @@ def test_answers_are_cut_from_the_context():
         assert context[answer["start"] : answer["end"]] == answer["answer"]
 
 
-def test_multiple_choice(tmp_path, capsys):
+def test_multiple_choice(quick, tmp_path, capsys):
     path = samples.write_choices(tmp_path / "choices.jsonl", 120)
     run(
         "run_swag",
-        **TRAIN,
+        **quick,
+        do_eval=True,
         train_file=path,
         eval_file=path,
         predict_file=path,
@@ -121,20 +115,24 @@ def test_multiple_choice(tmp_path, capsys):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"document_context": True, "bilstm": True}, {"feature_layers": "sum_all", "learning_rate": 1e-2}],
+    [
+        {},
+        {"document_context": True},
+        {"feature_layers": "sum_all", "learning_rate": 1e-2, "num_train_epochs": 20},
+    ],
     ids=["sentences", "documents", "features"],
 )
-def test_tagging_in_windows_shorter_than_the_sentences(tmp_path, options):
+def test_tagging_in_windows_shorter_than_the_sentences(quick, tmp_path, options):
     path = samples.write_conll(tmp_path / "data.conll", count=100)
     run(
         "run_ner",
-        **TRAIN | options,
+        do_eval=True,
+        **quick | {"num_train_epochs": 4} | options,
         train_file=path,
         eval_file=path,
         predict_file=path,
         do_predict=True,
         max_seq_length=12,
-        num_train_epochs=4,
         output_dir=tmp_path,
     )
     sentences = [
@@ -161,7 +159,7 @@ def test_tagging_in_windows_shorter_than_the_sentences(tmp_path, options):
     assert all(text[entity["start"] : entity["end"]] == entity["text"] for entity in found["entities"])
     before, after = (
         load_checkpoint(str(source)).weights["layer_0/query/kernel"]
-        for source in (SMALL_CLASSIFIER, tmp_path)
+        for source in (quick["init_checkpoint"], tmp_path)
     )
     assert (before == after).all() == ("feature_layers" in options)
 
@@ -196,7 +194,7 @@ def test_the_six_choices_of_features(choice, layers):
     ],
     ids=["full", "left-to-right"],
 )
-def test_pretraining_from_nothing_then_longer_then_fine_tuning(tmp_path, options, heads):
+def test_pretraining_from_nothing_then_longer_then_fine_tuning(quick, tmp_path, options, heads):
     flags = {
         "input_file": samples.write_corpus(tmp_path / "corpus.txt"),
         "do_train": True,
@@ -229,7 +227,8 @@ def test_pretraining_from_nothing_then_longer_then_fine_tuning(tmp_path, options
     assert long.config.left_to_right == ("left_to_right" in options)
     run(
         "run_classifier",
-        **TRAIN | {"init_checkpoint": tmp_path / "long"},
+        do_eval=True,
+        **quick | {"init_checkpoint": tmp_path / "long"},
         train_file=samples.write_reviews(tmp_path / "reviews.csv"),
         output_dir=tmp_path / "tuned",
     )

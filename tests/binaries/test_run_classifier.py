@@ -28,8 +28,6 @@ from tests.support import (
     run,
 )
 
-QUICK = {"init_checkpoint": SMALL_SQUAD, "do_train": True, "learning_rate": 3e-3, "train_batch_size": 8}
-
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
@@ -41,11 +39,11 @@ def data(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def trained(data, tmp_path_factory):
+def trained(quick, data, tmp_path_factory):
     out = tmp_path_factory.mktemp("out")
     run(
         "run_classifier",
-        **QUICK,
+        **quick,
         **data,
         predict_file=data["eval_file"],
         do_eval=True,
@@ -96,11 +94,11 @@ def test_a_later_run_scores_the_model_in_the_output_folder(trained, data):
     assert read_json(trained / "metrics.json") == pytest.approx(before, abs=1e-6)
 
 
-def test_a_seed_repeats_a_run_and_rows_are_held_out(data, tmp_path, capsys):
+def test_a_seed_repeats_a_run_and_rows_are_held_out(quick, data, tmp_path, capsys):
     for name, seed in (("a", 1), ("b", 1), ("c", 2)):
         run(
             "run_classifier",
-            **QUICK,
+            **quick,
             train_file=data["train_file"],
             do_eval=True,
             num_train_epochs=0.2,
@@ -112,7 +110,7 @@ def test_a_seed_repeats_a_run_and_rows_are_held_out(data, tmp_path, capsys):
     assert "Training on 180 sequences" in capsys.readouterr().err
 
 
-def test_regression_on_pairs_and_several_labels(tmp_path, capsys):
+def test_regression_on_pairs_and_several_labels(quick, tmp_path, capsys):
     rows = [(text, label == "坏") for text, label in samples.reviews(200)]
     scores = samples.write_csv(
         tmp_path / "scores.csv", ["text", "text_b", "score"], [(t, "so", 0.25 + 1.5 * bad) for t, bad in rows]
@@ -126,7 +124,7 @@ def test_regression_on_pairs_and_several_labels(tmp_path, capsys):
     ):
         run(
             "run_classifier",
-            **QUICK,
+            **quick,
             **options,
             train_file=path,
             predict_file=path,
@@ -140,11 +138,11 @@ def test_regression_on_pairs_and_several_labels(tmp_path, capsys):
     assert read_json_lines(tmp_path / "topics" / "predictions.jsonl")[0]["label"] == ["a", "b"]
 
 
-def test_early_stopping_keeps_the_best_model(data, tmp_path):
+def test_early_stopping_keeps_the_best_model(quick, data, tmp_path):
     """The eval labels are the opposite of the training labels, so learning makes the score worse."""
     rows = [(text, "坏" if label != "坏" else "=good") for text, label in samples.reviews(30, seed=1)]
     flags = (
-        QUICK | data | {"eval_file": samples.write_csv(tmp_path / "opposite.csv", ["text", "label"], rows)}
+        quick | data | {"eval_file": samples.write_csv(tmp_path / "opposite.csv", ["text", "label"], rows)}
     )
     flags |= {
         "keep_best_model": True,
@@ -160,10 +158,10 @@ def test_early_stopping_keeps_the_best_model(data, tmp_path):
         assert (scores["global_step"], scores["loss"]) == (best_step, pytest.approx(best_loss))
 
 
-def test_restarts_keep_the_best_seed(data, tmp_path):
+def test_restarts_keep_the_best_seed(quick, data, tmp_path):
     run(
         "run_classifier",
-        **QUICK,
+        **quick,
         **data,
         do_eval=True,
         num_train_epochs=1,
@@ -176,7 +174,28 @@ def test_restarts_keep_the_best_seed(data, tmp_path):
     assert read_json(tmp_path / "metrics.json")["loss"] == pytest.approx(min(losses))
 
 
-def test_truncation_is_reported_and_remembered(tmp_path, capsys):
+def test_a_bilstm_is_stored_with_the_model(quick, data, tmp_path, capsys):
+    run(
+        "run_classifier",
+        **quick,
+        train_file=data["train_file"],
+        predict_file=data["eval_file"],
+        do_predict=True,
+        bilstm=True,
+        num_train_epochs=0.2,
+        output_dir=tmp_path,
+    )
+    answers = bert_tf.Predictor(tmp_path).predict([text for text, _ in samples.reviews(30, seed=1)])
+    np.testing.assert_allclose(
+        [list(answer["probabilities"].values()) for answer in answers],
+        np.loadtxt(tmp_path / "test_results.tsv"),
+        atol=1e-5,
+    )
+    flags = {"eval_file": data["eval_file"], "do_eval": True, "bilstm": False, "output_dir": tmp_path}
+    assert "trained with a BiLSTM" in refusal(capsys, "run_classifier", **flags)
+
+
+def test_truncation_is_reported_and_remembered(quick, tmp_path, capsys):
     filler = " ".join(samples.FILLER[:12])
     path = samples.write_csv(
         tmp_path / "long.csv",
@@ -185,7 +204,7 @@ def test_truncation_is_reported_and_remembered(tmp_path, capsys):
     )
     run(
         "run_classifier",
-        **QUICK,
+        **quick,
         train_file=path,
         max_seq_length=6,
         truncation="tail",
@@ -199,12 +218,12 @@ def test_truncation_is_reported_and_remembered(tmp_path, capsys):
 
 @needs_shared
 @pytest.mark.parametrize("name", run_classifier.TASK_NAMES[:9])
-def test_each_glue_task(name, tmp_path):
+def test_each_glue_task(quick, name, tmp_path):
     for path in (SHARED / "data" / "glue" / name).glob("*.tsv"):
         (tmp_path / path.name).write_bytes(b"".join(path.read_bytes().splitlines(keepends=True)[:25]))
     run(
         "run_classifier",
-        **QUICK,
+        **quick,
         task_name=name.lower(),
         data_dir=tmp_path,
         do_eval=True,
@@ -238,21 +257,21 @@ def test_the_help_names_every_glue_task():
         ({"keep_best_model": True, "best_metric": "bleu"}, "accuracy"),
     ],
 )
-def test_mistakes(data, tmp_path, capsys, change, cause):
-    assert cause in refusal(capsys, "run_classifier", **QUICK | data | {"output_dir": tmp_path} | change)
+def test_mistakes(quick, data, tmp_path, capsys, change, cause):
+    assert cause in refusal(capsys, "run_classifier", **quick | data | {"output_dir": tmp_path} | change)
     assert not (tmp_path / "checkpoints").exists()
 
 
-def test_no_run_replaces_or_shares_the_folder_of_another(trained, data, capsys):
-    assert "--overwrite_output_dir" in refusal(capsys, "run_classifier", **QUICK, **data, output_dir=trained)
+def test_no_run_replaces_or_shares_the_folder_of_another(quick, trained, data, capsys):
+    assert "--overwrite_output_dir" in refusal(capsys, "run_classifier", **quick, **data, output_dir=trained)
     with filelock.FileLock(trained / ".lock"):
-        assert "Another run" in refusal(capsys, "run_classifier", **QUICK, **data, output_dir=trained)
+        assert "Another run" in refusal(capsys, "run_classifier", **quick, **data, output_dir=trained)
 
 
-def test_running_out_of_memory_names_the_remedy(data, tmp_path, capsys, monkeypatch):
+def test_running_out_of_memory_names_the_remedy(quick, data, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(TrainStep, "__call__", lambda *_: tf.raw_ops.Fill(dims=[2**23, 2**23], value=0.0))
     assert "--gradient_accumulation_steps" in refusal(
-        capsys, "run_classifier", **QUICK, **data, output_dir=tmp_path
+        capsys, "run_classifier", **quick, **data, output_dir=tmp_path
     )
 
 

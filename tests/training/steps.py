@@ -13,13 +13,14 @@ from bert_tf.training.step import TrainStep
 from tests import samples
 
 
-def make_step(name, folder, *, dropout=0.0, parts=1, recompute=False, recipe=None, **device_options):
-    devices, start = Devices(DeviceOptions(**device_options)), samples.small_model(dropout)
+def make_step(name, folder, *, dropout=0.0, parts=1, recompute=False, **device_options):
+    devices = Devices(DeviceOptions(**device_options))
+    start = samples.small_model(dropout, num_hidden_layers=2 if name == "pretraining" else 1)
     task, examples = samples.task_with_examples(name, start, folder)
     keras.utils.set_random_seed(0)
     with devices.scope():
         model = load_model(task, start, for_training=True)
-    step = TrainStep(task, model, devices, recipe or Recipe(20, 2, learning_rate=1e-3), parts, recompute)
+    step = TrainStep(task, model, devices, Recipe(20, 2, learning_rate=1e-3), parts, recompute)
     return step, task, model, devices, examples
 
 

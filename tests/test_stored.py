@@ -1,0 +1,34 @@
+"""What version 1 wrote must open for ever. The files in tests/stored are never regenerated."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+import bert_tf
+from bert_tf.checkpoints.loading import load_checkpoint
+from tests.support import ROOT, read_json, read_json_lines, run
+
+STORED = ROOT / "tests" / "stored" / "version_1"
+
+
+def test_a_model_folder_gives_the_answers_it_gave():
+    (expected,) = read_json_lines(STORED / "classifier_answer.jsonl")
+    (answer,) = bert_tf.Predictor(STORED / "classifier").predict([("a b c d e f g h", "c a")])
+    assert answer["probabilities"] == pytest.approx(expected["probabilities"], abs=1e-5)
+
+
+def test_a_checkpoint_resumes_on_its_records_to_the_same_end(tmp_path, capsys):
+    shutil.copytree(STORED / "checkpoints", tmp_path / "checkpoints")
+    run(
+        "run_pretraining",
+        flagfile=STORED / "pretraining.flags",
+        init_checkpoint=STORED / "start",
+        input_file=STORED / "records",
+        output_dir=tmp_path,
+    )
+    assert "Resuming from step 3 of 6" in capsys.readouterr().err
+    assert read_json(tmp_path / "config.json")["bert_tf"]["global_step"] == 6
+    ours, stored = (load_checkpoint(str(folder)).weights for folder in (tmp_path, STORED / "end"))
+    for name, expected in stored.items():
+        np.testing.assert_allclose(ours[name], expected, atol=1e-4)
