@@ -66,9 +66,12 @@ def layer_norm(values: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, epsilon: fl
 
 
 def activate(values: tf.Tensor, name: str, mode: Mode) -> tf.Tensor:
-    if name.startswith("gelu") and mode.seed is None:
-        # TensorFlow recognises this form, and fuses it into the matrix product before it.
-        return tf.nn.gelu(values, approximate=name == "gelu")
+    # Outside training, GELU takes the forms that TensorFlow fuses into the matrix product before it.
+    if name == "gelu" and mode.seed is None:
+        inner = math.sqrt(2 / math.pi) * (values + 0.044715 * values * values * values)
+        return 0.5 * values * (1 + tf.tanh(inner))
+    if name == "gelu_erf" and mode.seed is None:
+        return tf.nn.gelu(values)
     return _ACTIVATIONS[name](values)
 
 
