@@ -1,6 +1,8 @@
-import os
+# ruff: noqa: E402
+from bert_tf.binaries import process
 
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# Before TensorFlow loads, so that this process computes exactly as the binaries that it starts do.
+process.prepare()
 
 import logging
 

@@ -32,6 +32,9 @@ TOKEN_INPUTS = ("input_ids", "input_mask", "segment_ids")
 CHUNK_SIZE = 2048  # Inputs in memory at once.
 ABSENT = -1e30  # The logit of what cannot be chosen. Two of them still add up to a finite number.
 
+_CHOICES = {"pooling": ("mean", "cls"), "truncation": ("head", "tail", "head_and_tail")}
+_MINIMA = {"max_seq_length": 5, "top_k": 1, "doc_stride": 1, "max_query_length": 1, "max_answer_length": 1}
+
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
@@ -65,6 +68,7 @@ class Task(abc.ABC):
             values |= {name: value for name, value in checkpoint.settings.items() if name in names}
             values["labels"] = checkpoint.labels
         values |= options
+        _check_ranges(values)
         if values["max_seq_length"] > positions:
             raise UserError(
                 f"--max_seq_length is {values['max_seq_length']}, but the model has only {positions} "
@@ -175,6 +179,15 @@ class TextTask(Task):
                 f"{total:,}",
                 self.max_seq_length,
             )
+
+
+def _check_ranges(options: Mapping[str, Any]) -> None:
+    """Flags check themselves, but options also come from Python callers and from config files."""
+    for name, value in options.items():
+        if name in _CHOICES and value not in _CHOICES[name]:
+            raise UserError(f"{name} is {value!r}; it must be one of {', '.join(_CHOICES[name])}.")
+        if name in _MINIMA and (type(value) is not int or value < _MINIMA[name]):
+            raise UserError(f"{name} is {value!r}; it must be a whole number of {_MINIMA[name]} or more.")
 
 
 def text_specs(*names: str) -> dict[str, tf.TensorSpec]:

@@ -42,6 +42,7 @@ def test_squad_learns_and_stores_its_threshold(quick, tmp_path):
         train_file=SQUAD_FILE,
         predict_file=SQUAD_FILE,
         num_train_epochs=40,
+        distribution_strategy="mirrored",
         output_dir=tmp_path,
     )
     assert read_json(tmp_path / "metrics.json")["f1"] > 60
@@ -118,7 +119,12 @@ def test_multiple_choice(quick, tmp_path, capsys):
     [
         {},
         {"document_context": True},
-        {"feature_layers": "sum_all", "learning_rate": 1e-2, "num_train_epochs": 20},
+        {
+            "feature_layers": "sum_all",
+            "learning_rate": 1e-2,
+            "num_train_epochs": 20,
+            "distribution_strategy": "mirrored",
+        },
     ],
     ids=["sentences", "documents", "features"],
 )
@@ -293,3 +299,9 @@ def test_each_recipe_parses(recipe, monkeypatch):
         flags, [f"--flagfile={recipe}", "--output_dir=out", *["--input_file=in"] * ("input_file" in flags)]
     )
     assert flags.do_train
+
+
+@pytest.mark.parametrize("option", [{"pooling": "max"}, {"max_seq_length": 0}])
+def test_a_predictor_checks_its_options(option):
+    with pytest.raises(bert_tf.UserError, match=next(iter(option))):
+        bert_tf.Predictor(SMALL_CLASSIFIER, "embedding", **option)

@@ -11,6 +11,7 @@ from bert_tf.data.squad import read_squad
 from bert_tf.data.tfds import read_tfds
 from bert_tf.errors import UserError
 from tests.data.saving import content, save
+from tests.support import SMALL_SQUAD, read_json, run
 
 
 @pytest.fixture(autouse=True)
@@ -55,6 +56,29 @@ def test_glue_equals_its_files(tmp_path, serve, name):
     assert load(name, tfds_data_dir=tmp_path / "tfds") == expected
     serve(None)
     assert load(name, tfds_data_dir=tmp_path / "tfds") == expected
+
+
+def test_run_classifier_trains_on_tfds(tmp_path, serve):
+    for split in ("train", "dev"):
+        save(tmp_path / "SST-2" / f"{split}.tsv", "sentence\tlabel\n" + "the boat\t0\nthe sea\t1\n" * 4)
+    save(tmp_path / "SST-2" / "test.tsv", "index\tsentence\n0\tthe boat\n")
+    serve(tmp_path)
+    flags = {
+        "init_checkpoint": SMALL_SQUAD,
+        "tfds_data_dir": tmp_path / "tfds",
+        "output_dir": tmp_path / "out",
+    }
+    run(
+        "run_classifier",
+        **flags,
+        task_name="sst-2",
+        do_train=True,
+        do_eval=True,
+        do_predict=True,
+        train_batch_size=4,
+    )
+    assert read_json(tmp_path / "out" / "metrics.json")["global_step"] == 6
+    assert len((tmp_path / "out" / "SST-2.tsv").read_text().splitlines()) == 2
 
 
 def test_xnli(tmp_path, serve):
