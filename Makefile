@@ -8,7 +8,7 @@ peers: .venv-peers/installed
 
 .venv/installed: requirements.lock setup.py
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint requirements.lock --editable '.[dev]'
+	$(BIN)/python -m pip install --progress-bar=off --constraint requirements.lock --editable '.[dev]'
 	touch $@
 
 # PyTorch, Transformers and ONNX Runtime are oracles and rivals, and stay out of the product's environment.

@@ -23,7 +23,7 @@ def main(flags: Flags) -> None:
     import tensorflow as tf
     import tensorflow_text  # noqa: F401  The export's tokenizer is made of its ops.
 
-    model, export = flags.output_dir, os.path.join(flags.output_dir, "export")
+    model, export = flags.output_dir, os.path.join(flags.output_dir, "topics")
     _bert_tf(
         "run_classifier",
         "--init_checkpoint=google/bert_uncased_L-2_H-128_A-2",

@@ -93,6 +93,12 @@ def _parse(flags: Flags, arguments: Sequence[str]) -> None:
     flags.set_gnu_getopt()
     try:
         stray = flags(["bert-tf", *arguments])[1:]
+    except absl_flags.UnrecognizedFlagError as error:
+        closest = [name for name in flags if error.flagname in name] or difflib.get_close_matches(
+            error.flagname, list(flags), 1
+        )
+        hint = f"Did you mean --{' or --'.join(closest[:3])}?" if closest else "--help lists the flags."
+        raise UserError(f"There is no flag --{error.flagname}. {hint}") from None
     except absl_flags.Error as error:
         raise UserError(f"{str(error).rstrip('.?')}. --help lists the flags.") from None
     except UnicodeDecodeError:

@@ -73,7 +73,7 @@ def fine_tune(
 ) -> None:
     epoch = batching.count(examples) / flags.train_batch_size
     steps = max(int(epoch * flags.num_train_epochs), 1)
-    log.info("Training on %s sequences for %s steps.", f"{batching.count(examples):,}", f"{steps:,}")
+    log.info("Training examples: %s. Steps: %s.", f"{batching.count(examples):,}", f"{steps:,}")
     recipe = fill(Recipe, flags, num_train_steps=steps, num_warmup_steps=int(steps * flags.warmup_proportion))
     options = train_options(flags, default_eval_steps=max(round(epoch), 1))
     job.train(Plan(task, start, batching.TrainingData.in_memory(examples), recipe, options, evaluate))

@@ -45,6 +45,10 @@ def define_flags(define: Define) -> None:
 
 def check_flags(flags: Flags) -> None:
     device_flags.check_device_flags(flags)
+    if (flags.output_file or "").lower().endswith((".csv", ".tsv", ".xlsx")):
+        raise UserError(
+            "predict writes JSON Lines, so name a .jsonl file. For a CSV, use run_classifier --do_predict."
+        )
     refuse(flags, ["label_column", "problem_type", "decimal_mark"], "in prediction")
     if given(flags, *_INPUT_FLAGS.values()):
         refuse(

@@ -13,11 +13,21 @@ from pathlib import Path
 class _Handler(logging.Handler):
     """Writes to standard error without tearing a progress bar."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
+        # A file that is checked first and read afterwards would say everything twice.
+        message = self.format(record)
+        if record.name.startswith("bert_tf.data."):
+            if message in self._said:
+                return
+            self._said.add(message)
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(prefix + self.format(record), file=sys.stderr)
+        tqdm.write(prefix + message, file=sys.stderr)
 
 
 def prepare() -> None:

@@ -173,5 +173,5 @@ def _summary(checkpoint: Checkpoint) -> str:
     summary += f", with {', '.join(parts)}" if parts else ""
     aside = collections.Counter(fate for fate in checkpoint.fates.values() if fate not in checkpoint.weights)
     if aside:
-        summary += "; not weights: " + ", ".join(f"{reason} ({count})" for reason, count in aside.items())
+        summary += "; not needed: " + ", ".join(f"{reason} ({count})" for reason, count in aside.items())
     return summary

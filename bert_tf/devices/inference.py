@@ -1,5 +1,7 @@
 """Running a model over examples, on any number of replicas."""
 
+import logging
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -12,6 +14,9 @@ from bert_tf.data.batching import Examples
 from bert_tf.devices.strategy import Devices
 from bert_tf.modeling.ops import Mode
 
+log = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_LINES = 30  # Where there is no terminal for a bar.
 Forward = Callable[[Mapping[str, tf.Tensor], Mode], Mapping[str, tf.Tensor]]
 
 
@@ -36,6 +41,7 @@ class Inference:
         # Examples of one length leave no slot of attention empty.
         order = np.argsort(examples["input_mask"].reshape(total, -1).sum(axis=1), kind="stable")
         results: Examples = {}
+        last_line = time.monotonic()
         with tqdm(total=total, desc="Running", unit=" sequences", leave=False, disable=None, delay=2) as bar:
             for start in range(0, total, self._batch_size):
                 index = order[start : start + self._batch_size]
@@ -46,4 +52,7 @@ class Inference:
                         results[name] = np.empty((total, *values.shape[1:]), values.dtype.as_numpy_dtype)
                     results[name][index] = values.numpy()[: len(index)]
                 bar.update(len(index))
+                if bar.disable and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
+                    log.info("Ran %d of the %d sequences at hand.", start + len(index), total)
+                    last_line = time.monotonic()
         return results

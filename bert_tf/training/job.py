@@ -100,7 +100,9 @@ class Job:
         )
 
         keras.utils.set_random_seed(plan.recipe.random_seed)
-        self.load(plan.task, plan.start, for_training=True)
+        self.load(
+            plan.task, load_checkpoint(checkpoints.path(step)) if step else plan.start, for_training=True
+        )
         if not needs_start_again:
             plan.start.weights.clear()
         self.global_step = Trainer(plan, self.model, self.devices, folder, state).run()

@@ -27,7 +27,7 @@ def write_answers(job: Job, answers: Answers, suffix: str = "") -> str | None:
         for answer in answers:
             records.write(files.to_json(answer) + "\n")
             table.write("\t".join(map(str, _numbers(answer))) + "\n")
-    log.info("Wrote %s.", path)
+    log.info("Wrote %s and test_results%s.tsv.", path, suffix)
     return path
 
 
@@ -42,6 +42,7 @@ def write_classifications(
     stored = (answer for _, answer in textfiles.read_json_lines(path))
     if glue:
         write_submission(job.output_dir, glue, test_set, (answer[verdict] for answer in stored))
+        log.info("Wrote %s, for GLUE's leaderboard.", job.path(glue.submission_files[test_set]))
         return
 
     def table() -> Iterator[list[Any]]:
@@ -55,6 +56,7 @@ def write_classifications(
         *(f"probability_{label}" for label in schema.labels),
     ]
     write_table(job.path("predictions.csv"), header, table())
+    log.info("Wrote %s.", job.path("predictions.csv"))
 
 
 def write_tags(job: Job, sentences: Sequence[Sentence], tags: Sequence[Sequence[str]]) -> None:

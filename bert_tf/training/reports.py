@@ -1,6 +1,7 @@
 """What a run leaves for people to read: metrics, curves and the confusion matrix."""
 
 import io
+import logging
 import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -15,12 +16,15 @@ from bert_tf.training.resume import RunState
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+log = logging.getLogger(__name__)
+
 _MAX_DRAWN_LABELS = 40
 
 
 def write_evaluation(folder: str, evaluation: Evaluation, global_step: int, prefix: str) -> None:
     for name, content in evaluation.files.items():
         files.write(os.path.join(folder, name), content)
+        log.info("Wrote %s.", os.path.join(folder, name))
     if not evaluation.metrics:
         return
     files.write_json(os.path.join(folder, "metrics.json"), evaluation.metrics | {"global_step": global_step})
@@ -62,10 +66,11 @@ def plot_curves(path: str, state: RunState) -> None:
 def _plot_confusion(path: str, labels: Sequence[str], counts: np.ndarray) -> None:
     from matplotlib import font_manager
 
-    # The font lacks some scripts. Those labels are drawn as their row number in the CSV beside the picture.
+    # The font lacks some scripts. The CSV beside the picture has those labels.
     drawable = font_manager.get_font(font_manager.findfont("DejaVu Sans")).get_charmap()
     names = [
-        label[:30] if all(ord(c) in drawable for c in label) else f"#{n}" for n, label in enumerate(labels, 1)
+        label[:30] if all(ord(c) in drawable for c in label) else f"label {n} of the CSV"
+        for n, label in enumerate(labels, 1)
     ]
     side = 3 + 0.45 * len(labels)
     figure = _figure(side, side)
@@ -97,3 +102,4 @@ def _save(figure: "Figure", path: str) -> None:
     picture = io.BytesIO()
     figure.savefig(picture, format="png", dpi=110)
     files.write(path, picture.getvalue())
+    log.info("Drew %s.", path)

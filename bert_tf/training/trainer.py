@@ -63,11 +63,11 @@ class Trainer(orbit.AbstractTrainer):
         self._stopping = False
 
     def run(self) -> int:
-        """Trains from the state to the end, leaves the model to keep in place, and returns its step."""
+        """Trains on from the state, whose weights the model has. Returns the step of the weights that it leaves."""
         state = self._state
-        if state.step:
-            self._load_weights(state.step)
-        elif self._options.best_metric:  # Only an evaluation shows whether there is such a metric.
+        if (
+            self._options.best_metric and not state.step
+        ):  # Only an evaluation shows whether there is such a metric.
             self._plan.deciding_metric(self._plan.evaluate(self._infer))
         if state.step < self._recipe.num_train_steps and not state.stopped_early:
             if state.step:
@@ -78,7 +78,7 @@ class Trainer(orbit.AbstractTrainer):
         if state.best_step in (None, state.step):
             return state.step
         log.info("Keeping the model of step %d, which had the best %s.", state.best_step, state.metric)
-        self._load_weights(state.best_step)
+        assign_weights(self._model, load_checkpoint(self._checkpoints.path(state.best_step)).weights)
         return state.best_step
 
     def _loop(self) -> None:
@@ -173,9 +173,6 @@ class Trainer(orbit.AbstractTrainer):
         if options.early_stopping_patience and len(merits) - 1 - best >= options.early_stopping_patience:
             log.info("Stopping early: %s has not improved since step %d.", metric, state.evaluations[best][0])
             state.stopped_early = True
-
-    def _load_weights(self, step: int) -> None:
-        assign_weights(self._model, load_checkpoint(self._checkpoints.path(step)).weights)
 
     @contextlib.contextmanager
     def _catching_signals(self) -> Iterator[None]:

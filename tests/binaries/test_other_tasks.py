@@ -279,6 +279,7 @@ def test_predict_from_a_file_keeps_the_order(tmp_path):
     ("flags", "cause"),
     [
         ({"question": "Who?"}, "takes --text"),
+        ({"text": "a", "output_file": "labels.csv"}, "JSON Lines"),
         ({"text": "a", "text_b": "b"}, "--pair"),
         ({"text": "a", "labels": "x,y"}, "trained to give"),
         ({"text": "a", "top_k": 2}, "--top_k has no effect"),

@@ -107,7 +107,7 @@ def test_a_seed_repeats_a_run_and_rows_are_held_out(quick, data, tmp_path, capsy
         )
     a, b, c = ((tmp_path / name / "model.safetensors").read_bytes() for name in "abc")
     assert a == b != c
-    assert "Training on 180 sequences" in capsys.readouterr().err
+    assert "Training examples: 180." in capsys.readouterr().err
 
 
 def test_regression_on_pairs_and_several_labels(quick, tmp_path, capsys):
