@@ -22,6 +22,8 @@ from bert_tf.training.resume import Checkpoints
 
 log = logging.getLogger(__name__)
 
+_FEW_STEPS = 100  # Until then, Adam without bias correction steps over three times as far as its rate says.
+
 
 def open_job(flags: Flags) -> contextlib.AbstractContextManager[Job]:
     return Job.open(flags.output_dir, fill(DeviceOptions, flags))
@@ -74,6 +76,8 @@ def fine_tune(
     epoch = batching.count(examples) / flags.train_batch_size
     steps = max(int(epoch * flags.num_train_epochs), 1)
     log.info("Training examples: %s. Steps: %s.", f"{batching.count(examples):,}", f"{steps:,}")
+    if steps < _FEW_STEPS and not flags["bias_correction"].present:
+        log.info("In so short a run, --bias_correction often gives a better model.")
     recipe = fill(Recipe, flags, num_train_steps=steps, num_warmup_steps=int(steps * flags.warmup_proportion))
     options = train_options(flags, default_eval_steps=max(round(epoch), 1))
     job.train(Plan(task, start, batching.TrainingData.in_memory(examples), recipe, options, evaluate))

@@ -35,7 +35,7 @@ class Recipe:
         """Warm-up cuts into a linear decay that starts at step 0."""
         if step < self.num_warmup_steps:
             return self.learning_rate * step / self.num_warmup_steps
-        return self.learning_rate * (1 - step / self.num_train_steps)
+        return self.learning_rate * max(1 - step / self.num_train_steps, 0)
 
 
 class Optimizer:
