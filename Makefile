@@ -20,7 +20,8 @@ peers: .venv-peers/installed
 demo: install
 	$(BIN)/python tools/demo.py --output_dir=out/demo
 
-test: install peers lint
+test:
+	$(MAKE) --jobs=2 lint peers
 	$(BIN)/pytest --numprocesses=2 --dist=loadfile
 
 lint: install

@@ -58,7 +58,9 @@ def outputs_of(checkpoint, inputs=INPUTS):
         if checkpoint.has(head):
             found[head] = dense(head, found[source])
     if checkpoint.has("masked_lm"):
-        hidden = np.array(ops.activate(dense("masked_lm/transform", found["sequence"]), config.hidden_act))
+        hidden = np.array(
+            ops.activate(dense("masked_lm/transform", found["sequence"]), config.hidden_act, ops.Mode())
+        )
         hidden = (hidden - hidden.mean(-1, keepdims=True)) / hidden.std(-1, keepdims=True)
         hidden = hidden * weights["masked_lm/norm/gamma"] + weights["masked_lm/norm/beta"]
         found["masked_lm"] = hidden @ weights["embeddings/word/embeddings"].T + weights["masked_lm/bias"]
