@@ -65,9 +65,8 @@ class TransformerLayer(Layer):
         key = layout.to_rows(self.key(hidden))
         value = layout.to_rows(self.value(hidden))
         scores = tf.cast(tf.matmul(query, key, transpose_b=True), tf.float32) + layout.attention_bias
-        weights = tf.cast(tf.nn.softmax(scores), value.dtype)
-        weights = ops.dropout(weights, self.config.attention_probs_dropout_prob, mode)
-        return layout.from_rows(tf.matmul(weights, value))
+        weights = ops.softmax_with_dropout(scores, self.config.attention_probs_dropout_prob, mode)
+        return layout.from_rows(tf.matmul(tf.cast(weights, value.dtype), value))
 
 
 @dataclasses.dataclass(frozen=True)

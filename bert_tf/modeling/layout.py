@@ -128,13 +128,13 @@ class PackedLayout(Layout):
     def to_rows(self, values: tf.Tensor) -> tf.Tensor:
         # Empty slots hold a copy of token 0 that no real token sees. The gradient of a gather
         # would be a scatter; here, as each token has one slot, it is the opposite gather.
-        return _with_gradient(self._gather_rows, self._gather_tokens, values)
+        return with_gradient(self._gather_rows, self._gather_tokens, values)
 
     def from_rows(self, values: tf.Tensor) -> tf.Tensor:
         def gradient(upstream: tf.Tensor) -> tf.Tensor:
             return self._gather_rows(upstream) * tf.cast(self._occupied, upstream.dtype)
 
-        return _with_gradient(self._gather_tokens, gradient, values)
+        return with_gradient(self._gather_tokens, gradient, values)
 
     def _gather_rows(self, values: tf.Tensor) -> tf.Tensor:
         return tf.gather(tf.reshape(values, [-1, self._head_size]), self._source)
@@ -150,7 +150,7 @@ def shape_of(tensor: tf.Tensor) -> list[int | tf.Tensor]:
     return [tf.shape(tensor)[axis] if size is None else size for axis, size in enumerate(tensor.shape)]
 
 
-def _with_gradient(forward: _Move, backward: _Move, values: tf.Tensor) -> tf.Tensor:
+def with_gradient(forward: _Move, backward: _Move, values: tf.Tensor) -> tf.Tensor:
     return tf.custom_gradient(lambda inputs: (forward(inputs), backward))(values)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from bert_tf.modeling.layout import shape_of
+from bert_tf.modeling.layout import shape_of, with_gradient
 
 _Differentiable = tuple[tf.Tensor, Callable[[tf.Tensor], Any]]  # A result, and its gradient function.
 
@@ -38,12 +38,39 @@ class Mode:
 def dropout(values: tf.Tensor, rate: float, mode: Mode) -> tf.Tensor:
     if mode.seed is None or rate == 0:
         return values
+    keep = _kept(values, rate, mode.seed)
+
+    def thin(values: tf.Tensor) -> tf.Tensor:
+        with tf.control_dependencies([values]):  # So that a byte an element waits for the backward pass.
+            return values * tf.cast(keep, values.dtype) * (1 / (1 - rate))
+
+    return with_gradient(thin, thin, values)
+
+
+def softmax_with_dropout(scores: tf.Tensor, rate: float, mode: Mode) -> tf.Tensor:
+    if mode.seed is None or rate == 0:
+        return tf.nn.softmax(scores)
+
+    @tf.custom_gradient
+    def weigh(scores: tf.Tensor) -> _Differentiable:
+        probabilities = tf.nn.softmax(scores)
+        weights = dropout(probabilities, rate, mode)
+
+        def gradient(upstream: tf.Tensor) -> tf.Tensor:
+            product = upstream * weights  # The weights hold the mask.
+            return product - probabilities * tf.reduce_sum(product, -1, keepdims=True)
+
+        return weights, gradient
+
+    return weigh(scores)
+
+
+def _kept(values: tf.Tensor, rate: float, seed: tf.Tensor) -> tf.Tensor:
     # Random bits are the cost, so each 32-bit draw decides two elements.
     size = tf.size(values)
-    bits = tf.random.stateless_uniform([(size + 1) // 2], mode.seed, minval=None, maxval=None, dtype=tf.int32)
+    bits = tf.random.stateless_uniform([(size + 1) // 2], seed, minval=None, maxval=None, dtype=tf.int32)
     draws = tf.reshape(tf.reshape(tf.bitcast(bits, tf.int16), [-1])[:size], shape_of(values))
-    keep = draws >= round(rate * 2**16) - 2**15
-    return values * (tf.cast(keep, values.dtype) * (1 / (1 - rate)))
+    return draws >= round(rate * 2**16) - 2**15
 
 
 def layer_norm(values: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, epsilon: float) -> tf.Tensor:
@@ -78,26 +105,22 @@ def activate(values: tf.Tensor, name: str, mode: Mode) -> tf.Tensor:
 @tf.custom_gradient
 def _gelu_tanh(values: tf.Tensor) -> _Differentiable:
     linear, cubic = 2 * math.sqrt(2 / math.pi), 2 * math.sqrt(2 / math.pi) * 0.044715
-    gate = tf.sigmoid((tf.square(values) * cubic + linear) * values)  # (1 + tanh(u)) / 2 is sigmoid(2u).
-
-    def gradient(upstream: tf.Tensor) -> tf.Tensor:
-        with tf.control_dependencies([upstream]):  # Or it would be computed, and kept, in the forward pass.
-            slope = (tf.square(values) * (3 * cubic) + linear) * values
-        return (tf.raw_ops.SigmoidGrad(y=gate, dy=slope) + gate) * upstream
-
-    return values * gate, gradient
+    square = tf.square(values)
+    gate = tf.sigmoid((square * cubic + linear) * values)  # (1 + tanh(u)) / 2 is sigmoid(2u).
+    return _gated(values, gate, tf.raw_ops.SigmoidGrad(y=gate, dy=(square * (3 * cubic) + linear) * values))
 
 
 @tf.custom_gradient
 def _gelu_erf(values: tf.Tensor) -> _Differentiable:
     gate = tf.math.erf(values * math.sqrt(0.5)) * 0.5 + 0.5
+    return _gated(values, gate, tf.exp(tf.square(values) * -0.5 - math.log(2 * math.pi) / 2) * values)
 
-    def gradient(upstream: tf.Tensor) -> tf.Tensor:
-        with tf.control_dependencies([upstream]):
-            density = tf.exp(tf.square(values) * -0.5 - math.log(2 * math.pi) / 2)
-        return (density * values + gate) * upstream
 
-    return values * gate, gradient
+def _gated(values: tf.Tensor, gate: tf.Tensor, through_gate: tf.Tensor) -> _Differentiable:
+    """`values * gate`. `through_gate` is `values` times the gate's derivative."""
+    slope = through_gate + gate
+    with tf.control_dependencies([slope]):  # Computed now, it is kept in place of both factors.
+        return values * gate, lambda upstream: upstream * slope
 
 
 _ACTIVATIONS = {

@@ -72,11 +72,17 @@ def plain_layer_norm(x):
 TRAINING, LABELS = Mode(seed=tf.constant([0, 0])), tf.range(6)
 
 
+def mask_for(x):
+    return ops.dropout(tf.ones(x.shape), 0.3, TRAINING)
+
+
 @pytest.mark.parametrize(
     ("ours", "theirs"),
     [
         (lambda x: ops.activate(x, "gelu", TRAINING), lambda x: tf.nn.gelu(x, approximate=True)),
         (lambda x: ops.activate(x, "gelu_erf", TRAINING), tf.nn.gelu),
+        (lambda x: ops.dropout(x, 0.3, TRAINING), lambda x: x * mask_for(x)),
+        (lambda x: ops.softmax_with_dropout(x, 0.3, TRAINING), lambda x: tf.nn.softmax(x) * mask_for(x)),
         (lambda x: ops.layer_norm(x, x[0], x[1], 1e-12), plain_layer_norm),
         (
             lambda x: ops.vocabulary_cross_entropy(LABELS, 30 * x),
