@@ -40,12 +40,13 @@ class Inference:
         total = batching.count(examples)
         # Examples of one length leave no slot of attention empty.
         order = np.argsort(examples["input_mask"].reshape(total, -1).sum(axis=1), kind="stable")
+        # A short last batch is filled, at a token a row when packed, as another shape would be traced anew.
+        size = min(total, self._batch_size) if self._devices.mode.packed else self._batch_size
         results: Examples = {}
         last_line = time.monotonic()
         with tqdm(total=total, desc="Running", unit=" sequences", leave=False, disable=None, delay=2) as bar:
             for start in range(0, total, self._batch_size):
                 index = order[start : start + self._batch_size]
-                size = len(index) if self._devices.mode.packed else self._batch_size
                 outputs = self.step(self._devices.share(batching.select(examples, index), size))
                 for name, values in outputs.items():
                     if name not in results:

@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 
+import keras
 import numpy as np
 
 from bert_tf.checkpoints.checkpoint import Checkpoint
@@ -18,20 +19,21 @@ _TASK_PARTS = {"classifier", "span", "bilstm"}  # These mean something only to t
 
 def load_model(task: Task, checkpoint: Checkpoint, for_training: bool = False) -> Bert:
     """The task's model with the checkpoint's weights. Only training may start from a new head."""
-    config = checkpoint.config
-    model = task.build_model(config)
-    variables = named_weights(model)
     weights = _usable_weights(task, checkpoint)
-    new = {
-        _part(name)
-        for name in variables
-        if name not in weights or weights[name].shape != variables[name].shape
-    }
+    # Variables get their values as this scope ends, so no time goes on drawing what would be overwritten.
+    with keras.StatelessScope():
+        model = task.build_model(checkpoint.config)
+        variables = named_weights(model)
+        new = {
+            _part(name)
+            for name in variables
+            if name not in weights or weights[name].shape != variables[name].shape
+        }
+        for name, variable in variables.items():
+            if _part(name) not in new:
+                variable._initializer = lambda shape, dtype, value=weights[name]: value
     if new and not for_training:
         raise UserError(_untrained(task, checkpoint, new))
-    for name, variable in variables.items():
-        if _part(name) not in new:
-            variable.assign(weights[name])
     if new and checkpoint.weights:
         log.info("New, with random weights: %s.", ", ".join(sorted(new)))
     unused = {_part(name) for name in checkpoint.weights if name not in variables or _part(name) in new}
