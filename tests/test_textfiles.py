@@ -68,7 +68,7 @@ def test_the_flag_holds_for_chinese_that_is_utf8_by_chance(saved):
         (b"a", "klingon", "--encoding=klingon is unknown"),
         (b"a", "base64", "--encoding=base64 is unknown"),
         (b"PK\x03\x04abc", None, "a zip archive or a workbook, not text"),
-        (gzip.compress(b"abc\n" * 100)[:-6], None, "cut-off gzip"),
+        (gzip.compress(b"abc\n" * 100, mtime=0)[:-6], None, "cut-off gzip"),
         ("a\né".encode()[:-1], None, "line 2 is not valid UTF-8"),
         (codecs.BOM_UTF16_LE + b"a\0\n\0b", None, "line 2 is not valid UTF-16"),
     ],
