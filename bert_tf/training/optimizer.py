@@ -100,9 +100,8 @@ def merge_rows(gradient: Gradient) -> Gradient:
 def _dense(gradient: Gradient, shape: tf.TensorShape) -> tf.Tensor:
     if not isinstance(gradient, tf.IndexedSlices):
         return gradient
-    return tf.scatter_nd(
-        gradient.indices[:, None], gradient.values, shape
-    )  # Quicker than `convert_to_tensor`.
+    # For a large table, this is quicker than `convert_to_tensor`.
+    return tf.scatter_nd(gradient.indices[:, None], gradient.values, shape)
 
 
 def _trust_ratio(weight: tf.Tensor, update: tf.Tensor) -> tf.Tensor:
