@@ -43,7 +43,7 @@ def main(flags: Flags) -> None:
         shared = [f"--vocab_file={flags.vocab_file}", f"--dupe_factor={flags.dupe_factor}"]
         shared.append(f"--output_file={output}")
         commands = {
-            "import tensorflow": ["-c", "import tensorflow"],
+            "import tensorflow": ["-c", "from bert_tf.binaries import process; process.import_tensorflow()"],
             "bert-tf": [*_OURS, f"--input_file={','.join(flags.input_file)}", *shared],
             "Model Garden": [*_MODEL_GARDEN, f"--input_file={sentences}", *shared],
             f"bert-tf, {SCALE} times": [*_OURS, f"--input_file={larger}", *shared],

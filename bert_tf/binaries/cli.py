@@ -52,21 +52,19 @@ def run(arguments: Sequence[str]) -> int:
         closest = difflib.get_close_matches(name, BINARIES, n=1, cutoff=0)[0]
         print(f"error: There is no binary {name!r}. Did you mean {closest}?", file=sys.stderr)
         return 2
-    return run_module(_binary(name), arguments[1:])
+    return run_module(_binary(name), arguments[1:], needs_tensorflow=True)
 
 
-def run_module(binary: ModuleType, arguments: Sequence[str]) -> int:
+def run_module(binary: ModuleType, arguments: Sequence[str], needs_tensorflow: bool = False) -> int:
     """Runs a binary, or a script in tools/ that has the same three parts."""
-    flags = Flags()
-    binary.define_flags(Define(flags))
     if _HELP & set(arguments):
-        print(_help(binary, flags))
+        print(_help(binary))
         return 0
     try:
-        _parse(flags, arguments)
-        if hasattr(binary, "check_flags"):
-            binary.check_flags(flags)
+        flags = _checked_flags(binary, arguments)
         process.prepare()
+        if needs_tensorflow:
+            process.import_tensorflow()
         with memory.explaining_exhaustion():
             binary.main(flags)
     except UserError as error:
@@ -85,8 +83,29 @@ def run_module(binary: ModuleType, arguments: Sequence[str]) -> int:
     return 0
 
 
+def check(arguments: Sequence[str]) -> None:
+    """Finds the mistakes in a command line's flags, without running it."""
+    if not arguments or arguments[0] not in BINARIES:
+        raise UserError(f"A command must start with one of {', '.join(BINARIES)}.")
+    _checked_flags(_binary(arguments[0]), arguments[1:])
+
+
 def _binary(name: str) -> ModuleType:
     return importlib.import_module(f"bert_tf.binaries.{name}")
+
+
+def _flags_of(binary: ModuleType) -> Flags:
+    flags = Flags()
+    binary.define_flags(Define(flags))
+    return flags
+
+
+def _checked_flags(binary: ModuleType, arguments: Sequence[str]) -> Flags:
+    flags = _flags_of(binary)
+    _parse(flags, arguments)
+    if hasattr(binary, "check_flags"):
+        binary.check_flags(flags)
+    return flags
 
 
 def _parse(flags: Flags, arguments: Sequence[str]) -> None:
@@ -107,7 +126,8 @@ def _parse(flags: Flags, arguments: Sequence[str]) -> None:
         raise UserError(f"Unexpected argument {stray[0]!r}. Write flags as --name=value, and quote globs.")
 
 
-def _help(binary: ModuleType, flags: Flags) -> str:
+def _help(binary: ModuleType) -> str:
+    flags = _flags_of(binary)
     lines = [str(binary.__doc__).strip(), "", "Flags (--flagfile=FILE reads more, one on each line):"]
     for name in flags:
         default = flags[name].default_unparsed

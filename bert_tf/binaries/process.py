@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import importlib.util
 import logging
 import os
@@ -36,9 +37,8 @@ def prepare() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "0" if debug else "3")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     if platform.machine() in ("x86_64", "AMD64"):
-        os.environ.setdefault(
-            "TF_ENABLE_ONEDNN_OPTS", "1"
-        )  # TensorFlow leaves it off on AMD, where it helps too.
+        # TensorFlow leaves it off on AMD, where it helps too.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     _keep_freed_memory()
 
@@ -54,6 +54,23 @@ def prepare() -> None:
         absl_logging.set_verbosity(absl_logging.ERROR)
         if os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3":
             _quieten_abseil()
+
+
+def import_tensorflow() -> None:
+    """Faster than a plain import. Keras's scikit-learn wrappers and plots are then absent from this process."""
+    if "tensorflow" in sys.modules:
+        return
+    unused = [name for name in ("sklearn", "matplotlib") if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(unused))  # type: ignore[arg-type]  # None makes an import fail.
+    gc.disable()  # What an import makes is never garbage, so no collection needs to look at it, now or later.
+    try:
+        importlib.import_module("tensorflow")
+        importlib.import_module("keras")
+    finally:
+        gc.freeze()
+        gc.enable()
+        for name in unused:
+            del sys.modules[name]
 
 
 def _is_error(record: logging.LogRecord) -> bool:
