@@ -9,47 +9,81 @@ from tests.support import ROOT, SMALL_VOCAB, read_json
 from tools import run_ablation
 
 
-def test_a_study_shares_runs_resumes_and_reports(tmp_path, monkeypatch):
-    samples.write_reviews(tmp_path / "reviews.csv")
-    model = samples.write_blank_model(tmp_path / "blank")
-    config = {
-        "pretrain": [f"--bert_config_file={model}/config.json", "--max_seq_length=16", "--num_train_steps=2"],
+def toy_config():
+    return {
+        "model": {
+            "hidden_size": 16,
+            "num_hidden_layers": 2,
+            "num_attention_heads": 2,
+            "intermediate_size": 32,
+        },
+        "pretrain": ["--max_seq_length=16", "--num_train_steps=2"],
         "tasks": {
             "toy": {"metric": "loss", "command": ["run_classifier", "--train_file={data}/reviews.csv"]}
         },
-        "studies": {name: {"tasks": ["toy"], "variants": {"plain": {}}} for name in ("one", "two")},
+        "studies": {
+            name: {"tasks": ["toy"], "variants": {"plain": {"model": {"num_hidden_layers": 1}}}}
+            for name in ("one", "two")
+        },
     }
-    (tmp_path / "config.json").write_text(json.dumps(config))
+
+
+def run_studies(folder, config):
+    samples.write_reviews(folder / "reviews.csv")
+    (folder / "config.json").write_text(json.dumps(config))
     arguments = [
-        f"--config={tmp_path}/config.json",
-        f"--input_file={samples.write_corpus(tmp_path / 'corpus.txt')}",
+        f"--config={folder}/config.json",
+        f"--input_file={samples.write_corpus(folder / 'corpus.txt')}",
         f"--vocab_file={SMALL_VOCAB}",
-        f"--data_dir={tmp_path}",
-        f"--output_dir={tmp_path}/out",
+        f"--data_dir={folder}",
+        f"--output_dir={folder}/out",
         "--seeds=2",
     ]
-    assert cli.run_module(run_ablation, arguments) == 0
-    assert len(list((tmp_path / "out" / "runs").iterdir())) == 3
+    return cli.run_module(run_ablation, arguments)
+
+
+def test_a_study_shares_runs_resumes_and_reports(tmp_path, monkeypatch):
+    config = toy_config()
+    assert run_studies(tmp_path, config) == 0
+    models = [read_json(run / "config.json") for run in (tmp_path / "out" / "runs").iterdir()]
+    assert [(model["hidden_size"], model["num_hidden_layers"]) for model in models] == [(16, 1)] * 3
     losses = read_json(tmp_path / "out" / "two.json")["plain"]["toy"]
     assert len(set(losses)) == 2
     assert f"| plain | {statistics.mean(losses):.3f} ±" in (tmp_path / "out" / "one.md").read_text()
+
     monkeypatch.setattr(cli, "run", lambda command: pytest.fail(f"Ran again: {command}"))
-    assert cli.run_module(run_ablation, arguments) == 0
+    assert run_studies(tmp_path, config) == 0
+    config["model"]["hidden_size"] = 8
+    with pytest.raises(pytest.fail.Exception, match="run_pretraining"):
+        run_studies(tmp_path, config)
 
 
-def test_every_shipped_variant_has_valid_flags():
+@pytest.mark.parametrize(
+    ("study", "cause"),
+    [
+        ({"fine_tune": ["--learning_rat=1"]}, "Did you mean --learning_rate?"),
+        ({"pretrain": ["--num_train_steps=many"]}, "num_train_steps"),
+        ({"finetune": []}, "'finetune'"),
+        ({"model": {"layers": 3}}, "'layers'"),
+        ({"model": {"hidden_size": 15}}, "not a multiple"),
+        ({"tasks": ["other"]}, "lacks 'other'"),
+        ({"variants": ["plain"]}, "not in the form"),
+        ({"variants": {}}, "needs a task and a variant"),
+    ],
+)
+def test_a_mistake_in_the_last_study_stops_the_first(tmp_path, capsys, study, cause):
+    config = toy_config()
+    config["studies"]["two"] |= study
+    assert run_studies(tmp_path, config) == 2
+    assert cause in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_shipped_studies_pass_the_check(tmp_path, monkeypatch):
     config = read_json(ROOT / "configs" / "ablations.json")
-    for study in config["studies"].values():
-        for variant in study["variants"].values():
-            commands = [(["run_pretraining", "--input_file=in", "--vocab_file=vocab"], "pretrain")]
-            commands += [
-                ([*config["tasks"][task]["command"], "--init_checkpoint=in"], "fine_tune")
-                for task in study["tasks"]
-            ]
-            for (name, *command), phase in commands:
-                command += [flag for level in (config, study, variant) for flag in level.get(phase, ())]
-                binary, flags = cli._binary(name), cli.Flags()
-                binary.define_flags(cli.Define(flags))
-                cli._parse(flags, [*command, "--do_train", "--output_dir=out"])
-                binary.check_flags(flags)
-                assert flags.bias_correction
+    for path in ("glue/SST-2/train.tsv", "ner/conll2003/eng.train", "ner/conll2003/eng.testa"):
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).touch()
+    monkeypatch.setattr(cli, "run", lambda command: pytest.fail(f"Started {command[0]}"))
+    with pytest.raises(pytest.fail.Exception, match="Started run_pretraining"):
+        run_studies(tmp_path, config)

@@ -8,16 +8,30 @@ Each study gets a table and a plot. The same command resumes.
 import hashlib
 import io
 import itertools
+import json
 import os
+import shlex
 import statistics
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 from bert_tf.binaries import cli
 from bert_tf.binaries.flagset import Define, Flags
 from bert_tf.errors import UserError
 
 Scores = dict[str, dict[str, list[float]]]  # By variant, then task, then seed.
+_ACTIONS = ("--do_train", "--do_eval")
+
+
+class FineTuning(NamedTuple):
+    command: list[str]
+    metric: str
+
+
+class Variant(NamedTuple):
+    model: dict[str, Any]  # The fields of its BertConfig.
+    pretrain: list[str]
+    tasks: dict[str, FineTuning]
 
 
 def define_flags(define: Define) -> None:
@@ -31,45 +45,82 @@ def define_flags(define: Define) -> None:
 
 
 def main(flags: Flags) -> None:
-    from bert_tf import files, textfiles
+    from bert_tf import files
 
-    config = textfiles.read_json(flags.config)
-    names = flags.studies or list(config["studies"])
-    for name in set(names) - set(config["studies"]):
-        raise UserError(f"--studies has {name}, which is not one of {', '.join(config['studies'])}.")
-    for name in names:
-        for task in config["studies"][name]["tasks"]:
-            paths = [flag.partition("=")[2] for flag in config["tasks"][task]["command"] if "{data}" in flag]
-            files.expand(path.replace("{data}", flags.data_dir) for path in paths)
-    for name in names:
-        scores = _run_study(flags, config, config["studies"][name])
+    for name, variants in read_studies(flags).items():
+        scores = {title: _score(variant, flags) for title, variant in variants.items()}
         stem = os.path.join(flags.output_dir, name)
         files.write_json(f"{stem}.json", scores)
         files.write(f"{stem}.md", table := _table(scores))
         files.write(f"{stem}.png", _plot(scores))
-        print(f"\n{name}\n\n{table}")
+        print(f"\n{name}\n\n{table}", flush=True)
 
 
-def _run_study(flags: Flags, config: dict[str, Any], study: dict[str, Any]) -> Scores:
+def read_studies(flags: Flags) -> dict[str, dict[str, Variant]]:
+    """The variants of each chosen study. All are checked now, as the last may start hours from now."""
     from bert_tf import textfiles
 
-    scores: Scores = {}
-    for name, variant in study["variants"].items():
-        pretrain, fine_tune = (
-            [flag for level in (config, study, variant) for flag in level.get(phase, ())]
-            for phase in ("pretrain", "fine_tune")
+    config = textfiles.read_json(flags.config)
+    try:
+        known = config["studies"]
+        for name in set(flags.studies or ()) - set(known):
+            raise UserError(f"--studies has {name}, which is not one of {', '.join(known)}.")
+        for name in known:
+            if not (known[name]["tasks"] and known[name]["variants"]):
+                raise UserError(f"The study {name} needs a task and a variant.")
+        return {
+            name: {title: _variant(flags, config, known[name], title) for title in known[name]["variants"]}
+            for name in flags.studies or known
+        }
+    except KeyError as error:
+        raise UserError(f"{flags.config} lacks {error}. See configs/ablations.json for the form.") from None
+    except (TypeError, AttributeError) as error:
+        raise UserError(f"{flags.config} is not in the form of configs/ablations.json: {error}.") from None
+
+
+def _variant(flags: Flags, config: dict[str, Any], study: dict[str, Any], title: str) -> Variant:
+    """A variant's settings override its study's, and those the file's."""
+    from bert_tf import files
+    from bert_tf.modeling.config import BertConfig
+    from bert_tf.text import vocabulary
+
+    levels = (config, study, study["variants"][title])
+    for level, allowed in zip(levels, (["tasks", "studies"], ["tasks", "variants"], []), strict=True):
+        for key in set(level) - {"model", "pretrain", "fine_tune", *allowed}:
+            raise UserError(f"{flags.config} has {key!r}, which is not model, pretrain or fine_tune.")
+    shape = {name: value for level in levels for name, value in level.get("model", {}).items()}
+    model = BertConfig(**shape, vocab_size=len(vocabulary.read_vocabulary(flags.vocab_file)))
+    pretrain, fine_tune = (
+        [flag for level in levels for flag in level.get(phase, ())] for phase in ("pretrain", "fine_tune")
+    )
+    corpus = [f"--input_file={flags.input_file}", f"--vocab_file={flags.vocab_file}"]
+    variant = Variant(model.to_dict(), ["run_pretraining", *corpus, *pretrain], {})
+    cli.check([*variant.pretrain, "--bert_config_file=later", *_ACTIONS, "--output_dir=later"])
+    for name in study["tasks"]:
+        task = config["tasks"][name]
+        paths = [flag.partition("=")[2] for flag in task["command"] if "{data}" in flag]
+        files.expand(path.replace("{data}", flags.data_dir) for path in paths)
+        command = [flag.replace("{data}", flags.data_dir) for flag in task["command"]] + fine_tune
+        cli.check([*command, "--init_checkpoint=later", *_ACTIONS, "--output_dir=later"])
+        variant.tasks[name] = FineTuning(command, task["metric"])
+    return variant
+
+
+def _score(variant: Variant, flags: Flags) -> dict[str, list[float]]:
+    from bert_tf import files, textfiles
+
+    config_file = os.path.join(flags.output_dir, "models", f"{_name_for(variant.model)}.json")
+    files.write_json(config_file, variant.model)
+    model = _run(flags.output_dir, [*variant.pretrain, f"--bert_config_file={config_file}"])
+    scores: dict[str, list[float]] = {name: [] for name in variant.tasks}
+    for (name, task), seed in itertools.product(variant.tasks.items(), range(1, flags.seeds + 1)):
+        folder = _run(
+            flags.output_dir, [*task.command, f"--init_checkpoint={model}", f"--random_seed={seed}"]
         )
-        corpus = [f"--input_file={flags.input_file}", f"--vocab_file={flags.vocab_file}"]
-        model = _run(flags.output_dir, ["run_pretraining", *corpus, *pretrain])
-        scores[name] = {task: [] for task in study["tasks"]}
-        for task, seed in itertools.product(study["tasks"], range(1, flags.seeds + 1)):
-            command = [flag.replace("{data}", flags.data_dir) for flag in config["tasks"][task]["command"]]
-            folder = _run(
-                flags.output_dir,
-                [*command, *fine_tune, f"--init_checkpoint={model}", f"--random_seed={seed}"],
-            )
-            metrics = textfiles.read_json(os.path.join(folder, "metrics.json"))
-            scores[name][task].append(metrics[config["tasks"][task]["metric"]])
+        metrics = textfiles.read_json(os.path.join(folder, "metrics.json"))
+        if task.metric not in metrics:
+            raise UserError(f"{name} has no metric {task.metric!r}. Choose one of {', '.join(metrics)}.")
+        scores[name].append(metrics[task.metric])
     return scores
 
 
@@ -77,12 +128,17 @@ def _run(output_dir: str, command: list[str]) -> str:
     """Runs a command unless it has finished. Its folder is named by its flags, so studies share their common runs."""
     from bert_tf import files
 
-    folder = os.path.join(output_dir, "runs", hashlib.sha256("\n".join(command).encode()).hexdigest()[:12])
+    folder = os.path.join(output_dir, "runs", _name_for(command))
     if not files.gfile.exists(os.path.join(folder, "metrics.json")):
+        print(f"\n{shlex.join(command)}", file=sys.stderr)
         files.write_json(os.path.join(folder, "command.json"), command)
-        if status := cli.run([*command, "--do_train", "--do_eval", f"--output_dir={folder}"]):
+        if status := cli.run([*command, *_ACTIONS, f"--output_dir={folder}"]):
             sys.exit(status)
     return folder
+
+
+def _name_for(settings: object) -> str:
+    return hashlib.sha256(json.dumps(settings).encode()).hexdigest()[:12]
 
 
 def _table(scores: Scores) -> str:
