@@ -54,8 +54,11 @@ class Job:
         return os.path.join(self.output_dir, name)
 
     def load(self, task: Task, checkpoint: Checkpoint, for_training: bool = False) -> None:
+        """Unless it is `for_training`, this empties `checkpoint.weights`, so that they are in memory once."""
         with self.devices.scope():
             self.model = load_model(task, checkpoint, for_training)
+        if not for_training:
+            checkpoint.weights.clear()
         self.task, self.global_step = task, checkpoint.global_step
 
     def infer(
