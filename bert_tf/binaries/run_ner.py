@@ -5,13 +5,10 @@
 """
 
 import functools
-import logging
 
 from bert_tf.binaries import training_flags
 from bert_tf.binaries.flagset import Define, Flags, refuse
 from bert_tf.errors import UserError
-
-log = logging.getLogger(__name__)
 
 FEATURE_LAYERS = ("embeddings", "last", "second_to_last", "sum_last_four", "concat_last_four", "sum_all")
 
@@ -68,7 +65,6 @@ def main(flags: Flags) -> None:
         )
 
         if flags.do_train and isinstance(task, FeatureTagging):
-            log.info("Computing the frozen encoder's features.")
             job.load(task, start, for_training=True)
             infer = job.infer(flags.eval_batch_size, task.features)
             train_examples = task.with_features(train_examples, infer)

@@ -1,6 +1,7 @@
 """The paper's feature-based approach: a two-layer BiLSTM tags words from a frozen encoder's states."""
 
 import dataclasses
+import logging
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from bert_tf.modeling.layers import Dense
 from bert_tf.modeling.ops import Mode
 from bert_tf.tasks.tagging import Tagging
 from bert_tf.tasks.task import Infer
+
+log = logging.getLogger(__name__)
 
 # Slices of the encoder's outputs, of which the embeddings' is the first.
 _LAYERS = {
@@ -79,14 +82,17 @@ class FeatureTagging(Tagging):
 
     def with_features(self, examples: Examples, infer_features: Infer) -> Examples:
         """Adds every word's features, so that the encoder runs once and not in each epoch."""
-        matrices = []
-        for start in range(0, batching.count(examples), _WINDOWS_AT_ONCE):
+        matrices: list[np.ndarray] = []
+        total = batching.count(examples)
+        for start in range(0, total, _WINDOWS_AT_ONCE):
             part = batching.select(examples, slice(start, start + _WINDOWS_AT_ONCE))
             padded = infer_features(part)["word_features"]
             matrices += [
                 words[:count].copy()
                 for words, count in zip(padded, part["word_mask"].sum(axis=1), strict=True)
             ]
+            if 10 * len(matrices) // total > 10 * start // total:
+                log.info("Computed the frozen features of %d of %d windows.", len(matrices), total)
         return examples | {"word_features": np.fromiter(matrices, object)}
 
     def forward(self, model: Bert, batch: Tensors, mode: Mode) -> Tensors:
