@@ -102,10 +102,8 @@ def replacing(path: str) -> Iterator[str]:
         gfile.rename(temporary, path, overwrite=True)
     except (tf.errors.OpError, OSError) as error:
         cause = getattr(error, "message", str(error))
-        if cause.startswith(
-            "Graph execution error"
-        ):  # The model failed while its answers were being written.
-            raise
+        if cause.startswith("Graph execution error"):
+            raise  # The model failed while its answers were being written.
         raise UserError(f"Cannot write {path} ({cause}). Free some space or choose another place.") from error
     finally:
         with contextlib.suppress(tf.errors.OpError):

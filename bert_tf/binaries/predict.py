@@ -72,9 +72,8 @@ def main(flags: Flags) -> None:
         inputs: Any = _from_flags(flags, names)
     elif flags.input_file not in (None, "-"):
         files.check_distinct(flags.input_file, flags.output_file)
-        for _ in read_records(
-            flags.input_file, fill(TableOptions, flags), names
-        ):  # Finds a bad row before the work.
+        # Finds a bad row before the work.
+        for _ in read_records(flags.input_file, fill(TableOptions, flags), names):
             pass
         inputs = read_records(flags.input_file, fill(TableOptions, flags), names)
     else:

@@ -39,9 +39,8 @@ class BertEncoder(keras.Model):
     """
 
     def __init__(self, config: BertConfig, pad_id: int | None = 0, **kwargs: Any) -> None:
-        super().__init__(
-            **{"autocast": False} | kwargs
-        )  # Half precision cannot hold ids that come as floats.
+        # Half precision cannot hold ids that come as floats.
+        super().__init__(**{"autocast": False} | kwargs)
         self.config, self.pad_id = config, pad_id
         self.encoder = Encoder(config, name="encoder")
         for layer in self.encoder._flatten_layers():  # Keras hands neither of these down by itself.

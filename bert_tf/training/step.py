@@ -46,13 +46,8 @@ class TrainStep:
         parts: int = 1,
         recompute: bool = False,
     ) -> None:
-        self._task, self._model, self._devices, self._recipe, self._parts = (
-            task,
-            model,
-            devices,
-            recipe,
-            parts,
-        )
+        self._task, self._model, self._devices = task, model, devices
+        self._recipe, self._parts = recipe, parts
         self._mode = dataclasses.replace(devices.mode, recompute=recompute)
         self._scales_loss = devices.options.precision == "float16"
         self._keeps_sparse = devices.mode.packed and devices.replicas == parts == 1  # Nothing to add them to.

@@ -65,9 +65,8 @@ class Trainer(orbit.AbstractTrainer):
     def run(self) -> int:
         """Trains on from the state, whose weights the model has. Returns the step of the weights that it leaves."""
         state = self._state
-        if (
-            self._options.best_metric and not state.step
-        ):  # Only an evaluation shows whether there is such a metric.
+        # Only an evaluation shows whether there is such a metric.
+        if self._options.best_metric and not state.step:
             self._plan.deciding_metric(self._plan.evaluate(self._infer))
         if state.step < self._recipe.num_train_steps and not state.stopped_early:
             if state.step:
