@@ -23,7 +23,11 @@ log = logging.getLogger(__name__)
 Identity = dict[str, Any]
 
 _STEPS = "the number of steps"
-_RESULTS = ("metrics.json", "eval_results.txt", "restarts.json", "curves.png")
+# Predictions are not among these, as they may be the new run's input.
+_RESULTS = (
+    "metrics.json", "eval_results.txt", "confusion_matrix.csv", "confusion_matrix.png", "curves.png",
+    "restarts.json", "restarts",
+)  # fmt: skip
 
 
 @contextlib.contextmanager
@@ -107,3 +111,7 @@ def _make_room(folder: str, overwrite: bool, occupant: str) -> None:
     Checkpoints(folder).prune(newest=0, keep=0)
     for name in _RESULTS:
         files.remove(os.path.join(folder, name))
+    logs = os.path.join(folder, "logs")
+    for name in files.gfile.listdir(logs) if files.gfile.isdir(logs) else ():
+        if name.startswith("events.out.tfevents."):
+            files.remove(os.path.join(logs, name))

@@ -158,20 +158,15 @@ def test_early_stopping_keeps_the_best_model(quick, data, tmp_path):
         assert (scores["global_step"], scores["loss"]) == (best_step, pytest.approx(best_loss))
 
 
-def test_restarts_keep_the_best_seed(quick, data, tmp_path):
-    run(
-        "run_classifier",
-        **quick,
-        **data,
-        do_eval=True,
-        num_train_epochs=1,
-        num_restarts=3,
-        best_metric="loss",
-        output_dir=tmp_path,
-    )
+def test_restarts_keep_the_best_seed_and_replace_no_later_model(quick, data, tmp_path, capsys):
+    flags = quick | data | {"do_eval": True, "num_train_epochs": 1, "output_dir": tmp_path}
+    restarts = {"num_restarts": 3, "best_metric": "loss"}
+    run("run_classifier", **flags, **restarts)
     losses = [restart["loss"] for restart in read_json(tmp_path / "restarts.json")["runs"]]
     assert len(set(losses)) == 3
     assert read_json(tmp_path / "metrics.json")["loss"] == pytest.approx(min(losses))
+    run("run_classifier", **flags, overwrite_output_dir=True)
+    assert "holds a model" in refusal(capsys, "run_classifier", **flags, **restarts)
 
 
 def test_a_bilstm_is_stored_with_the_model(quick, data, tmp_path, capsys):

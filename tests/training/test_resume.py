@@ -129,6 +129,7 @@ def test_a_finished_run_can_grow_or_be_replaced(flags, unbroken, tmp_path):
         run("run_pretraining", **flags | change, output_dir=tmp_path)
         assert read_json(tmp_path / "config.json")["bert_tf"]["global_step"] == change["num_train_steps"]
     assert Checkpoints(str(tmp_path)).steps() == [8, 7]
+    assert len(list((tmp_path / "logs").iterdir())) == 1
 
 
 def test_a_newer_format_is_refused(flags, unbroken, tmp_path, capsys):
