@@ -43,13 +43,8 @@ class Trainer(orbit.AbstractTrainer):
     def __init__(self, plan: Plan, model: Bert, devices: Devices, output_dir: str, state: RunState) -> None:
         super().__init__()
         task, recipe, options = plan.task, plan.recipe, plan.options
-        self._plan, self._recipe, self._options, self._model, self._devices = (
-            plan,
-            recipe,
-            options,
-            model,
-            devices,
-        )
+        self._plan, self._recipe, self._options = plan, recipe, options
+        self._model, self._devices = model, devices
         self._output_dir, self._state = output_dir, state
         self._checkpoints = Checkpoints(output_dir, options.keep_checkpoint_max)
         self._step = TrainStep(
@@ -68,6 +63,7 @@ class Trainer(orbit.AbstractTrainer):
         # Only an evaluation shows whether there is such a metric.
         if self._options.best_metric and not state.step:
             self._plan.deciding_metric(self._plan.evaluate(self._infer))
+        self._check_patience()  # It may have been raised since the run stopped.
         if state.step < self._recipe.num_train_steps and not state.stopped_early:
             if state.step:
                 self._checkpoints.restore_slots(state.step, self._step.optimizer.slots)
@@ -165,13 +161,19 @@ class Trainer(orbit.AbstractTrainer):
         state.metric = metric = self._plan.deciding_metric(evaluation)
         state.evaluations.append((state.step, evaluation.metrics[metric]))
         log.info("Step %d, eval %s %.4f", state.step, metric, evaluation.metrics[metric])
-        merits = [merit(metric, value) for _, value in state.evaluations]
-        best = merits.index(max(merits))
         if options.keep_best_model:
-            state.best_step = state.evaluations[best][0]
-        if options.early_stopping_patience and len(merits) - 1 - best >= options.early_stopping_patience:
-            log.info("Stopping early: %s has not improved since step %d.", metric, state.evaluations[best][0])
-            state.stopped_early = True
+            state.best_step = self._best_step()
+        self._check_patience()
+
+    def _best_step(self) -> int:
+        return max(self._state.evaluations, key=lambda point: merit(str(self._state.metric), point[1]))[0]
+
+    def _check_patience(self) -> None:
+        state, patience = self._state, self._options.early_stopping_patience
+        best = self._best_step() if state.evaluations else 0
+        state.stopped_early = patience is not None and sum(s > best for s, _ in state.evaluations) >= patience
+        if state.stopped_early:
+            log.info("Stopping early: %s has not improved since step %d.", state.metric, best)
 
     @contextlib.contextmanager
     def _catching_signals(self) -> Iterator[None]:

@@ -156,6 +156,8 @@ def test_early_stopping_keeps_the_best_model(quick, data, tmp_path):
         best_step, best_loss = min(state.evaluations, key=lambda evaluation: evaluation[1])
         assert state.step == best_step + 40 < 500
         assert (scores["global_step"], scores["loss"]) == (best_step, pytest.approx(best_loss))
+    run("run_classifier", **flags | {"early_stopping_patience": 5}, num_train_epochs=20, output_dir=tmp_path)
+    assert Checkpoints(str(tmp_path)).latest().step > state.step
 
 
 def test_restarts_keep_the_best_seed_and_replace_no_later_model(quick, data, tmp_path, capsys):
