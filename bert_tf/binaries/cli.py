@@ -103,6 +103,7 @@ def _flags_of(binary: ModuleType) -> Flags:
 def _checked_flags(binary: ModuleType, arguments: Sequence[str]) -> Flags:
     flags = _flags_of(binary)
     _parse(flags, arguments)
+    _expand_home(flags)
     if hasattr(binary, "check_flags"):
         binary.check_flags(flags)
     return flags
@@ -124,6 +125,16 @@ def _parse(flags: Flags, arguments: Sequence[str]) -> None:
         raise UserError("A --flagfile is not UTF-8 text. Save it as UTF-8.") from None
     if stray:
         raise UserError(f"Unexpected argument {stray[0]!r}. Write flags as --name=value, and quote globs.")
+
+
+def _expand_home(flags: Flags) -> None:
+    """A shell leaves the `~` in `--output_dir=~/out` as it is."""
+    for name in flags:
+        if name.endswith(("_file", "_dir", "_checkpoint")) and (value := flags[name].value):
+            if isinstance(value, list):
+                flags[name].value = list(map(os.path.expanduser, value))
+            elif isinstance(value, str):
+                flags[name].value = os.path.expanduser(value)
 
 
 def _help(binary: ModuleType) -> str:

@@ -19,6 +19,7 @@ import tensorflow as tf
 from bert_tf import files
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.model_folder import write_model_folder
+from bert_tf.checkpoints.tensor_bundle import open_tensors
 from bert_tf.data.batching import Place
 from bert_tf.errors import UserError
 
@@ -85,9 +86,10 @@ class Checkpoints:
         self.prune(state.step, self._keep)
 
     def restore_slots(self, step: int, slots: Mapping[str, tf.Variable]) -> None:
-        reader = tf.train.load_checkpoint(os.path.join(self.path(step), _SLOTS))
-        for name, slot in slots.items():
-            slot.assign(reader.get_tensor(name))
+        with contextlib.ExitStack() as stack:
+            stored = open_tensors(os.path.join(self.path(step), _SLOTS), stack)
+            for name, slot in slots.items():
+                slot.assign(stored.read(name))
 
     def prune(self, newest: int, keep: int) -> None:
         """Leaves the last `keep` checkpoints up to `newest`, and the best models that they name."""

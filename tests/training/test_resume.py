@@ -95,6 +95,14 @@ def test_a_torn_checkpoint_is_passed_over(flags, unbroken, tmp_path, capsys, nam
     assert weights(tmp_path) == weights(unbroken)
 
 
+def test_it_resumes_in_a_folder_with_a_tilde_and_brackets(flags, unbroken, tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    shutil.copytree(unbroken / "checkpoints/step-119", tmp_path / "run[1]/checkpoints/step-119")
+    run("run_pretraining", **flags, output_dir="~/run[1]")
+    assert "Resuming from step 119" in capsys.readouterr().err
+    assert weights(tmp_path / "run[1]") == weights(unbroken)
+
+
 def test_a_full_disk_leaves_the_checkpoint_before(flags, unbroken, tmp_path, capsys, monkeypatch):
     write = files.write
 
