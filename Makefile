@@ -32,7 +32,7 @@ lint: install
 
 benchmark: install peers
 	$(if $(DATA),,$(error Name the data, as in: make benchmark DATA=folder (see docs/performance.md)))
-	$(BIN)/python tools/benchmark.py --data_dir=$(DATA) $(FLAGS)
+	$(BIN)/python tools/benchmark.py --data_dir=$(DATA) --output_file=out/benchmark.json $(FLAGS)
 
 lock:
 	$(PYTHON) -m venv --clear build/lock

@@ -145,6 +145,11 @@ def check_writable(folder: str) -> None:
         raise UserError(f"Cannot write to the folder {folder} ({cause}). Choose another place.") from None
 
 
-def check_distinct(input_file: str, output_file: str | None) -> None:
-    if output_file and os.path.realpath(input_file) == os.path.realpath(output_file):
-        raise UserError(f"The output would replace the input, {input_file}. Choose another --output_file.")
+def check_outputs(outputs: Iterable[str], inputs: Iterable[str]) -> None:
+    """Refuses an output that would replace an input or a folder."""
+    read = set(map(os.path.realpath, inputs))
+    for path in outputs:
+        if os.path.realpath(path) in read:
+            raise UserError(f"{path} is both an input and the output. Choose another --output_file.")
+        if not os.path.basename(path) or gfile.isdir(path):
+            raise UserError(f"--output_file={path} is a folder. Name a file in it.")

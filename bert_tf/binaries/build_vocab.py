@@ -24,7 +24,7 @@ def main(flags: Flags) -> None:
     from bert_tf.text import vocabulary, vocabulary_learner
 
     names = corpus.expand(flags.input_file)
-    corpus.check_outputs([flags.output_file], names)
+    files.check_outputs([flags.output_file], names)
     files.check_writable(os.path.dirname(flags.output_file))
     text = corpus.Corpus(names, fill(corpus.CorpusOptions, flags))
     counts = vocabulary_learner.count_words(text.batches(), flags.do_lower_case)

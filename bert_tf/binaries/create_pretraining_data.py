@@ -48,7 +48,7 @@ def main(flags: Flags) -> None:
 
     options = fill(sources.InstanceOptions, flags)
     names, paths = corpus.expand(flags.input_file), _output_paths(flags)
-    corpus.check_outputs(paths, [*names, flags.vocab_file])
+    files.check_outputs(paths, [*names, flags.vocab_file])
     for folder in {os.path.dirname(path) for path in paths}:
         files.check_writable(folder)
     tokenizer = Tokenizer(flags.vocab_file, flags.do_lower_case)

@@ -56,7 +56,7 @@ def main(flags: Flags) -> None:
             yield {"text": first, "text_b": second} if bars else {"text": second}
 
     devices = Devices(fill(DeviceOptions, flags))
-    files.check_distinct(flags.input_file, flags.output_file)
+    files.check_outputs([flags.output_file], [flags.input_file])
     as_vectors = flags.output_file.endswith(".npy")
     if as_vectors and flags.input_file == "-":
         raise UserError("A .npy file starts with its number of rows, so --input_file must be a file.")
@@ -69,6 +69,7 @@ def main(flags: Flags) -> None:
         checkpoint, layers=layers, **options
     )
     loaded = LoadedTask(task, checkpoint, devices, flags.batch_size)
+    checkpoint.weights.clear()
     answers = loaded.answer(inputs()) if as_vectors else loaded.answer(inputs(), flags.batch_size)
 
     def blocks() -> Iterator[bytes | str]:

@@ -63,6 +63,8 @@ def main(flags: Flags) -> None:
     from bert_tf.serving.predictor import LoadedTask
     from bert_tf.tasks.task import CHUNK_SIZE
 
+    if flags.output_file:
+        files.check_outputs([flags.output_file], [flags.input_file or "-"])
     devices = Devices(fill(DeviceOptions, flags))
     checkpoint = model_flags.load_from_flags(flags)
     fills = checkpoint.task == "pretraining" and any("[MASK]" in text for text in flags.text or ())
@@ -71,7 +73,6 @@ def main(flags: Flags) -> None:
     if given(flags, *_INPUT_FLAGS.values()):
         inputs: Any = _from_flags(flags, names)
     elif flags.input_file not in (None, "-"):
-        files.check_distinct(flags.input_file, flags.output_file)
         # Finds a bad row before the work.
         for _ in read_records(flags.input_file, fill(TableOptions, flags), names):
             pass

@@ -31,6 +31,8 @@ def define_flags(define: Define) -> None:
 def check_flags(flags: Flags) -> None:
     training_flags.check_training_flags(flags)
     training_flags.check_file_flags(flags)
+    freezes = flags.do_train and flags.feature_layers
+    training_flags.require(flags, "init_checkpoint", freezes, "--feature_layers freezes the encoder, so it")
     if flags.feature_layers:
         refuse(flags, ["bilstm"], "with --feature_layers, which has its own")
 

@@ -31,9 +31,9 @@ def main(flags: Flags) -> None:
     from bert_tf.training.predictions import write_answers
 
     with launch.open_job(flags) as job:
-        train, dev, test = (
-            read_swag(path, flags.encoding) if path else [] for path in training_flags.files_to_read(flags)
-        )
+        *labelled, predict_file = training_flags.files_to_read(flags)
+        train, dev = (read_swag(path, flags.encoding) if path else [] for path in labelled)
+        test = read_swag(predict_file, flags.encoding, with_labels=False) if predict_file else []
         start = launch.starting_point(flags)
         task = MultipleChoice.for_checkpoint(start, **training_flags.task_options(flags, "truncation"))
         evaluate = functools.partial(task.evaluate, task.examples(dev) if dev else {})

@@ -22,9 +22,9 @@ class Choice:
     where: str
 
 
-def read_swag(path: str, encoding: str | None = None) -> list[Choice]:
+def read_swag(path: str, encoding: str | None = None, with_labels: bool = True) -> list[Choice]:
     table = open_table(path, TableOptions(encoding=encoding), COLUMNS)
-    rows = list(read_choices(table, labelled=table.find("label") is not None))
+    rows = list(read_choices(table, labelled=with_labels and table.find("label") is not None))
     if not rows:
         raise UserError(f"{path} has a header but no rows. Check the file.")
     return rows

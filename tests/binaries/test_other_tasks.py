@@ -113,6 +113,24 @@ def test_multiple_choice(quick, tmp_path, capsys):
     assert cli.run(["predict", f"--init_checkpoint={tmp_path}", f"--context={FILLER[0]}", *choices]) == 0
     assert printed(capsys)[0]["choice"] == 3
 
+    hidden = samples.write_csv(
+        tmp_path / "test.csv", ["context", "choice0", "choice1", "label"], [[*FILLER[:3], -1]]
+    )
+    run("run_swag", predict_file=hidden, do_predict=True, output_dir=tmp_path)
+    assert len(read_json_lines(tmp_path / "predictions.jsonl")) == 1
+
+
+def test_a_random_encoder_is_not_frozen(tmp_path, capsys):
+    flags = {
+        "bert_config_file": "config.json",
+        "vocab_file": "vocab.txt",
+        "train_file": "train",
+        "do_train": True,
+    }
+    assert "needs --init_checkpoint" in refusal(
+        capsys, "run_ner", **flags, feature_layers="last", output_dir=tmp_path
+    )
+
 
 @pytest.mark.parametrize(
     "options",

@@ -47,16 +47,6 @@ def expand(patterns: Sequence[str]) -> list[str]:
     return names
 
 
-def check_outputs(outputs: Sequence[str], inputs: Sequence[str]) -> None:
-    """Refuses an output that would replace an input or a folder."""
-    read = set(map(os.path.realpath, inputs))
-    for path in outputs:
-        if os.path.realpath(path) in read:
-            raise UserError(f"{path} is both an input and the output. Choose another --output_file.")
-        if not os.path.basename(path) or files.gfile.isdir(path):
-            raise UserError(f"--output_file={path} is a folder. Name a file in it.")
-
-
 class Corpus:
     """Files and TFDS splits, each with its format. No document runs from one into the next."""
 
