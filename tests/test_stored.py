@@ -2,6 +2,7 @@
 
 import shutil
 
+import keras
 import numpy as np
 import pytest
 
@@ -16,6 +17,13 @@ def test_a_model_folder_gives_the_answers_it_gave():
     (expected,) = read_json_lines(STORED / "classifier_answer.jsonl")
     (answer,) = bert_tf.Predictor(STORED / "classifier").predict([("a b c d e f g h", "c a")])
     assert answer["probabilities"] == pytest.approx(expected["probabilities"], abs=1e-5)
+
+
+def test_a_keras_file_holds_the_encoder_it_was_saved_from():
+    ids = np.array([[2, 5, 6, 7, 3]])
+    expected = bert_tf.BertEncoder.from_pretrained(STORED / "classifier")(ids)
+    for name, values in keras.saving.load_model(STORED / "encoder.keras")(ids).items():
+        np.testing.assert_array_equal(values, expected[name])
 
 
 def test_a_checkpoint_resumes_on_its_records_to_the_same_end(tmp_path, capsys):
