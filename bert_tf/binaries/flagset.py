@@ -50,13 +50,11 @@ class Define:
             name, lambda value: value is None or math.isfinite(value), "must be a finite number", **self._into
         )
 
-    def choice(
-        self, name: str, default: str | None, values: Sequence[str], help: str, required: bool = False
-    ) -> None:
+    def choice(self, name: str, default: str | None, values: Sequence[str], help: str) -> None:
         """One of `values`, in any letter case."""
         parser = absl_flags.EnumParser(list(values), case_sensitive=False)
         help = f"<{'|'.join(values)}>: {help}"
-        absl_flags.DEFINE(parser, name, default, help, required=required, **self._into)
+        absl_flags.DEFINE(parser, name, default, help, **self._into)
 
     def encoding(self) -> None:
         self.string(

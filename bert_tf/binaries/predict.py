@@ -58,7 +58,8 @@ def check_flags(flags: Flags) -> None:
 
 def main(flags: Flags) -> None:
     from bert_tf import files
-    from bert_tf.data.own_files import TableOptions, read_records
+    from bert_tf.data.records import read_records
+    from bert_tf.data.tables import TableOptions
     from bert_tf.devices.strategy import DeviceOptions, Devices
     from bert_tf.serving.predictor import LoadedTask
     from bert_tf.tasks.task import CHUNK_SIZE

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from bert_tf.binaries import table_flags, training_flags
 from bert_tf.binaries.flagset import Define, Flags, fill, refuse
+from bert_tf.data.cells import key
 from bert_tf.errors import UserError
 
 if TYPE_CHECKING:
@@ -38,9 +39,7 @@ def define_flags(define: Define) -> None:
 def check_flags(flags: Flags) -> None:
     training_flags.check_training_flags(flags)
     if flags.task_name:
-        if flags.task_name.upper().replace("-", "") not in [
-            name.upper().replace("-", "") for name in TASK_NAMES
-        ]:
+        if key(flags.task_name) not in map(key, TASK_NAMES):
             raise UserError(
                 f"--task_name={flags.task_name} is not one of {', '.join(TASK_NAMES)}. "
                 "For your own data, give --train_file."
@@ -92,7 +91,8 @@ def main(flags: Flags) -> None:
 
 def _read(flags: Flags, glue: "GlueTask | None", start: "Checkpoint") -> "Splits":
     from bert_tf.data.glue import load_glue
-    from bert_tf.data.own_files import TableOptions, load_own_files
+    from bert_tf.data.own_files import load_own_files
+    from bert_tf.data.tables import TableOptions
     from bert_tf.tasks.classification import known_schema
 
     scores = flags.do_eval or training_flags.evaluates_in_training(flags)

@@ -10,7 +10,7 @@ from bert_tf.modeling.config import BertConfig
 
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
-    """Float32 weights under our names (see `Bert.named_weights`), with all that is needed to use them."""
+    """Float32 weights under our names (see `modeling/weights.py`), with all that is needed to use them."""
 
     config: BertConfig
     weights: dict[str, np.ndarray]

@@ -10,7 +10,7 @@ import numpy as np
 from bert_tf import files
 from bert_tf.checkpoints import keras_preset, loading, model_folder, tf1
 from bert_tf.checkpoints.checkpoint import Checkpoint
-from bert_tf.checkpoints.name_table import part_of
+from bert_tf.checkpoints.name_table import TASK_PARTS, part_of
 from bert_tf.errors import UserError
 from bert_tf.modeling.encoder import Encoder
 from bert_tf.modeling.weights import assign_weights
@@ -65,7 +65,7 @@ def convert(checkpoint: Checkpoint, format_name: str, folder: str) -> Report:
 def _without(checkpoint: Checkpoint, parts: list[str]) -> Checkpoint:
     weights = {name: weight for name, weight in checkpoint.weights.items() if part_of(name) not in parts}
     held = dataclasses.replace(checkpoint, weights=weights)
-    if {"classifier", "span", "bilstm"}.isdisjoint(parts):
+    if TASK_PARTS.isdisjoint(parts):
         return held
     return dataclasses.replace(held, task=None, labels=(), settings={})
 

@@ -123,9 +123,7 @@ def _unreadable(source: str, names: list[str]) -> UserError:
     if pickles := [name for name in names if name.endswith(_PICKLES)]:
         return UserError(f"{source}: {pickles[0]} is a pickle. {model_folder.PICKLE_REMEDY}")
     if "checkpoints" in names:
-        remedy = "Run its command again to finish it" + (
-            ", or name its best/ folder" if "best" in names else ""
-        )
+        remedy = "Run its command again to finish it, or name a folder in its checkpoints/"
         return UserError(f"{source} holds a training run that has written no model yet. {remedy}.")
     if "saved_model.pb" in names:
         return UserError(f"{source} is a SavedModel. Name the checkpoint that it was exported from.")

@@ -14,14 +14,12 @@ import safetensors.numpy
 from bert_tf import files
 from bert_tf.checkpoints import config_files, local_copy
 from bert_tf.checkpoints.checkpoint import Checkpoint
-from bert_tf.checkpoints.name_table import DENSE, NORM, Place, Table, Tensors, layer, part_of
-from bert_tf.checkpoints.stored import FORMAT_VERSION, Notes, Stored, damaged, find, read_object
+from bert_tf.checkpoints.name_table import DENSE, NORM, TASK_PARTS, Place, Table, Tensors, layer, part_of
+from bert_tf.checkpoints.stored import Notes, Stored, damaged, find, read_object
 from bert_tf.checkpoints.tokenizer_files import read_tokenizer
 from bert_tf.errors import UserError
 from bert_tf.modeling.config import BertConfig
 from bert_tf.text import vocabulary
-
-__all__ = ["FORMAT_VERSION", "is_model_folder", "write_model_folder"]
 
 WEIGHTS, SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
 PICKLE_REMEDY = (
@@ -93,7 +91,7 @@ def open_model_folder(folder: str, stack: contextlib.ExitStack) -> Stored:
     private = [
         name.removeprefix(_OURS).replace(".", "/") for name in tensors.shapes if name.startswith(_OURS)
     ]
-    private = [name for name in private if part_of(name) in ("bilstm", "classifier", "span")]
+    private = [name for name in private if part_of(name) in TASK_PARTS]
     buffers = [name for name in tensors.shapes if name.endswith((".position_ids", ".token_type_ids"))]
     return Stored(
         tensors,
@@ -160,7 +158,7 @@ def _open_tensors(folder: str, stack: contextlib.ExitStack) -> Tensors:
 def write_model_folder(checkpoint: Checkpoint, folder: str) -> dict[str, str]:
     """Writes the four files, `config.json` last, and returns the name there of each weight."""
     # Without the BiLSTM below it, a head would give Transformers wrong answers.
-    hidden = ("bilstm", "classifier", "span") if checkpoint.has("bilstm") else ()
+    hidden = TASK_PARTS if checkpoint.has("bilstm") else ()
     table = _table(
         checkpoint.config, "bert.", [name for name in checkpoint.weights if part_of(name) in hidden]
     )

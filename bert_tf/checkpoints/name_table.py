@@ -14,6 +14,8 @@ DENSE = ("kernel", "bias")
 NORM = ("gamma", "beta")
 # Each of these is whole or absent.
 OPTIONAL_PARTS = ("pooler", "masked_lm", "next_sentence", "classifier", "span")
+# These mean something only to the task that trained them.
+TASK_PARTS = frozenset({"bilstm", "classifier", "span"})
 
 
 class Tensors(NamedTuple):
@@ -146,8 +148,7 @@ def _checked_shapes(
     stored = {ours: tensors.shapes[names[0]] for ours, names in found.items()}
     shapes = weight_shapes(config, outputs=int(np.prod(stored.get("classifier/bias", 0))))
     if "bilstm" in map(part_of, found):  # Its width is free, and so is that of the head on it.
-        free = ("bilstm", "classifier", "span")
-        shapes |= {ours: shape for ours, shape in stored.items() if part_of(ours) in free}
+        shapes |= {ours: shape for ours, shape in stored.items() if part_of(ours) in TASK_PARTS}
     for ours, shape in stored.items():
         if shape != (expected := table[ours].shape(shapes[ours])):
             raise UserError(

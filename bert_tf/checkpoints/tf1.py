@@ -10,7 +10,7 @@ import tensorflow as tf
 from bert_tf import files
 from bert_tf.checkpoints import config_files
 from bert_tf.checkpoints.checkpoint import Checkpoint
-from bert_tf.checkpoints.name_table import DENSE, NORM, Place, Table, Tensors, layer
+from bert_tf.checkpoints.name_table import DENSE, NORM, TASK_PARTS, Place, Table, Tensors, layer
 from bert_tf.checkpoints.stored import Notes, Stored, find, read_object
 from bert_tf.checkpoints.tokenizer_files import read_tokenizer
 from bert_tf.modeling.config import BertConfig
@@ -109,7 +109,7 @@ def _as_the_original_runs(config: BertConfig) -> BertConfig:
 
 
 def unheld_parts(checkpoint: Checkpoint) -> set[str]:
-    return {"bilstm", "classifier", "span"} if checkpoint.has("bilstm") else set()
+    return set(TASK_PARTS) if checkpoint.has("bilstm") else set()
 
 
 def caveats(checkpoint: Checkpoint) -> list[str]:

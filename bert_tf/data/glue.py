@@ -61,12 +61,7 @@ _TFDS_BINARY |= {"not_entailment": "0", "entailment": "1"}
 
 
 def find_task(name: str) -> GlueTask:
-    for task in GLUE_TASKS.values():
-        if key(name) == key(task.name):
-            return task
-    raise UserError(
-        f"--task_name={name} is not one of {', '.join(GLUE_TASKS)}. For your own data, give --train_file."
-    )
+    return {key(task.name): task for task in GLUE_TASKS.values()}[key(name)]
 
 
 def load_glue(

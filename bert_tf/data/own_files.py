@@ -11,12 +11,9 @@ from typing import Any, cast
 from bert_tf import textfiles
 from bert_tf.data import columns, labels, records
 from bert_tf.data.cells import as_text, is_blank
-from bert_tf.data.records import read_records
 from bert_tf.data.rows import REGRESSION, SINGLE_LABEL, Label, Row, Schema, Splits, StreamedRows
-from bert_tf.data.tables import Table, TableOptions, open_table, write_table
+from bert_tf.data.tables import Table, TableOptions, open_table
 from bert_tf.errors import UserError
-
-__all__ = ["TableOptions", "load_own_files", "read_records", "write_table"]
 
 _HOLD_OUT_ONE_IN = 10
 _TOTAL = re.compile(r"(grand )?total:?|totals|sum|summe|gesamt|合计|总计|合計", re.IGNORECASE)
@@ -39,12 +36,11 @@ def load_own_files(
     chosen: dict[str, str] = {}
     if train_file:
         schema, train, chosen = _read_labelled(_open(train_file, options, {})[0], options, None)
-    elif known is None:
-        raise UserError("The model has no labels yet. Give --train_file.")
-    elif options.problem_type not in (None, known.problem_type):
-        raise UserError(f"The model was trained for {known.problem_type}. Leave out --problem_type.")
     else:
+        assert known is not None
         schema = known
+        if options.problem_type not in (None, known.problem_type):
+            raise UserError(f"The model was trained for {known.problem_type}. Leave out --problem_type.")
     evaluation: dict[str, list[Row]] = {}
     if eval_file:
         evaluation[""] = _read_labelled(*_open(eval_file, options, chosen), schema)[1]

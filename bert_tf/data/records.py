@@ -13,15 +13,13 @@ from bert_tf.errors import UserError
 SEPARATOR = " ||| "
 
 
-def read_records(
-    path: str, options: TableOptions, fields: Sequence[str], optional: Sequence[str] = ()
-) -> Iterator[dict[str, Any]]:
-    """For each input, its `fields` and those of `optional` that it has. `choices` is a list of texts."""
+def read_records(path: str, options: TableOptions, fields: Sequence[str]) -> Iterator[dict[str, Any]]:
+    """For each input, its `fields`. `choices` is a list of texts."""
     if is_plain_text(path, options):
-        located = read_plain(path, options, fields, optional)
+        located = read_plain(path, options, fields)
     else:
         table = open_table(path, options, [*columns.expected_names(options), *fields, *swag.COLUMNS])
-        located = read_table_records(table, options, fields, optional)
+        located = read_table_records(table, options, fields)
     return (record for _, record in located)
 
 
@@ -40,29 +38,24 @@ def is_plain_text(path: str, options: TableOptions) -> bool:
 
 
 def read_table_records(
-    table: Table, options: TableOptions, fields: Sequence[str], optional: Sequence[str] = ()
+    table: Table, options: TableOptions, fields: Sequence[str]
 ) -> Iterator[tuple[str, dict[str, Any]]]:
     if "choices" in fields:
         for row in swag.read_choices(table, labelled=False):
             yield row.where, {"context": row.context, "choices": list(row.choices)}
         return
     if "text" in fields:
-        pair = None if "text_b" in optional else "text_b" in fields
-        positions = dict(zip(("text", "text_b"), columns.find_texts(table, options, pair), strict=False))
+        positions = dict(zip(fields, columns.find_texts(table, options, "text_b" in fields), strict=False))
     else:
         flagged = zip(fields, (options.text_column, options.text_b_column), strict=False)
         remedy = f"Name the columns {' and '.join(fields)}, or give --text_column and --text_b_column."
         positions = {field: table.require(name or field, remedy) for field, name in flagged}
-    extras = {name: i for name in optional if name not in positions and (i := table.find(name)) is not None}
-    needed = {field: i for field, i in positions.items() if field in fields}
-    extras |= {field: i for field, i in positions.items() if field not in fields}
     for where, cells in table.rows():
-        present = needed | {name: i for name, i in extras.items() if cells[i] not in (None, "")}
-        yield where, {field: as_text(cells[i], table.columns[i], where) for field, i in present.items()}
+        yield where, {field: as_text(cells[i], table.columns[i], where) for field, i in positions.items()}
 
 
 def read_plain(
-    path: str, options: TableOptions, fields: Sequence[str], optional: Sequence[str] = ()
+    path: str, options: TableOptions, fields: Sequence[str]
 ) -> Iterator[tuple[str, dict[str, Any]]]:
     for number, line in enumerate(textfiles.read_lines(path, options.encoding), 1):
         where = textfiles.where(path, number)
@@ -73,21 +66,20 @@ def read_plain(
         ):
             item = textfiles.parse_json(line, path, number)
             table = Table(path, list(item), where, iter([(where, list(item.values()))]).__iter__)
-            yield from read_table_records(table, options, fields, optional)
+            yield from read_table_records(table, options, fields)
         else:
-            yield where, _split(line, where, fields, optional)
+            yield where, _split(line, where, fields)
 
 
-def _split(line: str, where: str, fields: Sequence[str], optional: Sequence[str]) -> dict[str, Any]:
+def _split(line: str, where: str, fields: Sequence[str]) -> dict[str, Any]:
     if not line.strip():
         return {field: ["", ""] if field == "choices" else "" for field in fields}
-    names = [*fields, *(name for name in optional if name == "text_b")]
-    if len(names) == 1:
-        return {names[0]: line}
+    if len(fields) == 1:
+        return {fields[0]: line}
     parts = [part.strip() for part in f" {line} ".split(SEPARATOR)]
     if "choices" in fields and len(parts) > 2:
         return {"context": parts[0], "choices": parts[1:]}
-    if "choices" in fields or not len(fields) <= len(parts) <= len(names):
-        form = SEPARATOR.join(names).replace("choices", f"choice{SEPARATOR}choice")
+    if "choices" in fields or len(parts) != len(fields):
+        form = SEPARATOR.join(fields).replace("choices", f"choice{SEPARATOR}choice")
         raise UserError(f"{where} has {len(parts)} part(s). Write each line as: {form}")
-    return dict(zip(names, parts, strict=False))
+    return dict(zip(fields, parts, strict=True))

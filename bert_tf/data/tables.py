@@ -50,7 +50,7 @@ class Table:
             raise UserError(f"{self.header_at} has two columns named {name!r}. Rename one.")
         return found[0] if found else None
 
-    def require(self, name: str, remedy: str = "Check the header.") -> int:
+    def require(self, name: str, remedy: str) -> int:
         position = self.find(name)
         if position is None:
             raise self.error(f"has no column {name!r}", remedy)

@@ -7,14 +7,13 @@ import keras
 import numpy as np
 
 from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.checkpoints.name_table import TASK_PARTS, part_of
 from bert_tf.errors import UserError
 from bert_tf.modeling.bert import Bert
 from bert_tf.modeling.weights import named_weights
 from bert_tf.tasks.task import Task
 
 log = logging.getLogger(__name__)
-
-_TASK_PARTS = {"classifier", "span", "bilstm"}  # These mean something only to the task that trained them.
 
 
 def load_model(task: Task, checkpoint: Checkpoint, for_training: bool = False) -> Bert:
@@ -25,18 +24,18 @@ def load_model(task: Task, checkpoint: Checkpoint, for_training: bool = False) -
         model = task.build_model(checkpoint.config)
         variables = named_weights(model)
         new = {
-            _part(name)
+            part_of(name)
             for name in variables
             if name not in weights or weights[name].shape != variables[name].shape
         }
         for name, variable in variables.items():
-            if _part(name) not in new:
+            if part_of(name) not in new:
                 variable._initializer = lambda shape, dtype, value=weights[name]: value
     if new and not for_training:
         raise UserError(_untrained(task, checkpoint, new))
     if new and checkpoint.weights:
         log.info("New, with random weights: %s.", ", ".join(sorted(new)))
-    unused = {_part(name) for name in checkpoint.weights if name not in variables or _part(name) in new}
+    unused = {part_of(name) for name in checkpoint.weights if name not in variables or part_of(name) in new}
     if "bilstm" in unused and checkpoint.task == task.name and not for_training:
         raise UserError("The model was trained with a BiLSTM, and needs it. Leave out --bilstm.")
     if unused:
@@ -69,10 +68,6 @@ def with_numbered_labels(checkpoint: Checkpoint) -> Checkpoint:
     return dataclasses.replace(checkpoint, labels=tuple(map(str, range(outputs))) if outputs > 1 else ())
 
 
-def _part(name: str) -> str:
-    return name.split("/")[0]
-
-
 def _usable_weights(task: Task, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
     """Drops a head that was trained for something else, and puts its outputs in the order of our labels."""
     weights = dict(checkpoint.weights)
@@ -80,7 +75,7 @@ def _usable_weights(task: Task, checkpoint: Checkpoint) -> dict[str, np.ndarray]
     if len(set(ours)) < len(ours):
         theirs, ours = list(checkpoint.labels), list(task.labels)
     if checkpoint.task != task.name or (theirs and ours and set(theirs) != set(ours)):
-        return {name: value for name, value in weights.items() if _part(name) not in _TASK_PARTS}
+        return {name: value for name, value in weights.items() if part_of(name) not in TASK_PARTS}
     if theirs and ours and theirs != ours:
         order = [theirs.index(label) for label in ours]
         weights |= {name: weights[name][..., order] for name in ("classifier/kernel", "classifier/bias")}

@@ -1,5 +1,6 @@
 """WordPiece vocabularies: one token a line, numbered from 0."""
 
+import hashlib
 from collections.abc import Sequence
 
 from bert_tf import files, textfiles
@@ -8,9 +9,9 @@ from bert_tf.errors import UserError
 PAD, UNK, CLS, SEP, MASK = SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 
 
-def read_vocabulary(path: str, encoding: str | None = None) -> list[str]:
+def read_vocabulary(path: str) -> list[str]:
     # Only ASCII space is stripped: two entries of Google's Chinese vocabulary hold U+2028.
-    tokens = [line.strip(" \t") for line in textfiles.read_lines(path, encoding)]
+    tokens = [line.strip(" \t") for line in textfiles.read_lines(path)]
     while tokens and not tokens[-1]:
         tokens.pop()
     missing = [token for token in (UNK, CLS, SEP) if token not in tokens]
@@ -27,3 +28,8 @@ def is_uncased(tokens: Sequence[str]) -> bool:
     """Whether the vocabulary was learnt from lower-cased text, allowing for a few markers such as `<S>`."""
     capitalized = sum(token != token.lower() for token in tokens if not token.startswith(("[", "<")))
     return capitalized <= len(tokens) // 200
+
+
+def fingerprint(tokens: Sequence[str]) -> str:
+    """Records and resume checkpoints store this, so it must never change."""
+    return hashlib.sha256("\n".join(tokens).encode()).hexdigest()[:16]

@@ -1,1 +1,1 @@
-"""Devices, the optimizer, the trainer and its reports."""
+"""The optimizer, the step, the trainer, its resume state and its reports."""

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import json
 import logging
 import os
@@ -15,6 +14,7 @@ from bert_tf import files
 from bert_tf.checkpoints.model_folder import is_model_folder
 from bert_tf.data import batching
 from bert_tf.errors import UserError
+from bert_tf.text import vocabulary
 from bert_tf.training.plan import Plan
 from bert_tf.training.resume import Checkpoints
 
@@ -56,7 +56,6 @@ def identity_of(plan: Plan) -> Identity:
     The keys are stored in checkpoints, and are worded for the message that refuses another run.
     """
     start = plan.start
-    vocab = hashlib.sha256("\n".join(start.vocab).encode()).hexdigest()[:16]
     choices = {name: getattr(plan.options, name) for name in ("keep_best_model", "best_metric")}
     values = plan.task.settings() | dataclasses.asdict(plan.recipe) | choices
     identity = {
@@ -64,7 +63,7 @@ def identity_of(plan: Plan) -> Identity:
         "the initial model": [
             start.config.to_dict(),
             batching.digest(start.weights),
-            vocab,
+            vocabulary.fingerprint(start.vocab),
             start.do_lower_case,
         ],
         "the training data": plan.data.fingerprint,

@@ -7,8 +7,8 @@ from typing import Any
 from bert_tf import files, textfiles
 from bert_tf.data.conll import Sentence
 from bert_tf.data.glue import GlueTask, write_submission
-from bert_tf.data.own_files import write_table
 from bert_tf.data.rows import REGRESSION, Row, Schema
+from bert_tf.data.tables import write_table
 from bert_tf.training.job import Job
 
 log = logging.getLogger(__name__)

@@ -5,7 +5,8 @@ import io
 
 import openpyxl
 
-from bert_tf.data.own_files import TableOptions, load_own_files
+from bert_tf.data.own_files import load_own_files
+from bert_tf.data.tables import TableOptions
 
 
 def save(path, content):

@@ -7,8 +7,9 @@ import tracemalloc
 import pytest
 
 from bert_tf.binaries import flagset, table_flags
-from bert_tf.data.own_files import TableOptions, read_records
+from bert_tf.data.records import read_records
 from bert_tf.data.rows import MULTI_LABEL, REGRESSION, SINGLE_LABEL, Schema
+from bert_tf.data.tables import TableOptions
 from bert_tf.errors import UserError
 from tests.data.saving import as_csv, content, load, save
 from tests.support import SHARED, needs_shared
@@ -170,10 +171,8 @@ def test_records(tmp_path, monkeypatch, name, text, fields, expected):
     assert list(records) == [dict(zip(fields, values, strict=True)) for values in expected]
 
 
-def test_optional_and_missing_fields(tmp_path):
-    for name, text in [("f.txt", "a ||| b\nc\n"), ("f.csv", "text,text_b\na,b\nc,\n")]:
-        records = read_records(save(tmp_path / name, text), TableOptions(), ["text"], optional=["text_b"])
-        assert list(records) == [{"text": "a", "text_b": "b"}, {"text": "c"}]
+def test_a_line_that_lacks_a_field(tmp_path):
+    save(tmp_path / "f.txt", "a ||| b\nc\n")
     with pytest.raises(UserError, match=r"line 2 has 1 part.*text \|\|\| text_b"):
         list(read_records(str(tmp_path / "f.txt"), TableOptions(), ["text", "text_b"]))
 

@@ -12,9 +12,10 @@ from hypothesis import strategies as st
 
 from bert_tf.data import workbook
 from bert_tf.data.conll import read_conll
-from bert_tf.data.own_files import TableOptions, read_records, write_table
+from bert_tf.data.records import read_records
 from bert_tf.data.squad import read_squad
 from bert_tf.data.swag import read_swag
+from bert_tf.data.tables import TableOptions, write_table
 from bert_tf.errors import UserError
 from tests.data.saving import as_csv, content, load, save
 

@@ -12,9 +12,10 @@ from seqeval.metrics.sequence_labeling import get_entities
 
 from bert_tf.data import glue
 from bert_tf.data.conll import read_conll, to_iob2
-from bert_tf.data.own_files import TableOptions, read_records
+from bert_tf.data.records import read_records
 from bert_tf.data.squad import Answer, read_squad
 from bert_tf.data.swag import read_swag
+from bert_tf.data.tables import TableOptions
 from bert_tf.errors import UserError
 from bert_tf.text.vocabulary import read_vocabulary
 from tests.data.saving import content, load, save
@@ -68,8 +69,6 @@ def test_every_reader_takes_every_encoding(tmp_path, name):
 
 def test_task_names():
     assert [glue.find_task(name).name for name in ("sst2", "STS-B", "Mnli")] == ["SST-2", "STS-B", "MNLI"]
-    with pytest.raises(UserError, match="--task_name=imdb is not one of cola"):
-        glue.find_task("imdb")
 
 
 def test_the_originals_mrpc_test_file(tmp_path):

@@ -1,21 +1,20 @@
-"""What a pretraining example holds, and the settings that shape it."""
+"""What a pretraining example holds, and the settings that shape it.
+
+input_ids, input_mask, segment_ids: int32 [examples, max_seq_length]
+masked_lm_positions, masked_lm_ids (int32), masked_lm_weights (float32): [examples, max_predictions_per_seq]
+next_sentence_labels: int32 [examples], 1 where the second segment is random
+"""
 
 import dataclasses
 import math
-from collections.abc import Sequence
-
-import numpy as np
 
 from bert_tf.errors import UserError
-
-# input_ids, input_mask, segment_ids: int32 [examples, max_seq_length]
-# masked_lm_positions, masked_lm_ids (int32), masked_lm_weights (float32): [examples, max_predictions_per_seq]
-# next_sentence_labels: int32 [examples], 1 where the second segment is random
-Examples = dict[str, np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True)
 class InstanceOptions:
+    """These values, in this order, are part of the identity that a resume checkpoint stores."""
+
     max_seq_length: int = 128
     max_predictions_per_seq: int = 20
     masked_lm_prob: float = 0.15
@@ -36,11 +35,3 @@ class InstanceOptions:
                 f"--mask_token_prob, --same_token_prob and --random_token_prob add up to {total:g}. "
                 "Set all three so that they add up to 1."
             )
-
-
-def take(examples: Examples, rows: np.ndarray | slice) -> Examples:
-    return {name: values[rows] for name, values in examples.items()}
-
-
-def concatenate(parts: Sequence[Examples]) -> Examples:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from bert_tf.data.pretraining.examples import Examples, InstanceOptions
+from bert_tf.data.batching import Examples
+from bert_tf.data.pretraining.examples import InstanceOptions
 from bert_tf.text import vocabulary
 from bert_tf.text.tokenizer import Tokenizer
 

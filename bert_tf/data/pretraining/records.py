@@ -2,11 +2,10 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import json
 import os
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,8 @@ import tensorflow as tf
 from google.protobuf.message import DecodeError
 
 from bert_tf import files
-from bert_tf.data.pretraining.examples import Examples, InstanceOptions
+from bert_tf.data.batching import Examples
+from bert_tf.data.pretraining.examples import InstanceOptions
 from bert_tf.errors import UserError
 from bert_tf.text import vocabulary
 from bert_tf.text.tokenizer import Tokenizer
@@ -26,15 +26,11 @@ _FRAME_BYTES = 16  # Around each record: its length, the length's checksum and i
 _REMAKE = "Copy it again, or make it again with create_pretraining_data."
 
 
-def vocabulary_fingerprint(tokens: Sequence[str]) -> str:
-    return hashlib.sha256("\n".join(tokens).encode()).hexdigest()[:16]
-
-
 def make_stamp(tokenizer: Tokenizer, options: InstanceOptions, **settings: Any) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
         "vocab_size": len(tokenizer.vocab),
-        "vocab_fingerprint": vocabulary_fingerprint(tokenizer.vocab),
+        "vocab_fingerprint": vocabulary.fingerprint(tokenizer.vocab),
         "do_lower_case": tokenizer.do_lower_case,
         "settings": dataclasses.asdict(options) | settings,
     }
@@ -70,8 +66,11 @@ class RecordReader:
     """Reads records for one model, and refuses those that don't fit it."""
 
     options: InstanceOptions
-    vocab_size: int
-    tokenizer: Tokenizer | None
+    tokenizer: Tokenizer
+
+    @property
+    def vocab_size(self) -> int:
+        return len(self.tokenizer.vocab)
 
     def check(self, path: str) -> None:
         """Looks at the start and the end of a file."""
@@ -149,11 +148,9 @@ class RecordReader:
         except (json.JSONDecodeError, LookupError, TypeError):
             raise UserError(f"{path} has a {STAMP} feature that cannot be read. {_REMAKE}") from None
         # Tokens that were added at the end of a vocabulary change no id.
-        if size > self.vocab_size or (
-            self.tokenizer and vocabulary_fingerprint(self.tokenizer.vocab[:size]) != fingerprint
-        ):
+        if size > self.vocab_size or vocabulary.fingerprint(self.tokenizer.vocab[:size]) != fingerprint:
             raise self._other_vocabulary(path, f"its {size:,} tokens are not this run's {self.vocab_size:,}")
-        if self.tokenizer and self.tokenizer.do_lower_case != lower_case:
+        if self.tokenizer.do_lower_case != lower_case:
             raise UserError(
                 f"{path} was made with --do_lower_case={lower_case}, and this run's model has the opposite. "
                 f"Pass --do_lower_case={lower_case}, or make the records again."
@@ -165,7 +162,7 @@ class RecordReader:
                 raise self._other_vocabulary(
                     path, f"it has the id {largest}, and this run has {self.vocab_size:,} tokens"
                 )
-        if self.tokenizer and (examples["input_ids"][:, 0] != self.tokenizer.id_of(vocabulary.CLS)).any():
+        if (examples["input_ids"][:, 0] != self.tokenizer.id_of(vocabulary.CLS)).any():
             raise self._other_vocabulary(path, f"its sequences don't start with this run's {vocabulary.CLS}")
         last_position = examples["input_mask"].sum(axis=1, keepdims=True) - 1
         limits = dict.fromkeys(("input_mask", "segment_ids", "next_sentence_labels"), 1)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bert_tf.data.pretraining.examples import Examples
+from bert_tf.data.batching import Examples
 
 
 class _Bytes(NamedTuple):

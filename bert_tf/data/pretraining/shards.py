@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from bert_tf.data.batching import select
 from bert_tf.data.pretraining import records
-from bert_tf.data.pretraining.examples import take
 from bert_tf.data.pretraining.parallel import ordered_map
 from bert_tf.data.pretraining.serialization import serialize
 from bert_tf.data.pretraining.sources import TextSource, split_into_chunks
@@ -40,7 +40,7 @@ def write_shards(
         rng = np.random.default_rng([source.seed, share, chunk + 1])
         examples = source.examples(shares[share][chunk], rng)
         sharers = len(range(share, len(paths), num_shares))
-        return shard, serialize(take(examples, slice(turn, None, sharers)))
+        return shard, serialize(select(examples, slice(turn, None, sharers)))
 
     jobs = [(shard, chunk) for shard in wanted for chunk in range(len(shares[shard % num_shares]))]
     done = tqdm(

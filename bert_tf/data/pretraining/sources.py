@@ -12,9 +12,10 @@ import numpy as np
 import tensorflow as tf
 
 from bert_tf import files
+from bert_tf.data.batching import Examples, concatenate, select
 from bert_tf.data.pretraining import pairs, records, store
 from bert_tf.data.pretraining.corpus import Corpus, CorpusOptions, expand
-from bert_tf.data.pretraining.examples import Examples, InstanceOptions, concatenate, take
+from bert_tf.data.pretraining.examples import InstanceOptions
 from bert_tf.data.pretraining.masking import Masker, unmask
 from bert_tf.data.tfds import is_tfds
 from bert_tf.errors import UserError
@@ -42,25 +43,20 @@ class Source(Protocol):
 
 def open_source(
     patterns: Sequence[str],
-    tokenizer: Tokenizer | None,
+    tokenizer: Tokenizer,
     options: InstanceOptions,
     seed: int,
     corpus_options: CorpusOptions | None = None,
     *,
-    vocab_size: int | None = None,
     cache_dir: str | None = None,
 ) -> Source:
     """Opens text or records, whichever the files hold.
 
-    Args:
-        tokenizer: may be None for records, which are then checked against `vocab_size` alone.
-        cache_dir: a local folder that keeps the tokenized text, so that a resumed run starts at once.
+    `cache_dir` is a local folder that keeps the tokenized text, so that a resumed run starts at once.
     """
     names = expand(patterns)
     record_files = [name for name in names if not is_tfds(name) and records.holds_records(name)]
     if not record_files:
-        if tokenizer is None:
-            raise UserError(f"{names[0]} is text, which needs a vocabulary. Pass --vocab_file.")
         corpus = Corpus(names, corpus_options or CorpusOptions())
         return TextSource(corpus, tokenizer, options, seed, cache_dir=cache_dir)
     for name in sorted(set(names) - set(record_files)):
@@ -70,9 +66,7 @@ def open_source(
                 "Narrow it to records or to text."
             )
         logger.warning("%s is empty.", name)
-    vocab_size = len(tokenizer.vocab) if tokenizer else vocab_size
-    assert vocab_size, "Records are checked against a tokenizer or a vocab_size."
-    return RecordSource(record_files, records.RecordReader(options, vocab_size, tokenizer), seed)
+    return RecordSource(record_files, records.RecordReader(options, tokenizer), seed)
 
 
 class TextSource:
@@ -163,7 +157,7 @@ class RecordSource:
         for index, runs in itertools.islice(enumerate(self._unparsed_chunks(epoch)), skip, None):
             examples = concatenate([self._reader.parse(path, run) for path, run in runs])
             rng = np.random.default_rng([self._seed, epoch, index + 1])
-            examples = take(examples, rng.permutation(len(examples["input_ids"])))
+            examples = select(examples, rng.permutation(len(examples["input_ids"])))
             yield examples if self._reader.options.masked else unmask(examples)
 
     def _unparsed_chunks(self, epoch: int) -> Iterator[list[tuple[str, tf.Tensor]]]:
@@ -197,8 +191,9 @@ def _sample_part(corpus: Corpus, name: str, format: str) -> str:
     return _digest(format, _sample_file(name))
 
 
-def _sample_file(path: str, samples: int = 8, sample_bytes: int = 1 << 17) -> str:
+def _sample_file(path: str) -> str:
     """A digest of a file's size and of stretches of it, which cover all of a file of up to 1 MB."""
+    samples, sample_bytes = 8, 1 << 17
     with files.open_bytes(path) as file:
         size = file.seek(0, os.SEEK_END)
         digest = hashlib.sha256(str(size).encode())

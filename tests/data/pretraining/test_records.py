@@ -10,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+from bert_tf.data.batching import concatenate
 from bert_tf.data.pretraining import sources
-from bert_tf.data.pretraining.examples import InstanceOptions, concatenate
+from bert_tf.data.pretraining.examples import InstanceOptions
 from bert_tf.data.pretraining.serialization import serialize
 from bert_tf.errors import UserError
 from bert_tf.text.tokenizer import Tokenizer

@@ -3,8 +3,9 @@ import shutil
 import numpy as np
 import pytest
 
+from bert_tf.data.batching import concatenate
 from bert_tf.data.pretraining import sources, store
-from bert_tf.data.pretraining.examples import InstanceOptions, concatenate
+from bert_tf.data.pretraining.examples import InstanceOptions
 from bert_tf.data.pretraining.masking import unmask
 from bert_tf.errors import UserError
 from bert_tf.text.tokenizer import Tokenizer
