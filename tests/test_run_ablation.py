@@ -58,6 +58,14 @@ def test_a_study_shares_runs_resumes_and_reports(tmp_path, monkeypatch):
         run_studies(tmp_path, config)
 
 
+def test_a_study_with_a_checkpoint_starts_by_fine_tuning_it(tmp_path, monkeypatch):
+    config = toy_config()
+    config["studies"]["one"] |= {"checkpoint": "folder", "variants": {"plain": {}}}
+    monkeypatch.setattr(cli, "run", lambda command: pytest.fail(" ".join(command)))
+    with pytest.raises(pytest.fail.Exception, match=r"^run_classifier .* --init_checkpoint=folder "):
+        run_studies(tmp_path, config)
+
+
 @pytest.mark.parametrize(
     ("study", "cause"),
     [
@@ -66,6 +74,7 @@ def test_a_study_shares_runs_resumes_and_reports(tmp_path, monkeypatch):
         ({"finetune": []}, "'finetune'"),
         ({"model": {"layers": 3}}, "'layers'"),
         ({"model": {"hidden_size": 15}}, "not a multiple"),
+        ({"checkpoint": "folder"}, "takes no model"),
         ({"tasks": ["other"]}, "lacks 'other'"),
         ({"variants": ["plain"]}, "not in the form"),
         ({"variants": {}}, "needs a task and a variant"),

@@ -20,6 +20,7 @@ from bert_tf.binaries.flagset import Define, Flags
 from bert_tf.errors import UserError
 
 Scores = dict[str, dict[str, list[float]]]  # By variant, then task, then seed.
+_SETTINGS = ("model", "pretrain", "checkpoint", "fine_tune")
 _ACTIONS = ("--do_train", "--do_eval")
 
 
@@ -32,6 +33,7 @@ class Variant(NamedTuple):
     model: dict[str, Any]  # The fields of its BertConfig.
     pretrain: list[str]
     tasks: dict[str, FineTuning]
+    checkpoint: str | None  # A model that is pretrained already, in place of `model` and `pretrain`.
 
 
 def define_flags(define: Define) -> None:
@@ -86,15 +88,18 @@ def _variant(flags: Flags, config: dict[str, Any], study: dict[str, Any], title:
 
     levels = (config, study, study["variants"][title])
     for level, allowed in zip(levels, (["tasks", "studies"], ["tasks", "variants"], []), strict=True):
-        for key in set(level) - {"model", "pretrain", "fine_tune", *allowed}:
-            raise UserError(f"{flags.config} has {key!r}, which is not model, pretrain or fine_tune.")
+        for key in set(level) - {*_SETTINGS, *allowed}:
+            raise UserError(f"{flags.config} has {key!r}, which is not one of {', '.join(_SETTINGS)}.")
+    checkpoint = next((level["checkpoint"] for level in levels[::-1] if "checkpoint" in level), None)
+    if checkpoint and any({"model", "pretrain"} & set(level) for level in levels[1:]):
+        raise UserError(f"{title!r} starts from {checkpoint}, so it takes no model or pretrain settings.")
     shape = {name: value for level in levels for name, value in level.get("model", {}).items()}
     model = BertConfig(**shape, vocab_size=len(vocabulary.read_vocabulary(flags.vocab_file)))
     pretrain, fine_tune = (
         [flag for level in levels for flag in level.get(phase, ())] for phase in ("pretrain", "fine_tune")
     )
     corpus = [f"--input_file={flags.input_file}", f"--vocab_file={flags.vocab_file}"]
-    variant = Variant(model.to_dict(), ["run_pretraining", *corpus, *pretrain], {})
+    variant = Variant(model.to_dict(), ["run_pretraining", *corpus, *pretrain], {}, checkpoint)
     cli.check([*variant.pretrain, "--bert_config_file=later", *_ACTIONS, "--output_dir=later"])
     for name in study["tasks"]:
         task = config["tasks"][name]
@@ -106,12 +111,18 @@ def _variant(flags: Flags, config: dict[str, Any], study: dict[str, Any], title:
     return variant
 
 
-def _score(variant: Variant, flags: Flags) -> dict[str, list[float]]:
-    from bert_tf import files, textfiles
+def _pretrain(variant: Variant, output_dir: str) -> str:
+    from bert_tf import files
 
-    config_file = os.path.join(flags.output_dir, "models", f"{_name_for(variant.model)}.json")
+    config_file = os.path.join(output_dir, "models", f"{_name_for(variant.model)}.json")
     files.write_json(config_file, variant.model)
-    model = _run(flags.output_dir, [*variant.pretrain, f"--bert_config_file={config_file}"])
+    return _run(output_dir, [*variant.pretrain, f"--bert_config_file={config_file}"])
+
+
+def _score(variant: Variant, flags: Flags) -> dict[str, list[float]]:
+    from bert_tf import textfiles
+
+    model = variant.checkpoint or _pretrain(variant, flags.output_dir)
     scores: dict[str, list[float]] = {name: [] for name in variant.tasks}
     for (name, task), seed in itertools.product(variant.tasks.items(), range(1, flags.seeds + 1)):
         folder = _run(
