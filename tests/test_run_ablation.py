@@ -47,7 +47,7 @@ def test_a_study_shares_runs_resumes_and_reports(tmp_path, monkeypatch):
     assert run_studies(tmp_path, config) == 0
     models = [read_json(run / "config.json") for run in (tmp_path / "out" / "runs").iterdir()]
     assert [(model["hidden_size"], model["num_hidden_layers"]) for model in models] == [(16, 1)] * 3
-    losses = read_json(tmp_path / "out" / "two.json")["plain"]["toy"]
+    losses = read_json(tmp_path / "out" / "two.json")["plain"]["toy loss"]
     assert len(set(losses)) == 2
     assert f"| plain | {statistics.mean(losses):.3f} ±" in (tmp_path / "out" / "one.md").read_text()
 

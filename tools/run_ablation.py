@@ -2,7 +2,7 @@
 
   python tools/run_ablation.py --input_file='corpus/*' --vocab_file=vocab.txt --data_dir=data --output_dir=out/ablation
 
-Each study gets a table and a plot. The same command resumes.
+Each study gets a table and a plot. The same command resumes. See docs/ablations.md.
 """
 
 import hashlib
@@ -19,7 +19,7 @@ from bert_tf.binaries import cli
 from bert_tf.binaries.flagset import Define, Flags
 from bert_tf.errors import UserError
 
-Scores = dict[str, dict[str, list[float]]]  # By variant, then task, then seed.
+Scores = dict[str, dict[str, list[float]]]  # By variant, then task and metric, then seed.
 _SETTINGS = ("model", "pretrain", "checkpoint", "fine_tune")
 _ACTIONS = ("--do_train", "--do_eval")
 
@@ -42,7 +42,7 @@ def define_flags(define: Define) -> None:
     define.string("input_file", None, "The text to pretrain on.", required=True)
     define.string("vocab_file", None, "The vocabulary.", required=True)
     define.string("data_dir", None, "What {data} stands for in the config.", required=True)
-    define.integer("seeds", 3, "Fine-tuning runs of each variant on each task.", minimum=2)
+    define.integer("seeds", 3, "Fine-tuning runs of each variant on each task.")
     define.string("output_dir", None, "Where the runs and the results go.", required=True)
 
 
@@ -123,7 +123,7 @@ def _score(variant: Variant, flags: Flags) -> dict[str, list[float]]:
     from bert_tf import textfiles
 
     model = variant.checkpoint or _pretrain(variant, flags.output_dir)
-    scores: dict[str, list[float]] = {name: [] for name in variant.tasks}
+    scores: dict[str, list[float]] = {}
     for (name, task), seed in itertools.product(variant.tasks.items(), range(1, flags.seeds + 1)):
         folder = _run(
             flags.output_dir, [*task.command, f"--init_checkpoint={model}", f"--random_seed={seed}"]
@@ -131,7 +131,7 @@ def _score(variant: Variant, flags: Flags) -> dict[str, list[float]]:
         metrics = textfiles.read_json(os.path.join(folder, "metrics.json"))
         if task.metric not in metrics:
             raise UserError(f"{name} has no metric {task.metric!r}. Choose one of {', '.join(metrics)}.")
-        scores[name].append(metrics[task.metric])
+        scores.setdefault(f"{name} {task.metric}", []).append(metrics[task.metric])
     return scores
 
 
@@ -153,14 +153,15 @@ def _name_for(settings: object) -> str:
 
 
 def _table(scores: Scores) -> str:
-    """The mean over the seeds, and their standard deviation."""
     tasks = list(next(iter(scores.values())))
     rows = [["Variant", *tasks], ["---"] * (len(tasks) + 1)]
-    for name, by_task in scores.items():
-        rows.append(
-            [name, *(f"{statistics.mean(s):.3f} ± {statistics.stdev(s):.3f}" for s in by_task.values())]
-        )
-    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    rows += [[name, *map(_summary, by_task.values())] for name, by_task in scores.items()]
+    lines = [f"| {' | '.join(row)} |" for row in rows]
+    return "\n".join([*lines, "", "Each figure is the mean over the seeds ± their standard deviation.", ""])
+
+
+def _summary(scores: list[float]) -> str:
+    return f"{statistics.mean(scores):.3f}" + (f" ± {statistics.stdev(scores):.3f}" if scores[1:] else "")
 
 
 def _plot(scores: Scores) -> bytes:

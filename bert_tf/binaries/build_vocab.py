@@ -34,4 +34,4 @@ def main(flags: Flags) -> None:
     vocabulary.write_vocabulary(flags.output_file, tokens)
     logger.info("Wrote %s tokens to %s.", f"{len(tokens):,}", flags.output_file)
     if len(tokens) < flags.vocab_size:
-        logger.warning("The corpus is too small for more. Set the model's vocab_size to %d.", len(tokens))
+        logger.warning("The corpus is too small for more than %d tokens.", len(tokens))

@@ -27,7 +27,8 @@ class Define:
         absl_flags.DEFINE_list(name, default, help, required=required, **self._into)
 
     def repeated(self, name: str, help: str) -> None:
-        absl_flags.DEFINE_multi_string(name, None, help, **self._into)
+        flag = absl_flags.DEFINE_multi_string(name, None, help, **self._into)
+        self._into["flag_values"][flag.name].help = help  # Without absl's own sentence about repeating.
 
     def boolean(self, name: str, default: bool | None, help: str) -> None:
         absl_flags.DEFINE_boolean(name, default, help, **self._into)

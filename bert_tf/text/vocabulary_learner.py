@@ -80,7 +80,7 @@ def _pieces(words: list[tuple[str, int]], wanted: int) -> list[str]:
         threshold = math.isqrt(low * high)
         learnt = learner.learn_with_thresh(words, threshold, settings)
         pieces = [token for token in learnt if len(token.removeprefix("##")) > 1]
-        logger.info("%s pieces occur at least %s times.", f"{len(pieces):,}", f"{threshold:,}")
+        logger.info("%s pieces have a count of %s or more.", f"{len(pieces):,}", f"{threshold:,}")
         if len(pieces) >= wanted:
             best, low = pieces, threshold + 1
         else:

@@ -39,7 +39,7 @@ def test_a_cased_vocabulary(tmp_path):
 
 
 def test_a_small_corpus_gives_fewer_tokens_and_says_so(tmp_path, capsys):
-    assert f"vocab_size to {len(build(tmp_path))}." in capsys.readouterr().err
+    assert f"more than {len(build(tmp_path))} tokens." in capsys.readouterr().err
 
 
 def test_the_rarest_characters_give_way(caplog):
