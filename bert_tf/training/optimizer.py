@@ -65,7 +65,7 @@ class Optimizer:
         gain, epsilon = tf.sqrt(correction_2) / correction_1, EPSILON * tf.sqrt(correction_2)
         step_size, shrinkage = rate * gain, 1 - rate * self._recipe.weight_decay
         for (name, variable), unclipped in zip(self.variables.items(), gradients, strict=True):
-            gradient = _dense(tf.math.scalar_mul(clip, unclipped), variable.shape)
+            gradient = tf.convert_to_tensor(tf.math.scalar_mul(clip, unclipped))
             weight, m, v = variable.handle, *(self.slots[f"{name}/{slot}"].handle for slot in _SLOTS)
             decayed = not name.endswith(_NOT_DECAYED)
             if decayed and self._recipe.optimizer == "lamb":
@@ -95,13 +95,6 @@ def merge_rows(gradient: Gradient) -> Gradient:
     return tf.IndexedSlices(
         tf.math.unsorted_segment_sum(gradient.values, index, tf.size(rows)), rows, gradient.dense_shape
     )
-
-
-def _dense(gradient: Gradient, shape: tf.TensorShape) -> tf.Tensor:
-    if not isinstance(gradient, tf.IndexedSlices):
-        return gradient
-    # For a large table, this is quicker than `convert_to_tensor`.
-    return tf.scatter_nd(gradient.indices[:, None], gradient.values, shape)
 
 
 def _trust_ratio(weight: tf.Tensor, update: tf.Tensor) -> tf.Tensor:
