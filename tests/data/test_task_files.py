@@ -47,7 +47,7 @@ READERS = {
     "squad.json": (squad_json(QUESTION).replace("\\u00e9", "é"), read_squad),
     "swag.csv": ("context,choice0,choice1,label\ncafé,a,b,1\n", read_swag),
     "f.conll": ("Le O\ncafé B-LOC\n\nb O\n", read_conll),
-    "vocab.txt": ("[UNK]\n[CLS]\n[SEP]\ncafé\n", read_vocabulary),
+    "vocab.txt": ("[UNK]\n[CLS]\n[SEP]\ncafé\n", lambda path, _: read_vocabulary(path)),
 }
 
 
@@ -62,7 +62,8 @@ def test_every_reader_takes_every_encoding(tmp_path, name):
         assert read(save(tmp_path / name, saved), None) == clean
     for codec in ("cp1252", "gb18030"):
         path = save(tmp_path / name, windows.encode(codec))
-        assert read(path, codec) == clean
+        if name != "vocab.txt":  # --encoding is for the data alone.
+            assert read(path, codec) == clean
         with pytest.raises(UserError, match=r"line \d+ is not valid UTF-8.*--encoding"):
             read(path, None)
 
