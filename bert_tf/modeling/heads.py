@@ -47,9 +47,34 @@ class BiLstm(Layer):
             values = values[:, : tf.maximum(tf.reduce_max(lengths), 1)]
         # Reversing within each length keeps the padding last in both directions, so no mask is needed.
         column = tf.range(tf.shape(values)[1])
-        mirror = tf.where(column < lengths[:, None], lengths[:, None] - 1 - column, column)
+        real = column < lengths[:, None]
+        mirror = tf.where(real, lengths[:, None] - 1 - column, column)
         for level, (forward, backward) in enumerate(self.levels):
             values = ops.dropout(values, self.config.hidden_dropout_prob, mode.branch(level))
-            from_right = backward(tf.gather(values, mirror, batch_dims=1))
-            values = tf.concat([forward(values), tf.gather(from_right, mirror, batch_dims=1)], axis=-1)
+            from_left = _recur(forward, values, real, mode)
+            from_right = _recur(backward, tf.gather(values, mirror, batch_dims=1), real, mode)
+            values = tf.concat([from_left, tf.gather(from_right, mirror, batch_dims=1)], axis=-1)
         return tf.pad(values, [[0, 0], [0, length - tf.shape(values)[1]], [0, 0]]) if mode.packed else values
+
+
+def _recur(lstm: keras.layers.LSTM, values: tf.Tensor, real: tf.Tensor, mode: ops.Mode) -> tf.Tensor:
+    """`lstm(values)` where `real`. Keras multiplies the input step by step, padding and all; this does it once."""
+    if not mode.packed or tf.config.get_visible_devices(
+        "GPU"
+    ):  # XLA needs fixed shapes, and a GPU has cuDNN.
+        return lstm(values)
+    kernel, recurrent_kernel, bias = (tf.cast(weight, values.dtype) for weight in lstm.cell.weights)
+    places = tf.cast(tf.where(real), tf.int32)
+    batch, length = tf.unstack(tf.shape(real))
+    projected = tf.nn.bias_add(tf.gather_nd(values, places) @ kernel, bias)
+    by_step = tf.scatter_nd(tf.reverse(places, [1]), projected, [length, batch, 4 * lstm.units])
+
+    def step(state: tuple[tf.Tensor, tf.Tensor], from_input: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        output, memory = state
+        admit, keep, candidate, emit = tf.split(from_input + output @ recurrent_kernel, 4, axis=1)
+        memory = tf.sigmoid(keep) * memory + tf.sigmoid(admit) * tf.tanh(candidate)
+        return tf.sigmoid(emit) * tf.tanh(memory), memory
+
+    start = tf.zeros([batch, lstm.units], values.dtype)
+    outputs, _ = tf.scan(step, by_step, (start, start))
+    return tf.transpose(outputs, [1, 0, 2])
