@@ -59,9 +59,8 @@ class BiLstm(Layer):
 
 def _recur(lstm: keras.layers.LSTM, values: tf.Tensor, real: tf.Tensor, mode: ops.Mode) -> tf.Tensor:
     """`lstm(values)` where `real`. Keras multiplies the input step by step, padding and all; this does it once."""
-    if not mode.packed or tf.config.get_visible_devices(
-        "GPU"
-    ):  # XLA needs fixed shapes, and a GPU has cuDNN.
+    # XLA needs fixed shapes, and a GPU has cuDNN.
+    if not mode.packed or tf.config.get_visible_devices("GPU"):
         return lstm(values)
     kernel, recurrent_kernel, bias = (tf.cast(weight, values.dtype) for weight in lstm.cell.weights)
     places = tf.cast(tf.where(real), tf.int32)
