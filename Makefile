@@ -1,7 +1,7 @@
 PYTHON ?= python3.11
 BIN := .venv/bin
 
-.PHONY: install peers demo test lint benchmark lock
+.PHONY: install install-tpu peers demo test lint benchmark lock
 
 install: .venv/installed
 peers: .venv-peers/installed
@@ -10,6 +10,12 @@ peers: .venv-peers/installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --progress-bar=off --constraint requirements.lock --editable '.[dev]'
 	touch $@
+
+# Both wheels install as `tensorflow`, so one must go first. The driver comes before that, in case it cannot be had.
+install-tpu: install
+	$(BIN)/python -m pip install 'libtpu~=0.0.14'
+	$(BIN)/python -m pip uninstall --yes tensorflow tensorflow-tpu
+	$(BIN)/python -m pip install --no-deps 'tensorflow-tpu==2.20.*'
 
 # PyTorch, Transformers and ONNX Runtime are oracles and rivals, and stay out of the product's environment.
 .venv-peers/installed: requirements-peers.txt

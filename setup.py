@@ -44,6 +44,7 @@ setup(
         "tqdm>=4.66",
     ],
     extras_require={
-        "dev": ["hypothesis", "import-linter", "mypy", "pandas", "pytest", "pytest-xdist", "ruff"]
+        "dev": ["hypothesis", "import-linter", "mypy", "pandas", "pytest", "pytest-xdist", "ruff"],
+        "wikipedia": ["apache-beam>=2.70", "mwparserfromhell", "mwxml"],  # To prepare tfds:wikipedia.
     },
 )

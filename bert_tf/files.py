@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import os
+import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
@@ -91,7 +92,7 @@ def remove(path: str) -> None:
 
 @contextlib.contextmanager
 def replacing(path: str) -> Iterator[str]:
-    """Yields a hidden name to write a file or a new folder to, and renames it to `path` on success."""
+    """Yields a hidden name to write a file to, and renames it to `path` on success."""
     folder, name = os.path.split(path.rstrip("/"))
     temporary = os.path.join(folder, f".{name}.{uuid.uuid4().hex[:8]}.partial")
     try:
@@ -108,6 +109,31 @@ def replacing(path: str) -> Iterator[str]:
     finally:
         with contextlib.suppress(tf.errors.OpError):
             remove(temporary)
+
+
+@contextlib.contextmanager
+def new_folder(path: str, *markers: str) -> Iterator[str]:
+    """Yields a local name for a folder that ends up at `path`. It is whole if it has one of the `markers`.
+
+    An object store cannot rename a folder in one step, so there the files are uploaded, and those last.
+    """
+    if is_local(path):
+        with replacing(path) as temporary:
+            yield temporary
+        return
+    with tempfile.TemporaryDirectory() as local:
+        yield local
+        names = [os.path.relpath(file, local) for file in _files_under(local)]
+        try:
+            for name in sorted(names, key=markers.__contains__):
+                gfile.makedirs(os.path.dirname(os.path.join(path, name)))
+                gfile.copy(os.path.join(local, name), os.path.join(path, name), overwrite=True)
+        except tf.errors.OpError as error:
+            with contextlib.suppress(tf.errors.OpError):
+                remove(path)
+            raise UserError(
+                f"Cannot write {path} ({error.message}). Check the bucket and its permissions."
+            ) from error
 
 
 @contextlib.contextmanager

@@ -44,7 +44,7 @@ def operations_per_token(config: "BertConfig", length: int, predictions: int) ->
     @tf.function(autograph=False)
     def gradients(batch: Tensors) -> list[tf.Tensor]:
         with tf.GradientTape() as tape:
-            losses = task.losses(batch, task.forward(model, batch, Mode(packed=False)))
+            losses = task.losses(batch, task.forward(model, batch, Mode(fixed_shapes=True)))
         return tape.gradient(losses, [weight.value for weight in model.trainable_weights])
 
     shapes = {

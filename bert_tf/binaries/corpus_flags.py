@@ -1,5 +1,6 @@
 """Flags of the binaries that read a corpus."""
 
+from bert_tf.binaries import table_flags
 from bert_tf.binaries.flagset import Define
 
 INPUT_FORMATS = (
@@ -12,6 +13,7 @@ INPUT_FORMATS = (
     "wikiextractor",
     "wikiextractor_json",
     "wikitext",
+    "table",
 )
 INPUT_HELP = "Files, folders, globs or tfds:NAME:SPLIT, separated by commas. Files may be gzipped."
 
@@ -19,6 +21,10 @@ INPUT_HELP = "Files, folders, globs or tfds:NAME:SPLIT, separated by commas. Fil
 TEXT_ONLY_FLAGS = (
     "input_format",
     "text_field",
+    "text_column",
+    "delimiter",
+    "quoting",
+    "sheet",
     "encoding",
     "tfds_data_dir",
     "masked_lm_prob",
@@ -40,7 +46,10 @@ def define_reading_flags(define: Define) -> None:
         "documents. documents: one on each line. prose: one document in each file, in wrapped lines.",
     )
     define.string("text_field", "text", "The field that holds the text, in JSON Lines and TFDS.")
-    define.encoding()
+    define.string(
+        "text_column", None, "The column of a table that holds a document in each row, or a,b for several."
+    )
+    table_flags.define_format_flags(define)
     define.string("tfds_data_dir", None, "The folder of TFDS's prepared data sets.")
 
 

@@ -42,11 +42,13 @@ def check_flags(flags: Flags) -> None:
 
 def main(flags: Flags) -> None:
     from bert_tf import files
-    from bert_tf.data.pretraining import corpus, records, shards, sources
+    from bert_tf.data.pretraining import corpus, records, shards
+    from bert_tf.data.pretraining.examples import InstanceOptions
+    from bert_tf.data.pretraining.text_source import TextSource
     from bert_tf.text import vocabulary
     from bert_tf.text.tokenizer import Tokenizer
 
-    options = fill(sources.InstanceOptions, flags)
+    options = fill(InstanceOptions, flags)
     names, paths = corpus.expand(flags.input_file), _output_paths(flags)
     files.check_outputs(paths, [*names, flags.vocab_file])
     for folder in {os.path.dirname(path) for path in paths}:
@@ -61,9 +63,14 @@ def main(flags: Flags) -> None:
         )
 
     text = corpus.Corpus(names, fill(corpus.CorpusOptions, flags))
-    source = sources.TextSource(text, tokenizer, options, flags.random_seed, flags.num_workers)
+    source = TextSource(text, tokenizer, options, flags.random_seed, flags.num_workers)
+    source.warn_if_masks_are_capped()
     stamp = records.make_stamp(
-        tokenizer, options, dupe_factor=flags.dupe_factor, random_seed=flags.random_seed
+        tokenizer,
+        options,
+        dupe_factor=flags.dupe_factor,
+        random_seed=flags.random_seed,
+        corpus=source.checksum,
     )
     wanted = range(flags.machine_index, len(paths), flags.num_machines)
     for path, count in shards.write_shards(

@@ -17,7 +17,7 @@ def define_device_flags(define: Define) -> None:
     define.choice(
         "precision", "float32", ["float32", "bfloat16", "float16"], "Of the arithmetic. Weights stay float32."
     )
-    define.boolean("xla", False, "Compile each step with XLA. Batches are then padded to fixed shapes.")
+    define.boolean("xla", False, "Compile each step with XLA. Batches then have fixed shapes.")
     define.boolean("deterministic_ops", False, "Make a GPU repeat a run exactly, at some cost in speed.")
     define.boolean("use_tpu", False, "The same as --distribution_strategy=tpu.")
     define.string("tpu_name", None, "The TPU's name or grpc:// address, or `local` on a TPU VM.")

@@ -24,10 +24,14 @@ def define_table_flags(define: Define) -> None:
         ["single_label_classification", "multi_label_classification", "regression"],
         "What the labels are, where they don't make it plain.",
     )
+    define.choice("decimal_mark", None, ["point", "comma"], "Settles what a label such as 1,234 means.")
+    define_format_flags(define)
+
+
+def define_format_flags(define: Define) -> None:
     define.encoding()
     define.choice("delimiter", None, ["comma", "semicolon", "tab", "pipe"], "Found from the header if unset.")
     define.choice(
         "quoting", None, ["csv", "none"], "Whether quotes enclose cells or are ordinary characters."
     )
-    define.choice("decimal_mark", None, ["point", "comma"], "Settles what a label such as 1,234 means.")
     define.string("sheet", None, "The sheet to read from an xlsx workbook that has several.")

@@ -21,7 +21,12 @@ def define_training_flags(define: Define) -> None:
     define.integer("train_batch_size", 32, "Examples in each update, over all devices together.")
     define.integer("eval_batch_size", 8, "Examples at once in evaluation. It changes no result.")
     define.real("learning_rate", 5e-5, "The rate before its linear decay.")
-    define.choice("optimizer", "adamw", ["adamw", "lamb"], "The original's Adam, or LAMB for large batches.")
+    define.choice(
+        "optimizer",
+        "adamw",
+        ["adamw", "lamb", "muon"],
+        "The original's Adam, LAMB for large batches, or Muon for new models.",
+    )
     define.boolean("bias_correction", False, "Correct Adam's bias, which steadies training on little data.")
     define.real("weight_decay", 0.01, "Decoupled decay, on all weights but biases and LayerNorm.")
     define.real("clip_norm", 1.0, "The limit on the gradients' global norm; 0 for none.")
@@ -38,7 +43,11 @@ def define_training_flags(define: Define) -> None:
     )
     define.integer("save_checkpoints_steps", 1000, "Steps between checkpoints.")
     define.integer("keep_checkpoint_max", 2, "How many of the latest checkpoints to keep.", minimum=2)
-    define.integer("iterations_per_loop", 1000, "The most steps between two points in the TensorBoard log.")
+    define.integer(
+        "iterations_per_loop",
+        1000,
+        "The most steps that the devices take without the host, and between two points in the TensorBoard log.",
+    )
     define.integer("eval_every_steps", None, "Evaluate during training, this often.")
     define.boolean("keep_best_model", False, "End with the model that evaluated best, not the last.")
     define.integer("early_stopping_patience", None, "Stop after this many evaluations with no improvement.")
@@ -82,7 +91,7 @@ def check_training_flags(flags: Flags) -> None:
         raise UserError(
             "--gradient_accumulation_steps splits --train_batch_size into parts, so it cannot be larger."
         )
-    if "num_train_epochs" in flags and flags.do_train and not flags.num_train_epochs:
+    if "num_train_epochs" in flags and flags.do_train and flags.num_train_epochs == 0:
         raise UserError("--num_train_epochs is 0. Raise it, or leave out --do_train.")
     if flags.do_train and not evaluates_in_training(flags):
         refuse(flags, ["best_metric"], "without --keep_best_model or another flag that evaluates in training")

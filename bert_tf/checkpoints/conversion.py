@@ -49,7 +49,8 @@ def convert(checkpoint: Checkpoint, format_name: str, folder: str) -> Report:
     target = _FORMATS[format_name]
     dropped = sorted(filter(checkpoint.has, target.unheld_parts(checkpoint)))
     held = _without(checkpoint, dropped)
-    with files.replacing(os.path.realpath(folder) if files.is_local(folder) else folder) as temporary:
+    path = os.path.realpath(folder) if files.is_local(folder) else folder
+    with files.new_folder(path, "config.json", "bert_config.json") as temporary:
         new_names = target.write(held, temporary)
         difference = _compare(held, loading.read_checkpoint(temporary))
     fates = {

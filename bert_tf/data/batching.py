@@ -1,7 +1,7 @@
 """Examples in memory, and the order in which training takes them."""
 
-import concurrent.futures
 import dataclasses
+import functools
 import hashlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -38,11 +38,11 @@ def compact(arrays: Mapping[str, Any]) -> Examples:
     return examples
 
 
-def as_batch(examples: Examples, start: int, size: int) -> Examples:
-    """`size` rows from `start`, as int32 and float32. Rows past the end are zeros, as are their loss weights."""
+def as_batch(examples: Examples, start: int, size: int, stop: int | None = None) -> Examples:
+    """`size` rows from `start`, as int32 and float32. Rows past `stop` or the end are zeros, and weigh nothing."""
     batch = {}
     for name, values in examples.items():
-        rows = values[start : start + size]
+        rows = values[start:stop][:size]
         if values.dtype == object:
             batch[name] = np.zeros((size, examples["input_ids"].shape[-1], values[0].shape[1]), np.float32)
             for padded, matrix in zip(batch[name], rows, strict=False):
@@ -69,16 +69,34 @@ def digest(arrays: Mapping[str, np.ndarray]) -> str:
     return hashed.hexdigest()[:16]
 
 
+class Chunk(NamedTuple):
+    """Examples that are shuffled together. `take(rows)` builds some, so a machine pays only for its own."""
+
+    size: int
+    take: Callable[[np.ndarray], Examples]
+
+    @classmethod
+    def of(cls, examples: Examples) -> "Chunk":
+        return cls(count(examples), functools.partial(select, examples))
+
+    def first(self, limit: int) -> Examples:
+        return self.take(np.arange(min(limit, self.size)))
+
+    def map(self, function: Callable[[Examples], Examples]) -> "Chunk":
+        return Chunk(self.size, lambda rows: function(self.take(rows)))
+
+
 @dataclasses.dataclass(frozen=True)
 class TrainingData:
     """`chunks(epoch, skip)` gives an epoch's examples, less its first `skip` chunks, the same on every call."""
 
-    chunks: Callable[[int, int], Iterator[Examples]]
+    chunks: Callable[[int, int], Iterator[Chunk]]
     fingerprint: str
+    checksum: int | None = None  # Of all the data, where the fingerprint covers only samples.
 
     @classmethod
     def in_memory(cls, examples: Examples) -> "TrainingData":
-        return cls(lambda epoch, skip: iter([examples][skip:]), digest(examples))
+        return cls(lambda epoch, skip: iter([Chunk.of(examples)][skip:]), digest(examples))
 
 
 class Place(NamedTuple):
@@ -92,43 +110,35 @@ class Stream:
 
     def __init__(self, data: TrainingData, seed: int, place: Place) -> None:
         self._seed = seed
-        self._chunks = _one_ahead(_endless(data, place))
+        self._chunks = _endless(data, place)
         self._advance()
         self.place = place
 
-    def take(self, size: int) -> Examples:
-        parts = []
-        while size:
+    def take(self, size: int, wanted: np.ndarray | None = None) -> Examples:
+        """Moves on by `size` examples, and returns them all, or those that the booleans in `wanted` mark."""
+        parts, wanted = [], np.ones(size, bool) if wanted is None else wanted
+        while len(wanted):
             if self.place.example == len(self._order):
                 self._advance()
-            index = self._order[self.place.example : self.place.example + size]
-            parts.append(select(self._examples, index))
+            index = self._order[self.place.example : self.place.example + len(wanted)]
+            if len(rows := index[wanted[: len(index)]]):
+                parts.append(self._chunk.take(rows))
             self.place = self.place._replace(example=self.place.example + len(index))
-            size -= len(index)
+            wanted = wanted[len(index) :]
         return concatenate(parts)
 
     def _advance(self) -> None:
-        self.place, self._examples = next(self._chunks)
+        self.place, self._chunk = next(self._chunks)
         shuffler = np.random.default_rng([self._seed, self.place.epoch, self.place.chunk])
-        self._order = shuffler.permutation(count(self._examples))
+        self._order = shuffler.permutation(self._chunk.size)
 
 
-def _endless(data: TrainingData, start: Place) -> Iterator[tuple[Place, Examples]]:
+def _endless(data: TrainingData, start: Place) -> Iterator[tuple[Place, Chunk]]:
     for epoch in itertools.count(start.epoch):
         skip = start.chunk if epoch == start.epoch else 0
         total = 0
-        for number, examples in enumerate(data.chunks(epoch, skip), skip):
-            total += count(examples)
-            yield Place(epoch, number), examples
+        for number, chunk in enumerate(data.chunks(epoch, skip), skip):
+            total += chunk.size
+            yield Place(epoch, number), chunk
         if not total:
             raise UserError("There are no examples to train on. Check the training files.")
-
-
-def _one_ahead(items: Iterator[Item]) -> Iterator[Item]:
-    """Prepares the next item of an endless iterator while this one is in use."""
-    with concurrent.futures.ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, items)
-        while True:
-            item = coming.result()
-            coming = pool.submit(next, items)
-            yield item

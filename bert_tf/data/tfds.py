@@ -1,5 +1,6 @@
 """TensorFlow Datasets as a source of examples, named `tfds:NAME:SPLIT`."""
 
+import importlib.util
 import logging
 from collections.abc import Iterator
 from typing import Any
@@ -41,14 +42,28 @@ def _prepared(name: str, data_dir: str | None) -> Any:
             return read_only_builder.builder_from_files(name, data_dir=data_dir)
         except tfds.core.DatasetNotFoundError:
             builder = tfds.builder(name, data_dir=data_dir)
+        if _needs_beam(builder) and not importlib.util.find_spec("apache_beam"):
+            raise UserError(
+                f"TFDS prepares {name} with Apache Beam, which is not installed. Run `pip install '.[wikipedia]'` "
+                "in the clone, or point --tfds_data_dir at a prepared copy."
+            )
         _log.info("Downloading %s to %s.", name, builder.data_dir)
         builder.download_and_prepare()
+    except UserError:
+        raise
     except Exception as error:
         raise UserError(
             f"TFDS cannot prepare {name} ({_cause(error)}). Check the name and the network, "
             "or point --tfds_data_dir at a prepared copy."
         ) from error
     return builder
+
+
+def _needs_beam(builder: Any) -> bool:
+    """TFDS would find out only after the download, which for Wikipedia is over 20 GB."""
+    import tensorflow_datasets as tfds
+
+    return isinstance(builder, tfds.core.BeamBasedBuilder)
 
 
 def _examples(dataset: Any, source: str, folder: str) -> Iterator[dict[str, Any]]:

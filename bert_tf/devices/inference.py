@@ -33,7 +33,7 @@ class Inference:
                 return outputs
             return {name: devices.strategy.gather(values, axis=0) for name, values in outputs.items()}
 
-        self.step = tf.function(step, autograph=False, reduce_retracing=devices.mode.packed)
+        self.step = tf.function(step, autograph=False, reduce_retracing=not devices.mode.fixed_shapes)
 
     def __call__(self, examples: Examples) -> Examples:
         examples = {name: examples[name] for name in self._inputs if name in examples}
@@ -41,13 +41,15 @@ class Inference:
         # Examples of one length leave no slot of attention empty.
         order = np.argsort(examples["input_mask"].reshape(total, -1).sum(axis=1), kind="stable")
         # A short last batch is filled, at a token a row when packed, as another shape would be traced anew.
-        size = min(total, self._batch_size) if self._devices.mode.packed else self._batch_size
+        size = self._batch_size if self._devices.mode.fixed_shapes else min(total, self._batch_size)
         results: Examples = {}
         last_line = time.monotonic()
         with tqdm(total=total, desc="Running", unit=" sequences", leave=False, disable=None, delay=2) as bar:
             for start in range(0, total, self._batch_size):
                 index = order[start : start + self._batch_size]
-                outputs = self.step(self._devices.share(batching.select(examples, index), size))
+                batch = self._devices.share(batching.select(examples, index), size)
+                with tf.device(self._devices.loop_device):
+                    outputs = self.step(batch)
                 for name, values in outputs.items():
                     if name not in results:
                         results[name] = np.empty((total, *values.shape[1:]), values.dtype.as_numpy_dtype)

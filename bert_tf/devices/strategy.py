@@ -14,6 +14,8 @@ import tensorflow as tf
 
 from bert_tf.data import batching
 from bert_tf.data.batching import Examples
+from bert_tf.data.hosts import Hosts
+from bert_tf.devices import tpu
 from bert_tf.errors import UserError
 from bert_tf.modeling.ops import Mode
 
@@ -45,7 +47,20 @@ class Devices:
         self.replicas = self.strategy.num_replicas_in_sync
         self.is_chief = kind != "multi_worker_mirrored" or self.strategy.extended.should_checkpoint
         self.compiles = options.xla and kind != "tpu"  # A TPU's strategy compiles by itself.
-        self.mode = Mode(packed=not options.xla and kind != "tpu")
+        self.mode = Mode(fixed_shapes=options.xla or kind == "tpu")
+        numbers = self.strategy.experimental_distribute_values_from_function(
+            lambda c: c.replica_id_in_sync_group
+        )
+        local = self.strategy.experimental_local_results(numbers)
+        self.local_replicas = [int(number) for number in local]  # Those that this process feeds.
+        self.hosts = Hosts(self.local_replicas[0] // len(local), self.replicas // len(local), self._exchange)
+
+        first = tf.DeviceSpec.from_string(self.strategy.extended.worker_devices[0])
+        self.input_device = first.replace(device_type="CPU", device_index=0).to_string()
+        # A remote TPU's own host runs the loop, so that no step crosses the network.
+        self.loop_device = self.input_device if kind == "tpu" else ""
+        # Finding an embedding's distinct rows would make an accelerator wait for the host.
+        self.keeps_gradients_sparse = self.replicas == 1 and first.device_type == "CPU" and not options.xla
         if options.deterministic_ops:
             tf.config.experimental.enable_op_determinism()
         if self.replicas > 1:
@@ -66,27 +81,29 @@ class Devices:
         """`function` as one XLA program if that was asked for. It must not talk to other replicas."""
         return tf.function(function, jit_compile=True, autograph=False) if self.compiles else function
 
-    def share(self, examples: Examples, batch_size: int, part: int = 0, parts: int = 1) -> Any:
-        """Deals one of a batch's `parts` out to the replicas, in order. A worker builds only its own shares."""
-        size = -(-batch_size // (parts * self.replicas))
+    def share(self, examples: Examples, batch_size: int) -> Any:
+        """Deals a batch out to the replicas, in order. A worker builds only its own shares."""
+        size = -(-batch_size // self.replicas)
 
         def replica_share(context: tf.distribute.experimental.ValueContext) -> dict[str, tf.Tensor]:
-            start = (part * self.replicas + context.replica_id_in_sync_group) * size
-            batch = batching.as_batch(examples, start, size)
+            batch = batching.as_batch(examples, context.replica_id_in_sync_group * size, size)
             return {name: tf.convert_to_tensor(values) for name, values in batch.items()}
 
         return self.strategy.experimental_distribute_values_from_function(replica_share)
 
-    def first(self, values: Any) -> Any:
-        """A result that every replica has, as numpy."""
-        return tf.nest.map_structure(np.asarray, self.strategy.experimental_local_results(values)[0])
+    def from_chief(self, value: Any) -> Any:
+        """The chief's `value`, which JSON must hold, on every worker. No worker passes until all have called it."""
+        return json.loads(self.hosts.exchange(json.dumps(value))[0])
 
-    def from_chief(self, value: int) -> int:
-        """The chief's `value`, on every worker. No worker passes until all have called it."""
-        values = self.strategy.experimental_distribute_values_from_function(
-            lambda context: tf.constant(value if context.replica_id_in_sync_group == 0 else 0, tf.int64)
+    def _exchange(self, text: str) -> list[str]:
+        if self.hosts.count == 1:
+            return [text]
+        codes = tf.constant(np.frombuffer(text.encode() + b"\0", np.uint8), tf.int64)
+        gathered = self.strategy.gather(
+            self.strategy.experimental_distribute_values_from_function(lambda _: codes), 0
         )
-        return int(self.strategy.reduce("SUM", values, axis=None))
+        texts = gathered.numpy().astype(np.uint8).tobytes().decode().split("\0")
+        return texts[: -1 : len(self.local_replicas)]
 
     @contextlib.contextmanager
     def explaining_lost_workers(self) -> Iterator[None]:
@@ -154,21 +171,7 @@ def _multi_worker(options: DeviceOptions) -> tf.distribute.Strategy:
 
 
 def _tpu(options: DeviceOptions) -> tf.distribute.Strategy:
-    # With no name, the resolver would ask a cloud metadata host, and hang where there is none.
-    address = options.tpu_name or options.master or os.environ.get("TPU_NAME")
-    if not address:
-        raise UserError("A TPU needs --tpu_name (`local` on a TPU VM) or --master.")
-    try:
-        resolver = tf.distribute.cluster_resolver.TPUClusterResolver(
-            address, zone=options.tpu_zone, project=options.gcp_project
-        )
-        tf.config.experimental_connect_to_cluster(resolver)
-        tf.tpu.experimental.initialize_tpu_system(resolver)
-    except (tf.errors.OpError, ValueError, RuntimeError, ImportError) as error:
-        raise UserError(
-            f"Cannot use the TPU {address}: {str(error).splitlines()[0]} Check --tpu_name."
-        ) from error
-    strategy = tf.distribute.TPUStrategy(resolver)
+    strategy = tpu.connect(options.tpu_name or options.master, options.tpu_zone, options.gcp_project)
     if options.num_tpu_cores not in (None, strategy.num_replicas_in_sync):
         log.warning("Using all %d TPU cores, not --num_tpu_cores.", strategy.num_replicas_in_sync)
     return strategy

@@ -91,7 +91,9 @@ class Encoder(Layer):
         self.pooler = Dense(config, config.hidden_size, config.hidden_size, name="pooler") if pooler else None
 
     def lay_out(self, input_mask: tf.Tensor, mode: Mode) -> Layout:
-        return (PackedLayout if mode.packed else PaddedLayout)(input_mask, self.config)
+        if mode.fixed_shapes and not mode.packing:
+            return PaddedLayout(input_mask, self.config)
+        return PackedLayout(input_mask, self.config, mode.packing, has_spare=mode.fixed_shapes)
 
     def call(
         self,

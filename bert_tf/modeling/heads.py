@@ -43,7 +43,7 @@ class BiLstm(Layer):
     def call(self, values: tf.Tensor, *, lengths: tf.Tensor, mode: ops.Mode) -> tf.Tensor:
         """`[batch, length, inputs]` to `[batch, length, hidden]`. What lies past `lengths` means nothing."""
         length = tf.shape(values)[1]
-        if mode.packed:
+        if not mode.fixed_shapes:
             values = values[:, : tf.maximum(tf.reduce_max(lengths), 1)]
         # Reversing within each length keeps the padding last in both directions, so no mask is needed.
         column = tf.range(tf.shape(values)[1])
@@ -54,13 +54,17 @@ class BiLstm(Layer):
             from_left = _recur(forward, values, real, mode)
             from_right = _recur(backward, tf.gather(values, mirror, batch_dims=1), real, mode)
             values = tf.concat([from_left, tf.gather(from_right, mirror, batch_dims=1)], axis=-1)
-        return tf.pad(values, [[0, 0], [0, length - tf.shape(values)[1]], [0, 0]]) if mode.packed else values
+        return (
+            tf.pad(values, [[0, 0], [0, length - tf.shape(values)[1]], [0, 0]])
+            if not mode.fixed_shapes
+            else values
+        )
 
 
 def _recur(lstm: keras.layers.LSTM, values: tf.Tensor, real: tf.Tensor, mode: ops.Mode) -> tf.Tensor:
     """`lstm(values)` where `real`. Keras multiplies the input step by step, padding and all; this does it once."""
     # XLA needs fixed shapes, and a GPU has cuDNN.
-    if not mode.packed or tf.config.get_visible_devices("GPU"):
+    if mode.fixed_shapes or tf.config.get_visible_devices("GPU"):
         return lstm(values)
     kernel, recurrent_kernel, bias = (tf.cast(weight, values.dtype) for weight in lstm.cell.weights)
     places = tf.cast(tf.where(real), tf.int32)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from bert_tf.modeling.config import BertConfig
+from bert_tf.modeling.packing import Packing, pack_in_graph
 
 _Move = Callable[[tf.Tensor], tf.Tensor]
 _MASKED = -30_000.0  # Gives a probability of exactly 0, and fits float16.
@@ -66,7 +67,7 @@ class Layout(abc.ABC):
 
 
 class PaddedLayout(Layout):
-    """One example a row, padding included. Every shape is fixed, as XLA and TPUs need."""
+    """One example a row, padding included."""
 
     def __init__(self, input_mask: tf.Tensor, config: BertConfig) -> None:
         super().__init__(input_mask, config)
@@ -93,42 +94,52 @@ class PaddedLayout(Layout):
 class PackedLayout(Layout):
     """Real tokens only. Short examples share a row of attention, each seeing only itself."""
 
-    def __init__(self, input_mask: tf.Tensor, config: BertConfig) -> None:
+    def __init__(
+        self,
+        input_mask: tf.Tensor,
+        config: BertConfig,
+        packing: Packing | None = None,
+        has_spare: bool = False,
+    ) -> None:
+        """`has_spare` says that the packing was filled to a fixed size with tokens that are not real."""
         super().__init__(input_mask, config)
-        present = tf.cast(self.mask, tf.int32)
-        lengths = tf.reduce_sum(present, axis=1)
-        self._real = tf.cast(tf.where(tf.reshape(self.mask, [-1]))[:, 0], tf.int32)
-        self._index = tf.cumsum(tf.reshape(present, [-1])) - 1  # Padding points at the token before it.
-
-        width = tf.maximum(tf.reduce_max(lengths), 1)
-        example, token = self._real // self.length, tf.range(tf.size(self._real))
-        slot = token + tf.gather(_first_fit(lengths, width) - tf.cumsum(lengths, exclusive=True), example)
-        row, column = slot // width, slot % width
-        rows = tf.maximum(tf.reduce_max(row) + 1, 0)
-        owner = tf.scatter_nd(tf.stack([row, column], 1), example + 1, [rows, width])
+        self._packing = packing = packing or pack_in_graph(self.mask)
+        self._cells = self.batch * self.length
+        self._is_real = (packing.cell_of_token < self._cells)[:, None] if has_spare else None
+        owner = packing.example_of_slot
         self.attention_bias = self._bias(owner[:, :, None] == owner[:, None])
-
-        # One gather of head-sized slices both places the tokens and transposes heads and positions.
-        head = tf.range(self._heads)
-        self._place = (row[:, None] * self._heads + head) * width + column[:, None]  # [tokens, heads]
-        resident = tf.scatter_nd(tf.stack([row, column], 1), token, [rows, width])
-        self._source = resident[:, None] * self._heads + head[:, None]  # [rows, heads, width]
         self._occupied = (owner > 0)[:, None, :, None]
 
+        # One gather of head-sized slices both places the tokens and transposes heads and positions.
+        head, width, slot = tf.range(self._heads), shape_of(owner)[1], packing.slot_of_token[:, None]
+        self._place = (slot // width * self._heads + head) * width + slot % width  # [tokens, heads]
+        self._source = packing.token_of_slot[:, None] * self._heads + head[:, None]  # [rows, heads, width]
+
     def flatten(self, values: tf.Tensor) -> tf.Tensor:
-        return tf.gather(tf.reshape(values, [-1]), self._real)
+        values = tf.reshape(values, [-1])
+        return tf.gather(
+            values if self._is_real is None else tf.pad(values, [[0, 1]]), self._packing.cell_of_token
+        )
 
     def unflatten(self, values: tf.Tensor) -> tf.Tensor:
-        padded = tf.scatter_nd(self._real[:, None], values, [self.batch * self.length, values.shape[-1]])
-        return tf.reshape(padded, [self.batch, self.length, values.shape[-1]])
+        cells, depth = self._packing.cell_of_token[:, None], values.shape[-1]
+        if self._is_real is None:
+            padded = tf.scatter_nd(cells, values, [self._cells, depth])
+        else:
+            padded = tf.scatter_nd(cells, values, [self._cells + 1, depth])[:-1]
+        return tf.reshape(padded, [self.batch, self.length, depth])
 
     def token_index(self, example: tf.Tensor, position: tf.Tensor) -> tf.Tensor:
-        return tf.gather(self._index, example * self.length + position)
+        return tf.gather(self._packing.token_of_cell, example * self.length + position)
 
     def to_rows(self, values: tf.Tensor) -> tf.Tensor:
         # Empty slots hold a copy of token 0 that no real token sees. The gradient of a gather
         # would be a scatter; here, as each token has one slot, it is the opposite gather.
-        return with_gradient(self._gather_rows, self._gather_tokens, values)
+        def gradient(upstream: tf.Tensor) -> tf.Tensor:
+            tokens = self._gather_tokens(upstream)
+            return tokens if self._is_real is None else tokens * tf.cast(self._is_real, tokens.dtype)
+
+        return with_gradient(self._gather_rows, gradient, values)
 
     def from_rows(self, values: tf.Tensor) -> tf.Tensor:
         def gradient(upstream: tf.Tensor) -> tf.Tensor:
@@ -152,19 +163,3 @@ def shape_of(tensor: tf.Tensor) -> list[int | tf.Tensor]:
 
 def with_gradient(forward: _Move, backward: _Move, values: tf.Tensor) -> tf.Tensor:
     return tf.custom_gradient(lambda inputs: (forward(inputs), backward))(values)
-
-
-def _first_fit(lengths: tf.Tensor, width: tf.Tensor) -> tf.Tensor:
-    """Each example's first slot, `row * width + column`. The longest go first, each to the first row with room."""
-    count = tf.size(lengths)
-    longest_first, order = tf.math.top_k(lengths, count)
-    rows = tf.range(count)
-
-    def place(turn: tf.Tensor, used: tf.Tensor, slots: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        length = tf.gather(longest_first, turn)
-        row = tf.reduce_min(tf.where(used + length <= width, rows, count))
-        slots = tf.where(order[turn] == rows, row * width + tf.gather(used, row), slots)
-        return turn + 1, tf.where(rows == row, used + length, used), slots
-
-    zeros = tf.zeros_like(lengths)
-    return tf.while_loop(lambda turn, *_: turn < count, place, (0, zeros, zeros))[2]

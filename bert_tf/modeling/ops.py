@@ -12,19 +12,31 @@ from typing import Any
 import tensorflow as tf
 
 from bert_tf.modeling.layout import shape_of, with_gradient
+from bert_tf.modeling.packing import Packing
 
 _Differentiable = tuple[tf.Tensor, Callable[[tf.Tensor], Any]]  # A result, and its gradient function.
 
 
 @dataclasses.dataclass(frozen=True)
 class Mode:
-    """How to run the model. Only `seed` changes the result."""
+    """How to run the model. Only dropout changes the result."""
 
-    packed: bool = True
+    # No shape may depend on the data, as XLA and TPUs need.
+    fixed_shapes: bool = False
     # Two int32s that decide every dropout mask. None turns dropout off.
     seed: tf.Tensor | None = None
     # Keep only each layer's input for the backward pass, and compute the rest again.
     recompute: bool = False
+    # The batch's indices, if the input pipeline made them.
+    packing: Packing | None = None
+    # Replaces both of the config's rates.
+    dropout_rate: float | None = None
+
+    def rate(self, configured: float) -> float:
+        """The dropout rate to apply where the config asks for `configured`."""
+        if self.seed is None:
+            return 0
+        return configured if self.dropout_rate is None else self.dropout_rate
 
     def branch(self, index: int) -> "Mode":
         """The same mode with other masks, for the `index`th user of dropout within a part of the model."""
@@ -36,7 +48,7 @@ class Mode:
 
 
 def dropout(values: tf.Tensor, rate: float, mode: Mode) -> tf.Tensor:
-    if mode.seed is None or rate == 0:
+    if not (rate := mode.rate(rate)):
         return values
     keep = _kept(values, rate, mode.seed)
 
@@ -48,7 +60,7 @@ def dropout(values: tf.Tensor, rate: float, mode: Mode) -> tf.Tensor:
 
 
 def softmax_with_dropout(scores: tf.Tensor, rate: float, mode: Mode) -> tf.Tensor:
-    if mode.seed is None or rate == 0:
+    if not mode.rate(rate):
         return tf.nn.softmax(scores)
 
     @tf.custom_gradient

@@ -63,7 +63,7 @@ def export(servable: Servable, checkpoint: Checkpoint, export_dir: str) -> str:
     notes = {"format_version": FORMAT_VERSION, "do_lower_case": checkpoint.do_lower_case, **servable.notes}
 
     folder = os.path.join(export_dir, str(_next_version(export_dir)))
-    with files.replacing(folder) as temporary:
+    with files.new_folder(folder, "saved_model.pb") as temporary:
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=servable.reusable)
         tf.saved_model.save(servable.root, temporary, functions, options)
         extra = os.path.join(temporary, "assets.extra")

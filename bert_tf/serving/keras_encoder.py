@@ -62,7 +62,7 @@ class BertEncoder(keras.Model):
         given = {name: tf.cast(values, tf.int32) for name, values in self._named(inputs).items()}
         ids = given["input_ids"]
         mask = given.get("input_mask", ids != (-1 if self.pad_id is None else self.pad_id))
-        mode = Mode(packed=False, seed=self._next_seed() if training else None)
+        mode = Mode(fixed_shapes=True, seed=self._next_seed() if training else None)
         encoded = self.encoder.encode(ids, mask, given.get("segment_ids", tf.zeros_like(ids)), mode)
         return {
             "sequence_output": encoded.sequence(),

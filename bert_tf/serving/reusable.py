@@ -28,7 +28,7 @@ def reusable_encoder(checkpoint: Checkpoint) -> Servable:
     def encode(inputs: Tensors, training: bool = False) -> dict[str, Any]:
         seed = tf.random.uniform([2], maxval=tf.int32.max, dtype=tf.int32) if training else None
         ids, mask, segments = (inputs[name] for name in _SPECS)
-        encoded = encoder.encode(ids, mask, segments, Mode(packed=False, seed=seed))
+        encoded = encoder.encode(ids, mask, segments, Mode(fixed_shapes=True, seed=seed))
         layers = [encoded.sequence(layer) for layer in range(1, len(encoded.layers))]
         pooled = encoder.pool(encoded)
         return {

@@ -44,7 +44,7 @@ class FillMask(TextTask):
         layout = model.lay_out(batch, mode)
         is_mask = layout.flatten(batch["input_ids"]) == self.tokenizer.id_of(MASK)
         # Fixed shapes cannot depend on the number of masks, so they pay for every position.
-        wanted = tf.where(is_mask)[:, 0] if mode.packed else tf.range(tf.size(is_mask, tf.int64))
+        wanted = tf.where(is_mask)[:, 0] if not mode.fixed_shapes else tf.range(tf.size(is_mask, tf.int64))
         logits = model.predict_words(model(batch, layout=layout, mode=mode, only=wanted), mode)
         known = len(self.tokenizer.vocab)
         probabilities, ids = tf.math.top_k(tf.nn.softmax(logits)[:, :known], min(self.top_k, known))

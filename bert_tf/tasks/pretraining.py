@@ -39,13 +39,14 @@ class Pretraining(Task):
             examples["masked_lm_weights"] = records["input_mask"][:, 1:].astype(np.float32)
         return examples | {"next_sentence_weights": np.ones(len(records["input_ids"]), np.float32)}
 
+    def indices(self, batch: Examples) -> Examples:
+        return {"masked_lm_slots": np.flatnonzero(batch["masked_lm_weights"]).astype(np.int32)}
+
     def forward(self, model: Bert, batch: Tensors, mode: Mode) -> Tensors:
         """Logits exist only for the positions to predict, and are too large to return."""
         layout = model.lay_out(batch, mode)
         size, slots = shape_of(batch["masked_lm_positions"])
-        used = tf.range(size * slots)
-        if mode.packed:
-            used = tf.boolean_mask(used, tf.reshape(batch["masked_lm_weights"], [-1]) > 0)
+        used = batch["masked_lm_slots"] if "masked_lm_slots" in batch else tf.range(size * slots)
         positions, ids = (
             tf.gather(tf.reshape(batch[f"masked_lm_{name}"], [-1]), used) for name in ("positions", "ids")
         )

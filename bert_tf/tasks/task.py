@@ -104,6 +104,10 @@ class Task(abc.ABC):
     def forward(self, model: Bert, batch: Tensors, mode: Mode) -> Tensors:
         """Outputs with the batch first, from the features in `forward_inputs`."""
 
+    def indices(self, batch: Examples) -> Examples:
+        """Int32 arrays, of any shape, that spare `forward` work. Training adds them where shapes need not be fixed."""
+        return {}
+
     def losses(self, batch: Tensors, outputs: Tensors) -> Tensors:
         """Losses by name, not yet reduced. Each has the shape of its weights, `batch[f"{name}_weights"]`."""
         return {}

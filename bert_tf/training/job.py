@@ -74,11 +74,12 @@ class Job:
             self._train_once(plan, self.output_dir, needs_start_again=False)
         else:
             self._train_restarts(plan)
-        self.publish()
+        self.publish(plan)
 
-    def publish(self) -> None:
+    def publish(self, plan: Plan | None = None) -> None:
         if self.devices.is_chief:
-            write_model_folder(snapshot(self.task, self.model, self.global_step), self.output_dir)
+            take = plan.snapshot if plan else functools.partial(snapshot, self.task)
+            write_model_folder(take(self.model, self.global_step), self.output_dir)
             log.info("Wrote the model to %s.", self.output_dir)
 
     def report(self, evaluation: Evaluation, prefix: str = "") -> None:
@@ -104,10 +105,15 @@ class Job:
 
         keras.utils.set_random_seed(plan.recipe.random_seed)
         self.load(
-            plan.task, load_checkpoint(checkpoints.path(step)) if step else plan.start, for_training=True
+            plan.task, load_checkpoint(checkpoints.path(step)) if step else _first(plan), for_training=True
         )
         if not needs_start_again:
             plan.start.weights.clear()
+        if plan.scores_start and not step:
+            metrics = plan.evaluate(self.infer(plan.options.eval_batch_size)).metrics
+            log.info("Before training, the eval loss is %.4f.", metrics["loss"])
+            if self.devices.is_chief:
+                files.write_json(os.path.join(folder, reports.METRICS_BEFORE), metrics)
         self.global_step = Trainer(plan, self.model, self.devices, folder, state).run()
         gc.collect()  # Traced functions refer to themselves, and would keep the optimizer's slots alive.
         if self.devices.is_chief:
@@ -135,3 +141,11 @@ class Job:
         self.load(plan.task, load_checkpoint(Checkpoints(folders[seed]).path(step)))
         if self.devices.is_chief:
             files.write_json(self.path("restarts.json"), {"metric": metric, "best_seed": seed, "runs": runs})
+
+
+def _first(plan: Plan) -> Checkpoint:
+    return (
+        dataclasses.replace(plan.start, weights=plan.initial_weights())
+        if plan.initial_weights
+        else plan.start
+    )

@@ -1,10 +1,11 @@
-"""The original's Adam with weight decay, and LAMB.
+"""The original's Adam with weight decay, LAMB and Muon.
 
 Keras's optimizers always correct for bias, and under `tf.distribute` they clip each replica's gradient
 before the sum. This one takes gradients that are already summed, and updates each replica's own copy.
 """
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
@@ -12,8 +13,7 @@ import tensorflow as tf
 
 Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices
 
-BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-6
-_SLOTS = ("adam_m", "adam_v")
+BETA_1, EPSILON = 0.9, 1e-6
 _NOT_DECAYED = ("bias", "gamma", "beta")
 
 
@@ -30,12 +30,15 @@ class Recipe:
     weight_decay: float = 0.01
     clip_norm: float = 1.0
     random_seed: int = 12345
+    adam_beta_2: float = 0.999
+    decay_proportion: float = 1.0
+    dropout: float | None = None  # In place of the config's rates, for this run alone.
 
     def rate_at(self, step: int) -> float:
-        """Warm-up cuts into a linear decay that starts at step 0."""
+        """Warm-up cuts into a flat rate, which falls linearly over the last `decay_proportion` of the steps."""
         if step < self.num_warmup_steps:
             return self.learning_rate * step / self.num_warmup_steps
-        return self.learning_rate * max(1 - step / self.num_train_steps, 0)
+        return self.learning_rate * min(max(1 - step / self.num_train_steps, 0) / self.decay_proportion, 1)
 
 
 class Optimizer:
@@ -46,31 +49,41 @@ class Optimizer:
         self.slots = {
             f"{name}/{slot}": tf.Variable(tf.zeros(variable.shape), trainable=False)
             for name, variable in variables.items()
-            for slot in _SLOTS
+            for slot in (("adam_m",) if self._uses_muon(name) else ("adam_m", "adam_v"))
         }
 
-    def schedule(self, step: int) -> tf.Tensor:
+    def schedule(self, step: int) -> list[float]:
         """What `apply` needs to know of the step: the learning rate and the two bias corrections."""
         corrections = [
-            1 - beta ** (step + 1) if self._recipe.bias_correction else 1.0 for beta in (BETA_1, BETA_2)
+            1 - beta ** (step + 1) if self._recipe.bias_correction else 1.0
+            for beta in (BETA_1, self._recipe.adam_beta_2)
         ]
-        return tf.constant([self._recipe.rate_at(step), *corrections])
+        return [float(self._recipe.rate_at(step)), *corrections]
 
     def apply(self, gradients: Sequence[Gradient], norm: tf.Tensor, schedule: tf.Tensor) -> None:
         """Clips by `norm`, which is the gradients' global norm, and takes one step."""
         limit = self._recipe.clip_norm
         clip = limit / tf.maximum(norm, limit) if limit else tf.constant(1.0)
-        rate, correction_1, correction_2 = tf.unstack(schedule)
+        rate, correction_1, correction_2 = tf.unstack(tf.convert_to_tensor(schedule))
         # Both bias corrections fold into the step size and epsilon.
         gain, epsilon = tf.sqrt(correction_2) / correction_1, EPSILON * tf.sqrt(correction_2)
         step_size, shrinkage = rate * gain, 1 - rate * self._recipe.weight_decay
         for (name, variable), unclipped in zip(self.variables.items(), gradients, strict=True):
             gradient = tf.convert_to_tensor(tf.math.scalar_mul(clip, unclipped))
-            weight, m, v = variable.handle, *(self.slots[f"{name}/{slot}"].handle for slot in _SLOTS)
+            weight, m = variable.handle, self.slots[f"{name}/adam_m"].handle
+            if self._uses_muon(name):
+                momentum = BETA_1 * _read(m) + gradient
+                # At this scale its steps are as large as Adam's, so the two can share a rate.
+                size = 0.2 * math.sqrt(max(variable.shape))
+                update = _orthogonalize(BETA_1 * momentum + gradient)
+                _write(weight, _read(weight) * shrinkage - rate * size * update)
+                _write(m, momentum)
+                continue
+            v, beta_2 = self.slots[f"{name}/adam_v"].handle, self._recipe.adam_beta_2
             decayed = not name.endswith(_NOT_DECAYED)
             if decayed and self._recipe.optimizer == "lamb":
                 new_m = BETA_1 * _read(m) + (1 - BETA_1) * gradient
-                new_v = BETA_2 * _read(v) + (1 - BETA_2) * tf.square(gradient)
+                new_v = beta_2 * _read(v) + (1 - beta_2) * tf.square(gradient)
                 value = _read(weight)
                 update = gain * new_m / (tf.sqrt(new_v) + epsilon) + self._recipe.weight_decay * value
                 _write(weight, value - rate * _trust_ratio(value, update) * update)
@@ -83,8 +96,13 @@ class Optimizer:
             # One fused pass. With both powers at 0, it makes no bias correction of its own.
             tf.raw_ops.ResourceApplyAdam(
                 var=weight, m=m, v=v, beta1_power=0.0, beta2_power=0.0, lr=step_size,
-                beta1=BETA_1, beta2=BETA_2, epsilon=epsilon, grad=gradient,
+                beta1=BETA_1, beta2=beta_2, epsilon=epsilon, grad=gradient,
             )  # fmt: skip
+
+    def _uses_muon(self, name: str) -> bool:
+        """Muon is for the matrices between hidden states. Embeddings, heads and vectors take Adam's steps."""
+        is_hidden = name.startswith(("layer_", "masked_lm/transform/")) and name.endswith("/kernel")
+        return is_hidden and self._recipe.optimizer == "muon"
 
 
 def merge_rows(gradient: Gradient) -> Gradient:
@@ -95,6 +113,18 @@ def merge_rows(gradient: Gradient) -> Gradient:
     return tf.IndexedSlices(
         tf.math.unsorted_segment_sum(gradient.values, index, tf.size(rows)), rows, gradient.dense_shape
     )
+
+
+def _orthogonalize(matrix: tf.Tensor) -> tf.Tensor:
+    """Brings every singular value near 1, by the Newton-Schulz iteration of Muon (Jordan et al., 2024)."""
+    is_tall = matrix.shape[0] > matrix.shape[1]
+    matrix /= tf.norm(matrix) + 1e-7
+    identity = tf.eye(min(matrix.shape))
+    for _ in range(5):
+        gram = tf.matmul(matrix, matrix, transpose_a=is_tall, transpose_b=not is_tall)
+        factor = 3.4445 * identity + gram @ (2.0315 * gram - 4.775 * identity)
+        matrix = matrix @ factor if is_tall else factor @ matrix
+    return matrix
 
 
 def _trust_ratio(weight: tf.Tensor, update: tf.Tensor) -> tf.Tensor:

@@ -16,6 +16,7 @@ from bert_tf.data import batching
 from bert_tf.errors import UserError
 from bert_tf.text import vocabulary
 from bert_tf.training.plan import Plan
+from bert_tf.training.reports import METRICS_BEFORE
 from bert_tf.training.resume import Checkpoints
 
 log = logging.getLogger(__name__)
@@ -26,8 +27,15 @@ _STEPS = "the number of steps"
 # Predictions are not among these, as they may be the new run's input.
 _RESULTS = (
     "metrics.json", "eval_results.txt", "confusion_matrix.csv", "confusion_matrix.png", "curves.png",
-    "restarts.json", "restarts",
+    "restarts.json", "restarts", METRICS_BEFORE,
 )  # fmt: skip
+# What a run had whose checkpoint does not say, as the first release's do not.
+_UNSTATED = {
+    "--adam_beta_2": 0.999,
+    "--decay_proportion": 1.0,
+    "--dropout": None,
+    "--initialization": "random",
+}
 
 
 @contextlib.contextmanager
@@ -67,6 +75,7 @@ def identity_of(plan: Plan) -> Identity:
             start.do_lower_case,
         ],
         "the training data": plan.data.fingerprint,
+        "the training text": plan.data.checksum,
         _STEPS: values.pop("num_train_steps"),
         "the warm-up": values.pop("num_warmup_steps"),
     }
@@ -80,7 +89,7 @@ def claim(folder: str, identity: Identity, overwrite: bool) -> int:
         if holds_model(folder) or files.gfile.isdir(os.path.join(folder, "restarts")):
             _make_room(folder, overwrite, "a model")
         return 0
-    changed = [name for name, value in state.identity.items() if identity.get(name) != value]
+    changed = _differences(state.identity, identity)
     if changed == [_STEPS] and identity[_STEPS] > state.identity[_STEPS] and not overwrite:
         log.warning(
             "The run grows from %d steps to %d, which stretches its decay.",
@@ -92,6 +101,16 @@ def claim(folder: str, identity: Identity, overwrite: bool) -> int:
         return 0
     log.info("Resuming from step %d of %d.", state.step, identity[_STEPS])
     return state.step
+
+
+def would_resume(folder: str, plan: Plan) -> bool:
+    state = Checkpoints(folder).latest()
+    return state is not None and not _differences(state.identity, identity_of(plan))
+
+
+def _differences(stored: Identity, identity: Identity) -> list[str]:
+    unstated = {name: value for name, value in _UNSTATED.items() if name in identity}
+    return [name for name, value in (unstated | stored).items() if identity.get(name) != value]
 
 
 def claim_for_restarts(folder: str, first_restart: str, overwrite: bool) -> None:

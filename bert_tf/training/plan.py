@@ -2,11 +2,16 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any
+
+import numpy as np
 
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.data.batching import TrainingData
 from bert_tf.errors import UserError
+from bert_tf.modeling.bert import Bert
 from bert_tf.tasks.task import Evaluation, Infer, Task
+from bert_tf.tasks.weights import snapshot
 from bert_tf.training.optimizer import Recipe
 
 Evaluate = Callable[[Infer], Evaluation]
@@ -36,6 +41,18 @@ class Plan:
     recipe: Recipe
     options: TrainOptions
     evaluate: Evaluate  # Called only if the options ask for it.
+    scores_start: bool = False  # Whether to evaluate before the first step.
+    # Makes the weights to start from, in place of `start`'s. A resumed run never calls it.
+    initial_weights: Callable[[], dict[str, np.ndarray]] | None = None
+    # Stored with the model: weights that the task does not use, and JSON values.
+    kept_weights: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    notes: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def snapshot(self, model: Bert, step: int) -> Checkpoint:
+        taken = snapshot(self.task, model, step)
+        return dataclasses.replace(
+            taken, weights=taken.weights | self.kept_weights, settings=taken.settings | self.notes
+        )
 
     def deciding_metric(self, evaluation: Evaluation) -> str:
         metric = self.options.best_metric or next(iter(evaluation.metrics))

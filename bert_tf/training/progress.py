@@ -25,9 +25,10 @@ class Progress:
         self._start: tuple[float, int] | None = None
         self._last_line = time.monotonic()
 
-    def update(self, step: int, loss: float) -> None:
+    def update(self, step: int, losses: list[float]) -> None:
         now = time.monotonic()
-        self._loss = loss if self._loss is None else 0.95 * self._loss + 0.05 * loss
+        for loss in losses:
+            self._loss = loss if self._loss is None else 0.95 * self._loss + 0.05 * loss
         self._start = self._start or (now, step)  # The first step also builds the graph, so it isn't timed.
         status = f"loss {self._loss:.4f}"
         if step > self._start[1]:
@@ -35,7 +36,7 @@ class Progress:
             left = tqdm.format_interval(pace * (self._total_steps - step))
             status += f", {self._batch_size / pace:,.1f} examples/s, {left} left"
         self._bar.set_postfix_str(status, refresh=False)
-        self._bar.update()
+        self._bar.update(len(losses))
         if self._bar.disable and (
             now - self._last_line > _SECONDS_BETWEEN_LINES or step == self._total_steps
         ):

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+METRICS_BEFORE = "metrics_before.json"
 _MAX_DRAWN_LABELS = 40
 
 

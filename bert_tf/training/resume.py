@@ -19,6 +19,7 @@ import tensorflow as tf
 from bert_tf import files
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.model_folder import write_model_folder
+from bert_tf.checkpoints.stored import Notes, read_object
 from bert_tf.checkpoints.tensor_bundle import open_tensors
 from bert_tf.data.batching import Place
 from bert_tf.errors import UserError
@@ -53,7 +54,10 @@ class Checkpoints:
         return os.path.join(self.folder, f"step-{step}")
 
     def steps(self) -> list[int]:
-        """Newest first."""
+        """Newest first, less any whose upload was cut short."""
+        return [step for step in self._begun() if files.gfile.exists(os.path.join(self.path(step), _STATE))]
+
+    def _begun(self) -> list[int]:
         matches = (re.fullmatch(r"step-(\d+)/?", name) for name in self._names())
         return sorted((int(match[1]) for match in matches if match), reverse=True)
 
@@ -69,9 +73,17 @@ class Checkpoints:
     def state(self, step: int) -> RunState:
         return self._read(step)[0]
 
+    def notes(self) -> dict[str, Any] | None:
+        """The settings that are stored with the newest model, or None if the run has not begun."""
+        for step in self.steps():
+            with contextlib.suppress(UserError):  # A damaged one. `latest` reports it.
+                path = os.path.join(self.path(step), "config.json")
+                return Notes.from_json(read_object(path), path).settings
+        return None
+
     def save(self, state: RunState, model: Checkpoint, slots: Mapping[str, tf.Variable]) -> None:
         files.remove(self.path(state.step))  # A damaged one that was passed over.
-        with files.replacing(self.path(state.step)) as folder:
+        with files.new_folder(self.path(state.step), _STATE) as folder:
             write_model_folder(model, folder)
             with tf.device("CPU:0"):
                 tf.raw_ops.SaveV2(
@@ -97,7 +109,7 @@ class Checkpoints:
         for step in list(kept):
             with contextlib.suppress(*_UNREADABLE):
                 kept.append(self.state(step).best_step or step)
-        doomed = [self.path(step) for step in self.steps() if step not in kept]
+        doomed = [self.path(step) for step in self._begun() if step not in kept]
         doomed += [os.path.join(self.folder, name) for name in self._names() if ".partial" in name]
         for path in doomed:
             files.remove(path)

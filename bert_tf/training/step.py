@@ -1,140 +1,189 @@
-"""One training step: losses, gradients, their sum over replicas, clipping and the update."""
+"""The training step, and the loop that takes many of them without returning to the host."""
 
 import dataclasses
 import functools
-import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
+from orbit.utils import loop_fns
 
-from bert_tf.data import batching
-from bert_tf.data.batching import Examples
 from bert_tf.devices.strategy import Devices
-from bert_tf.modeling.bert import Bert, Tensors
+from bert_tf.modeling.bert import Bert
+from bert_tf.modeling.packing import Packing
 from bert_tf.modeling.weights import named_weights
 from bert_tf.tasks.task import Task
-from bert_tf.training.optimizer import Optimizer, Recipe, merge_rows
+from bert_tf.training.batches import LoopInputs, ReplicaInputs, weight_names
+from bert_tf.training.optimizer import Gradient, Optimizer, Recipe, merge_rows
 
-_FIRST_LOSS_SCALE = 2.0**15
-_STEPS_TO_DOUBLE_SCALE = 2000
-_REPLICA_SEED_STRIDE = 1_000_003  # So that one run's second replica is not the next seed's first.
+STEPS_TO_DOUBLE_SCALE = 2000
+_FIRST_LOSS_SCALE, _LEAST_LOSS_SCALE = 2.0**15, 2.0**-8
 
 
 class StepResult(NamedTuple):
     loss: float
     gradient_norm: float
-    stop: bool  # Whether any worker asked to stop.
-
-
-class _Context(NamedTuple):
-    """What is the same for every replica and every part of a batch."""
-
-    totals: dict[str, tf.Tensor]  # Each loss's weight, summed over the whole batch.
-    seed: tf.Tensor
-    loss_scale: tf.Tensor
 
 
 class TrainStep:
-    """The update depends on the batch alone, not on how it is split over replicas and `parts`."""
+    """The update depends on the batch alone, not on how it is split over replicas and microbatches."""
 
     def __init__(
-        self,
-        task: Task,
-        model: Bert,
-        devices: Devices,
-        recipe: Recipe,
-        parts: int = 1,
-        recompute: bool = False,
+        self, task: Task, model: Bert, devices: Devices, recipe: Recipe, recompute: bool = False
     ) -> None:
         self._task, self._model, self._devices = task, model, devices
-        self._recipe, self._parts = recipe, parts
-        self._mode = dataclasses.replace(devices.mode, recompute=recompute)
-        self._scales_loss = devices.options.precision == "float16"
-        self._keeps_sparse = devices.mode.packed and devices.replicas == parts == 1  # Nothing to add them to.
-        self.loss_scale = _FIRST_LOSS_SCALE if self._scales_loss else 1.0
+        self._mode = dataclasses.replace(devices.mode, recompute=recompute, dropout_rate=recipe.dropout)
+        self.scales_loss = devices.options.precision == "float16"
+        self.loss_scale = _FIRST_LOSS_SCALE if self.scales_loss else 1.0
         trainable = {name: weight.value for name, weight in named_weights(model).items() if weight.trainable}
         with devices.strategy.scope():
             self.optimizer = Optimizer(trainable, recipe)
+            self._overflow = tf.Variable(
+                0.0, trainable=False
+            )  # NaN from a float16 overflow to the loop's end.
 
-        # Replicas talk between the gradients and the update, so only a lone one compiles the step whole.
-        self._gradients = devices.compiled(self._replica_gradients)
-        finish = devices.compiled(self._replica_finish) if devices.replicas == 1 else self._replica_finish
-        self._accumulate = tf.function(
-            functools.partial(self._run, self._replica_accumulate), autograph=False
+        # XLA cannot sum over replicas on every kind of device, so several compile what is on either side of the sum.
+        whole = devices.replicas == 1
+        self._step = devices.compiled(self._replica_step) if whole else self._replica_step
+        self._gradients = self._batch_gradients if whole else devices.compiled(self._batch_gradients)
+        self._update = self._apply if whole else devices.compiled(self._apply)
+        self.loop: Any = None  # Traced on the first inputs.
+
+    def _replica_step(self, inputs: ReplicaInputs, schedule: tf.Tensor, loss_scale: tf.Tensor) -> tf.Tensor:
+        (weight_sums,) = self._sum_over_replicas([inputs.weight_sums])
+        loss, *gradients = self._sum_over_replicas(
+            self._gradients(inputs, tf.maximum(weight_sums, 1), loss_scale)
         )
-        self.finish = tf.function(functools.partial(self._run, finish), autograph=False)
+        return tf.stack([loss, self._update(gradients, schedule, loss_scale)])
 
-    def __call__(self, examples: Examples, step: int, stop: bool = False) -> StepResult:
-        result = self._attempt(examples, step, stop)
-        # In float16 an overflow leaves the weights as they were, and the same batch is tried again.
-        while self._scales_loss and not math.isfinite(result.gradient_norm) and self.loss_scale > 2**-8:
-            self.loss_scale /= 2
-            result = self._attempt(examples, step, stop)
-        if self._scales_loss and (step + 1) % _STEPS_TO_DOUBLE_SCALE == 0:
-            self.loss_scale *= 2
-        return result
+    def _batch_gradients(
+        self, inputs: ReplicaInputs, weight_sums: tf.Tensor, scale: tf.Tensor
+    ) -> list[Gradient]:
+        """This replica's part of the loss, and then its gradients, added up over its microbatches."""
+        gradients = functools.partial(self._microbatch_gradients, inputs, weight_sums, scale)
+        if inputs.seeds.shape[0] == 1:
+            return list(
+                map(
+                    merge_rows if self._devices.keeps_gradients_sparse else tf.convert_to_tensor, gradients(0)
+                )
+            )
 
-    def resume_loss_scale(self, stored: float | None) -> None:
-        if self._scales_loss and stored not in (None, 1.0):
-            self.loss_scale = stored
+        def add(number: tf.Tensor, sums: list[tf.Tensor]) -> tuple[tf.Tensor, list[tf.Tensor]]:
+            return number + 1, [
+                a + tf.convert_to_tensor(b) for a, b in zip(sums, gradients(number), strict=True)
+            ]
 
-    def _attempt(self, examples: Examples, step: int, stop: bool) -> StepResult:
-        weights = {name: values for name, values in examples.items() if name.endswith("_weights")}
-        totals = {name: tf.constant(max(float(values.sum()), 1.0)) for name, values in weights.items()}
-        sums = None
-        for part in range(self._parts):
-            batch = self._devices.share(examples, batching.count(examples), part, self._parts)
-            seed = tf.constant([self._recipe.random_seed, (step * self._parts + part) % 2**31])
-            context = _Context(totals, seed, tf.constant(self.loss_scale))
-            if part < self._parts - 1:
-                sums = self._accumulate(batch, context, sums)
-        results = self.finish(batch, context, sums, self.optimizer.schedule(step), tf.constant(float(stop)))
-        loss, norm, stops = self._devices.first(results)
-        return StepResult(float(loss), float(norm), bool(stops))
+        zeros = [tf.zeros([]), *(tf.zeros(weight.shape) for weight in self.optimizer.variables.values())]
+        return tf.while_loop(
+            lambda n, _: n < inputs.num_microbatches, add, (0, zeros), parallel_iterations=1
+        )[1]
 
-    def _run(self, replica_function: Any, *arguments: Any) -> Any:
-        return self._devices.strategy.run(replica_function, args=arguments)
-
-    def _replica_gradients(self, batch: Tensors, context: _Context, replica: tf.Tensor) -> list[tf.Tensor]:
-        """This replica's share of the loss, followed by its gradients."""
-        mode = dataclasses.replace(
-            self._mode, seed=context.seed + tf.stack([replica * _REPLICA_SEED_STRIDE, 0])
-        )
+    def _microbatch_gradients(
+        self, inputs: ReplicaInputs, weight_sums: tf.Tensor, scale: tf.Tensor, number: Any
+    ) -> list[Gradient]:
+        batch = {name: values[number] for name, values in (inputs.features | inputs.indices).items()}
+        for name, shapes in inputs.index_shapes.items():
+            batch[name] = tf.slice(batch[name], [0] * shapes.shape[1], shapes[number])
+        packing = Packing(*map(batch.pop, Packing._fields)) if inputs.indices else None
+        mode = dataclasses.replace(self._mode, seed=inputs.seeds[number], packing=packing)
+        divisors = dict(zip(weight_names(batch), tf.unstack(weight_sums), strict=True))
         with tf.GradientTape() as tape:
             losses = self._task.losses(batch, self._task.forward(self._model, batch, mode))
             loss = sum(
-                tf.reduce_sum(values * batch[f"{name}_weights"]) / context.totals[f"{name}_weights"]
+                tf.reduce_sum(values * batch[f"{name}_weights"]) / divisors[f"{name}_weights"]
                 for name, values in losses.items()
             )
-            scaled = loss * context.loss_scale
-        gradients = tape.gradient(scaled, list(self.optimizer.variables.values()))
-        return [loss, *map(merge_rows if self._keeps_sparse else tf.convert_to_tensor, gradients)]
+            scaled = loss * scale
+        return [loss, *tape.gradient(scaled, list(self.optimizer.variables.values()))]
 
-    def _replica_accumulate(
-        self, batch: Tensors, context: _Context, sums: list[tf.Tensor] | None
-    ) -> list[tf.Tensor]:
-        replica = tf.distribute.get_replica_context().replica_id_in_sync_group
-        values = self._gradients(batch, context, replica)
-        return values if sums is None else [total + value for total, value in zip(sums, values, strict=True)]
+    def _apply(self, gradients: list[Gradient], schedule: tf.Tensor, loss_scale: tf.Tensor) -> tf.Tensor:
+        """Updates the weights, and returns the gradients' norm."""
+        if not self.scales_loss:
+            norm = tf.linalg.global_norm(gradients)
+            self.optimizer.apply(gradients, norm, schedule)
+            return norm
+        gradients = [tf.math.scalar_mul(1 / loss_scale, gradient) for gradient in gradients]
+        norm = tf.linalg.global_norm(gradients) + self._overflow
+        tf.raw_ops.AssignVariableOp(resource=self._overflow.handle, value=norm - norm)
+        tf.cond(
+            tf.math.is_finite(norm), lambda: self.optimizer.apply(gradients, norm, schedule), lambda: None
+        )
+        return norm
 
-    def _replica_finish(
-        self,
-        batch: Tensors,
-        context: _Context,
-        sums: list[tf.Tensor] | None,
-        schedule: tf.Tensor,
-        stop: tf.Tensor,
-    ) -> tuple[tf.Tensor, ...]:
-        values = [tf.identity(stop), *self._replica_accumulate(batch, context, sums)]
-        if self._devices.replicas > 1:
-            values = tf.distribute.get_replica_context().all_reduce("SUM", values)
-        stop, loss, *gradients = values
-        if self._scales_loss:
-            gradients = [tf.math.scalar_mul(1 / context.loss_scale, gradient) for gradient in gradients]
-        norm = tf.linalg.global_norm(gradients)
-        update = functools.partial(self.optimizer.apply, gradients, norm, schedule)
-        if self._scales_loss:
-            tf.cond(tf.math.is_finite(norm), update, lambda: None)
-        else:
-            update()
-        return loss, norm, stop
+    def _sum_over_replicas(self, values: list[Any]) -> list[Any]:
+        if self._devices.replicas == 1:
+            return values
+        return tf.distribute.get_replica_context().all_reduce("SUM", values)
+
+    def __call__(self, inputs: LoopInputs) -> list[StepResult]:
+        """Takes the steps, and reads their results from the devices once."""
+        results = self._run(inputs.steps, inputs.replicas)
+        # In float16, an overflow leaves the weights as they were before it, and the same batch is tried again.
+        while self.scales_loss and self.loss_scale > _LEAST_LOSS_SCALE and not np.isfinite(results[-1, 1]):
+            done = int(np.isfinite(results[:, 1]).sum())
+            self.loss_scale /= 2
+            self._overflow.assign(0.0)
+            rest = tf.nest.map_structure(lambda values, done=done: values[done:], inputs.replicas)
+            results[done:] = self._run(inputs.steps[done:], rest)
+        if self.scales_loss and inputs.steps.stop % STEPS_TO_DOUBLE_SCALE == 0:
+            self.loss_scale *= 2
+        return list(map(StepResult._make, results.tolist()))
+
+    def resume_loss_scale(self, stored: float | None) -> None:
+        if self.scales_loss and stored not in (None, 1.0):
+            self.loss_scale = stored
+
+    def _run(self, steps: range, replicas: dict[int, ReplicaInputs]) -> np.ndarray:
+        with tf.device(self._devices.input_device):
+            arguments = (
+                replicas,
+                tf.constant(list(map(self.optimizer.schedule, steps))),
+                tf.constant(self.loss_scale),
+            )
+        with tf.device(self._devices.loop_device):
+            self.loop = self.loop or self.trace(replicas)
+            return self.loop(*arguments).numpy()
+
+    def trace(self, replicas: dict[int, ReplicaInputs]) -> tf.types.experimental.ConcreteFunction:
+        """Orbit's loop, for any number of steps. It gives each step's loss and gradient norm: `[steps, 2]`."""
+        strategy = self._devices.strategy
+
+        def loop(
+            replicas: dict[int, ReplicaInputs], schedules: tf.Tensor, loss_scale: tf.Tensor
+        ) -> tf.Tensor:
+            @tf.autograph.experimental.do_not_convert
+            def step(iterator: Iterator[Any]) -> tf.Tensor:
+                with tf.device(self._devices.input_device):
+                    each, schedule = next(iterator)
+                inputs = strategy.experimental_distribute_values_from_function(
+                    lambda context: each[context.replica_id_in_sync_group]
+                )
+                results = strategy.run(self._step, (inputs, schedule, loss_scale))
+                return strategy.experimental_local_results(results)[0]
+
+            with tf.device(self._devices.input_device):
+                iterator = iter(tf.data.Dataset.from_tensor_slices((replicas, schedules)))
+            run_steps = tf.autograph.to_graph(
+                loop_fns.create_tf_while_loop_fn_with_state(step), recursive=False
+            )
+            return run_steps(iterator, tf.shape(schedules)[0], tf.zeros([0, 2]), _append)
+
+        specs = {number: _specs(inputs) for number, inputs in replicas.items()}
+        return tf.function(loop, autograph=False).get_concrete_function(
+            specs, tf.TensorSpec([None, 3]), tf.TensorSpec([])
+        )
+
+
+def _append(results: tf.Tensor, result: tf.Tensor) -> tf.Tensor:
+    return tf.concat([results, result[None]], axis=0)
+
+
+def _specs(inputs: ReplicaInputs) -> ReplicaInputs:
+    """Any number of steps, and any size of the indices whose shapes are not fixed."""
+    specs = tf.nest.map_structure(
+        lambda values: tf.TensorSpec([None, *values.shape[1:]], values.dtype), inputs
+    )
+    for name, shapes in inputs.index_shapes.items():
+        specs.indices[name] = tf.TensorSpec([None, shapes.shape[1], *[None] * shapes.shape[2]], tf.int32)
+    return specs

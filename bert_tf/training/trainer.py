@@ -1,61 +1,58 @@
 """The training loop of every task: steps, evaluation, checkpoints and stopping."""
 
+import concurrent.futures
 import contextlib
 import functools
-import io
+import json
 import logging
 import math
 import os
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from typing import Any
 
-import orbit
 import tensorflow as tf
 
 from bert_tf.checkpoints.loading import load_checkpoint
-from bert_tf.data.batching import Place, Stream
+from bert_tf.data.batching import Place
 from bert_tf.devices.inference import Inference
 from bert_tf.devices.strategy import Devices
 from bert_tf.errors import Stopped, UserError
 from bert_tf.modeling.bert import Bert
 from bert_tf.modeling.weights import assign_weights
 from bert_tf.tasks.task import Evaluation
-from bert_tf.tasks.weights import snapshot
+from bert_tf.training.batches import Batches, LoopInputs
 from bert_tf.training.plan import Plan, merit
 from bert_tf.training.progress import Progress
 from bert_tf.training.resume import Checkpoints, RunState
-from bert_tf.training.step import TrainStep
+from bert_tf.training.step import STEPS_TO_DOUBLE_SCALE, TrainStep
 
 log = logging.getLogger(__name__)
 
 _POINTS_ON_CURVE = 200
+# Signals and the progress bar wait for a loop to end, and two loops' inputs are in memory at once.
+SECONDS_PER_LOOP, _BYTES_PER_LOOP = 2.0, 1 << 27
 
 
-class _Halt(Exception):
-    """Leaves Orbit's loop, which has no way to end early."""
-
-
-class Trainer(orbit.AbstractTrainer):
-    """Orbit calls `train` for each stretch of steps and logs its result; `_between_stretches` does the rest."""
+class Trainer:
+    """Runs loops of steps on the devices. Between two loops it logs, evaluates, saves or stops."""
 
     def __init__(self, plan: Plan, model: Bert, devices: Devices, output_dir: str, state: RunState) -> None:
-        super().__init__()
         task, recipe, options = plan.task, plan.recipe, plan.options
         self._plan, self._recipe, self._options = plan, recipe, options
         self._model, self._devices = model, devices
         self._output_dir, self._state = output_dir, state
         self._checkpoints = Checkpoints(output_dir, options.keep_checkpoint_max)
-        self._step = TrainStep(
-            task, model, devices, recipe, options.gradient_accumulation_steps, options.recompute_activations
-        )
+        self._step = TrainStep(task, model, devices, recipe, options.recompute_activations)
         self._infer = Inference(
             devices, functools.partial(task.forward, model), task.forward_inputs, options.eval_batch_size
         )
-        self._global_step = tf.Variable(state.step, dtype=tf.int64, trainable=False)
         self._signal: int | None = None
         self._stopping = False
+        self._longest_loop = 1  # Until one has been timed.
+        self._losses: list[float] = []  # Since the last point on the curve.
 
     def run(self) -> int:
         """Trains on from the state, whose weights the model has. Returns the step of the weights that it leaves."""
@@ -77,84 +74,96 @@ class Trainer(orbit.AbstractTrainer):
         return state.best_step
 
     def _loop(self) -> None:
-        state, recipe = self._state, self._recipe
-        self._stream = Stream(self._plan.data, recipe.random_seed, Place(*state.place))
-        self._progress = Progress(state.step, recipe.num_train_steps, recipe.train_batch_size)
-        controller = orbit.Controller(
-            global_step=self._global_step,
-            trainer=self,
-            strategy=self._devices.strategy,
-            steps_per_loop=self._stretch,
-            train_actions=[self._between_stretches],
-            summary_dir=os.path.join(self._output_dir, "logs") if self._devices.is_chief else None,
+        plan, state, total = self._plan, self._state, self._recipe.num_train_steps
+        accumulation_steps = self._options.gradient_accumulation_steps
+        batches = Batches(
+            plan.task, plan.data, plan.recipe, self._devices, accumulation_steps, Place(*state.place)
         )
-        # Orbit prints a line for every stretch, which the progress bar replaces.
+        logs = os.path.join(self._output_dir, "logs")
+        writer = (
+            tf.summary.create_file_writer(logs) if self._devices.is_chief else tf.summary.create_noop_writer()
+        )
         with (
-            contextlib.redirect_stdout(io.StringIO()),
-            contextlib.closing(self._progress),
+            contextlib.closing(writer),
+            writer.as_default(),
+            contextlib.closing(Progress(state.step, total, plan.recipe.train_batch_size)) as progress,
+            concurrent.futures.ThreadPoolExecutor(1) as prefetcher,
             self._catching_signals(),
         ):
-            try:
-                controller.train(recipe.num_train_steps)
-            except _Halt as halt:
-                controller.summary_manager.write_summaries(halt.args[0])
-                controller.summary_manager.flush()
-        if state.step < recipe.num_train_steps and not state.stopped_early:
+            coming = prefetcher.submit(batches.take, self._next_loop(state.step))
+            while state.step < total and not (self._stopping or state.stopped_early):
+                inputs = coming.result()
+                if inputs.steps.stop < total:
+                    coming = prefetcher.submit(batches.take, self._next_loop(inputs.steps.stop))
+                losses = self._train(inputs)
+                progress.update(state.step, losses)
+                self._evaluate_and_save()
+        if state.step < total and not state.stopped_early:
             raise Stopped(
                 self._signal or signal.SIGTERM, f"Saved step {state.step}. The same command resumes."
             )
 
-    def _stretch(self, step: int) -> int:
-        """The steps until something other than training is due."""
+    def _next_loop(self, step: int) -> range:
+        """The steps from `step` until something other than training is due."""
         options = self._options
-        log_every = min(options.iterations_per_loop, -(-self._recipe.num_train_steps // _POINTS_ON_CURVE))
-        periods = (log_every, options.save_checkpoints_steps, options.eval_every_steps)
-        return min(period - int(step) % period for period in periods if period)
+        periods = [options.save_checkpoints_steps, options.eval_every_steps, self._recipe.num_train_steps]
+        periods.append(STEPS_TO_DOUBLE_SCALE * self._step.scales_loss)
+        due = min(period - step % period for period in periods if period)
+        return range(step, step + min(due, options.iterations_per_loop, self._longest_loop))
 
-    def train(self, num_steps: tf.Tensor) -> dict[str, float]:
-        state, losses = self._state, list[float]()
-        while len(losses) < int(num_steps) and not self._stopping:
-            result = self._step(
-                self._stream.take(self._recipe.train_batch_size), state.step, self._signal is not None
-            )
-            if not math.isfinite(result.loss + result.gradient_norm):
+    def _is_due(self, period: int | None) -> bool:
+        step = self._state.step
+        return bool(period and (step % period == 0 or step == self._recipe.num_train_steps))
+
+    def _train(self, inputs: LoopInputs) -> list[float]:
+        """One loop. Returns its losses."""
+        state, options, start = self._state, self._options, time.monotonic()
+        results = self._step(inputs)
+        pace = (time.monotonic() - start) / len(results)
+        size = sum(values.shape.num_elements() * 4 for values in tf.nest.flatten(inputs.replicas)) / len(
+            results
+        )
+        # All workers must stop together, and take loops of one length.
+        mine = [self._signal is not None, max(int(min(SECONDS_PER_LOOP / pace, _BYTES_PER_LOOP / size)), 1)]
+        stops, lengths = zip(*map(json.loads, self._devices.hosts.exchange(json.dumps(mine))), strict=True)
+        self._stopping, self._longest_loop = any(stops), min(lengths)
+
+        log_every = min(options.iterations_per_loop, -(-self._recipe.num_train_steps // _POINTS_ON_CURVE))
+        for loss, gradient_norm in results:
+            if not math.isfinite(loss + gradient_norm):
                 raise UserError(
                     f"The loss or its gradient is not finite at step {state.step + 1}. Checkpoints from before "
                     "are intact. Start again with a lower --learning_rate or a longer warm-up."
                 )
             state.step += 1
-            self._stopping = result.stop
-            losses.append(result.loss)
-            self._progress.update(state.step, result.loss)
-        self._global_step.assign(state.step)
-        state.losses.append((state.step, sum(losses) / len(losses)))
-        return {
-            "loss": state.losses[-1][1],
-            "gradient_norm": result.gradient_norm,
-            "learning_rate": self._recipe.rate_at(state.step - 1),
-        }
-
-    def _between_stretches(self, logs: dict[str, Any]) -> None:
-        state, options = self._state, self._options
-        is_last = state.step == self._recipe.num_train_steps
-        if options.eval_every_steps and (is_last or state.step % options.eval_every_steps == 0):
-            evaluation = self._plan.evaluate(self._infer)
-            logs |= {f"eval/{name}": value for name, value in evaluation.metrics.items()}
-            self._judge(evaluation)
-        halting = self._stopping or state.stopped_early
-        if (
-            is_last
-            or halting
-            or state.step == state.best_step
-            or state.step % options.save_checkpoints_steps == 0
-        ):
-            state.place, state.loss_scale = self._stream.place, self._step.loss_scale
-            if self._devices.is_chief:
-                self._checkpoints.save(
-                    state, snapshot(self._plan.task, self._model, state.step), self._step.optimizer.slots
+            self._losses.append(loss)
+            if self._is_due(log_every):
+                state.losses.append((state.step, sum(self._losses) / len(self._losses)))
+                self._losses.clear()
+                rate = self._recipe.rate_at(state.step - 1)
+                self._summarize(
+                    loss=state.losses[-1][1],
+                    gradient_norm=gradient_norm,
+                    learning_rate=rate,
+                    steps_per_second=1 / pace,
                 )
-        if halting:
-            raise _Halt(logs)
+        state.place, state.loss_scale = inputs.place, self._step.loss_scale
+        return [result.loss for result in results]
+
+    def _summarize(self, **values: float) -> None:
+        for name, value in values.items():
+            tf.summary.scalar(name, value, self._state.step)
+
+    def _evaluate_and_save(self) -> None:
+        state, options = self._state, self._options
+        if self._is_due(options.eval_every_steps):
+            evaluation = self._plan.evaluate(self._infer)
+            self._summarize(**{f"eval/{name}": value for name, value in evaluation.metrics.items()})
+            self._judge(evaluation)
+        is_wanted = self._stopping or state.stopped_early or state.step == state.best_step
+        if self._devices.is_chief and (is_wanted or self._is_due(options.save_checkpoints_steps)):
+            model = self._plan.snapshot(self._model, state.step)
+            self._checkpoints.save(state, model, self._step.optimizer.slots)
 
     def _judge(self, evaluation: Evaluation) -> None:
         state, options = self._state, self._options

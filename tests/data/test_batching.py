@@ -4,13 +4,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bert_tf.data import batching
-from bert_tf.data.batching import Place, Stream, TrainingData
+from bert_tf.data.batching import Chunk, Place, Stream, TrainingData
 from bert_tf.errors import UserError
 
 
 def numbered(sizes):
     chunks = [{"n": part} for part in np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])]
-    return TrainingData(lambda epoch, skip: iter(chunks[skip:]), "")
+    return TrainingData(lambda epoch, skip: map(Chunk.of, chunks[skip:]), "")
 
 
 @given(st.lists(st.integers(1, 9), min_size=1, max_size=4), st.integers(1, 12), st.integers(0, 8))

@@ -1,6 +1,7 @@
 """TFDS's own builders prepare small local files, and our readers must agree with the files."""
 
 import json
+import sys
 
 import pytest
 import tensorflow_datasets as tfds
@@ -137,3 +138,9 @@ def test_conll_equals_its_file(tmp_path, serve):
 def test_refusals(tmp_path, source, message):
     with pytest.raises(UserError, match=message):
         read_tfds(source, str(tmp_path))
+
+
+def test_wikipedia_names_its_extra_before_any_download(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "apache_beam", None)
+    with pytest.raises(UserError, match=r"Apache Beam.*\[wikipedia\]"):
+        read_tfds("tfds:wikipedia/20230601.en:train", str(tmp_path))

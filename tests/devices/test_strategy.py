@@ -22,7 +22,7 @@ def test_inference_gives_every_example_once_in_order(batch_size, xla):
 @pytest.fixture
 def tpu(monkeypatch):
     calls = mock.Mock()
-    calls.strategy.return_value.num_replicas_in_sync = 8
+    calls.strategy.return_value = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
     monkeypatch.delenv("TPU_NAME", raising=False)
     monkeypatch.setattr(tf.distribute.cluster_resolver, "TPUClusterResolver", calls.resolver)
     monkeypatch.setattr(tf.config, "experimental_connect_to_cluster", calls.connect)
@@ -31,16 +31,22 @@ def tpu(monkeypatch):
     return calls
 
 
-def test_a_tpu_is_resolved_connected_and_initialised(tpu):
+def test_a_remote_tpu_is_initialised_and_never_becomes_the_default_device(tpu):
     devices = Devices(DeviceOptions(use_tpu=True, tpu_name="pod", tpu_zone="zone", gcp_project="project"))
     resolver = tpu.resolver.return_value
     assert tpu.mock_calls == [
         mock.call.resolver("pod", zone="zone", project="project"),
-        mock.call.connect(resolver),
+        mock.call.connect(resolver, make_master_device_default=False),
         mock.call.initialize(resolver),
         mock.call.strategy(resolver),
     ]
-    assert (devices.replicas, devices.mode.packed) == (8, False)
+    assert devices.mode.fixed_shapes
+
+
+def test_the_stock_wheel_is_named_as_the_cause(tpu):
+    with pytest.raises(UserError, match=r"no TPU kernels.*tensorflow-tpu"):
+        Devices(DeviceOptions(use_tpu=True, tpu_name="local"))
+    assert not tpu.mock_calls
 
 
 def test_a_tpu_with_no_name_is_never_looked_up(tpu):
@@ -52,8 +58,8 @@ def test_a_tpu_with_no_name_is_never_looked_up(tpu):
 @pytest.mark.parametrize(("gpus", "num_gpus", "expected"), [(4, None, 4), (4, 2, 2)])
 def test_all_visible_gpus_are_the_default(monkeypatch, gpus, num_gpus, expected):
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [object()] * gpus)
-    monkeypatch.setattr(tf.distribute, "MirroredStrategy", mirrored := mock.Mock())
-    mirrored.return_value.num_replicas_in_sync = expected
+    mirrored = mock.Mock(return_value=tf.distribute.OneDeviceStrategy("CPU:0"))
+    monkeypatch.setattr(tf.distribute, "MirroredStrategy", mirrored)
     Devices(DeviceOptions(num_gpus=num_gpus))
     mirrored.assert_called_once_with([f"GPU:{n}" for n in range(expected)])
 

@@ -27,6 +27,6 @@ def test_the_bilstm_has_the_outputs_and_gradients_of_keras_with_a_mask(packed):
         gradients = tape.gradient(outputs, [values, *layer.trainable_weights], upstream)
         return [tf.convert_to_tensor(tensor) for tensor in (outputs, *gradients)]
 
-    found = outputs_and_gradients(ours, lengths=lengths, mode=Mode(packed=packed))
+    found = outputs_and_gradients(ours, lengths=lengths, mode=Mode(fixed_shapes=not packed))
     for actual, expected in zip(found, outputs_and_gradients(theirs, mask=real), strict=True):
         np.testing.assert_allclose(actual, expected, atol=1e-5)

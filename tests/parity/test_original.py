@@ -63,7 +63,7 @@ def test_tokens(name):
 @pytest.mark.parametrize("packed", [False, True])
 def test_every_layer_and_both_heads(packed):
     task = Pretraining.for_checkpoint(tiny())
-    model, mode = load_model(task, tiny()), Mode(packed=packed)
+    model, mode = load_model(task, tiny()), Mode(fixed_shapes=not packed)
     arrays = np.load(REFERENCE / "tiny_outputs.npz")
     for case in read_json(REFERENCE / "tiny_outputs.json")["cases"]:
         batch = {name: tf.constant([case[name]]) for name in task.forward_inputs}

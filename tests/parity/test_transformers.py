@@ -10,6 +10,7 @@ import pytest
 
 from bert_tf.checkpoints.loading import load_checkpoint
 from bert_tf.checkpoints.model_folder import write_model_folder
+from bert_tf.data.batching import TrainingData
 from bert_tf.devices.strategy import Devices
 from bert_tf.modeling.encoder import Encoder
 from bert_tf.modeling.ops import Mode
@@ -17,6 +18,7 @@ from bert_tf.modeling.weights import assign_weights
 from bert_tf.tasks.embedding import Embedding
 from bert_tf.tasks.task import TOKEN_INPUTS
 from bert_tf.tasks.weights import load_model, snapshot
+from bert_tf.training.batches import Batches
 from bert_tf.training.optimizer import Recipe
 from bert_tf.training.step import TrainStep
 from tests import samples
@@ -33,7 +35,7 @@ TEXTS = [
     "Bees shiver to keep the hive warm all winter long.",
 ]
 CHOICE = {"context": "The boat is tied.", "choices": ["It is at sea.", "No.", "It is at the old pier."]}
-RECIPE = Recipe(num_train_steps=3, learning_rate=1e-3, bias_correction=True)
+RECIPE = Recipe(num_train_steps=3, train_batch_size=16, learning_rate=1e-3, bias_correction=True)
 
 
 @pytest.fixture(scope="module")
@@ -101,9 +103,8 @@ def test_multiple_choice_logits(world):
 def test_pretraining_steps(world):
     """Checks the losses, our written-out gradients and the optimizer together."""
     folder, (task, model, examples) = world[0], world[1]["pretraining"]
-    step = TrainStep(task, model, Devices(), RECIPE)
-    for number in range(3):
-        step(examples, number)
+    batches = Batches(task, TrainingData.in_memory(examples), RECIPE, Devices())
+    TrainStep(task, model, Devices(), RECIPE)(batches.take(range(3)))
     shutil.copy(folder / "pretraining" / "vocab.txt", folder / "pretraining-trained")
     theirs = load_checkpoint(str(folder / "pretraining-trained")).weights
     for name, ours in snapshot(task, model, 3).weights.items():

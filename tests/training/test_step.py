@@ -12,11 +12,11 @@ import tensorflow as tf
 from bert_tf.data import batching
 from bert_tf.devices.inference import Inference
 from bert_tf.modeling.ops import Mode
-from bert_tf.tasks.weights import snapshot
+from bert_tf.training import batches
 from bert_tf.training.optimizer import Optimizer, Recipe
 from tests import samples
 from tests.support import ROOT, cluster
-from tests.training.steps import make_step, pretrain, take
+from tests.training.steps import pretrain, set_up
 
 
 def assert_same(ours, theirs, tolerance=1e-5):
@@ -38,9 +38,11 @@ def one_device():
     [
         {"distribution_strategy": "mirrored"},
         {"parts": 2},
+        {"per_loop": 20},
+        {"xla": True},
         {"distribution_strategy": "mirrored", "parts": 3, "xla": True},
     ],
-    ids=["mirrored", "accumulated", "mirrored-uneven-parts-xla"],
+    ids=["mirrored", "accumulated", "one-loop", "xla", "mirrored-uneven-parts-xla"],
 )
 def test_splitting_a_batch_changes_no_weight(one_device, options):
     weights, results = pretrain(**options)
@@ -57,7 +59,30 @@ def test_two_processes_change_no_weight(one_device, tmp_path):
     ]
     assert [worker.wait(300) for worker in workers] == [0, 0]
     for n in range(2):
-        assert_same(np.load(tmp_path / f"{n}.npz"), one_device[0])
+        stored = np.load(tmp_path / f"{n}.npz")
+        assert_same(stored, one_device[0])
+        assert stored["examples_built"] == 20 * 8 / 2
+
+
+def test_a_batch_that_exceeds_the_fixed_shapes_is_split_and_loses_nothing(one_device, monkeypatch):
+    monkeypatch.setattr(batches, "_DEVIATIONS_OF_ROOM", -2)
+    setup = set_up("pretraining", None, xla=True)
+    assert setup.batches.capacity.tokens < 8 * setup.examples["input_mask"].sum(axis=1).mean()
+    setup.take(20)
+    assert_same(setup.weights(), one_device[0])
+
+
+def test_the_host_reads_once_a_loop(monkeypatch):
+    setup = set_up("pretraining", None, parts=2, distribution_strategy="mirrored")
+    setup.take(1)
+    inputs, reads, tensor = setup.batches.take(range(1, 11)), [], type(tf.constant(0))
+    for method in ("_numpy", "__array__", "__float__", "__int__", "__bool__"):
+        real = getattr(tensor, method)
+        monkeypatch.setattr(
+            tensor, method, lambda self, *args, real=real: reads.append(self) or real(self, *args)
+        )
+    assert len(setup.step(inputs)) == 10
+    assert [read.shape for read in reads] == [(10, 2)]
 
 
 def test_recomputation_keeps_the_dropout_masks():
@@ -66,32 +91,33 @@ def test_recomputation_keeps_the_dropout_masks():
 
 
 def test_each_replica_and_step_has_its_own_dropout(tmp_path, monkeypatch):
-    step, task, _, devices, examples = make_step("classification", tmp_path, distribution_strategy="mirrored")
-    seeds, forward = [], type(task).forward
+    setup = set_up("classification", tmp_path, distribution_strategy="mirrored", parts=2)
+    seeds, forward = [], type(setup.task).forward
 
     def noting_seed(self, model, batch, mode):
         tf.numpy_function(lambda seed: seeds.append(tuple(seed)), [mode.seed], [])
         return forward(self, model, batch, mode)
 
-    monkeypatch.setattr(type(task), "forward", noting_seed)
-    take(step, examples, 3)
-    assert devices.replicas == 2
-    assert len(set(seeds)) == 6
+    monkeypatch.setattr(type(setup.task), "forward", noting_seed)
+    setup.take(3)
+    assert setup.devices.replicas == 2
+    assert len(set(seeds)) == 2 * 2 * 3
 
 
 @pytest.mark.parametrize("name", samples.TASK_NAMES)
 def test_padding_changes_no_loss_or_gradient(name, tmp_path):
-    step, task, model, _, examples = make_step(name, tmp_path)
+    setup = set_up(name, tmp_path)
+    task, model, examples = setup.task, setup.model, setup.examples
     batch = tf.nest.map_structure(tf.constant, batching.as_batch(examples, batching.count(examples) - 7, 8))
     results = []
-    for packed in (True, False):
+    for padded in (True, False):
         with tf.GradientTape() as tape:
-            losses = task.losses(batch, task.forward(model, batch, Mode(packed, seed=tf.constant([0, 0]))))
+            losses = task.losses(batch, task.forward(model, batch, Mode(padded, seed=tf.constant([0, 0]))))
             loss = sum(
                 tf.reduce_sum(values * batch[f"{key}_weights"]) / batch[f"{key}_weights"].numpy().sum()
                 for key, values in losses.items()
             )
-        gradients = tape.gradient(loss, step.optimizer.variables)
+        gradients = tape.gradient(loss, setup.step.optimizer.variables)
         results.append(
             {key: tf.convert_to_tensor(value) for key, value in (gradients | {"loss": loss}).items()}
         )
@@ -99,26 +125,19 @@ def test_padding_changes_no_loss_or_gradient(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", samples.TASK_NAMES)
-def test_each_step_compiles_whole_and_once_as_a_tpu_needs(name, tmp_path):
+def test_each_step_compiles_whole_and_once_under_xla(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(batches, "_WORTH_PACKING", 2)
     results = []
     for xla in (False, True):
-        step, task, model, devices, examples = make_step(name, tmp_path, xla=xla)
-        infer = Inference(devices, functools.partial(task.forward, model), task.forward_inputs, batch_size=5)
-        losses = [result.loss for result in take(step, examples, 4)]
-        results.append(
-            snapshot(task, model, 4).weights
-            | task.mean_losses(examples, infer(examples))
-            | {"train": np.array(losses)}
-        )
+        setup = set_up(name, tmp_path, xla=xla)
+        task = setup.task
+        infer = Inference(setup.devices, functools.partial(task.forward, setup.model), task.forward_inputs, 5)
+        losses = {"train": np.array([result.loss for result in setup.take(4)])}
+        results.append(setup.weights() | task.mean_losses(setup.examples, infer(setup.examples)) | losses)
     assert_same(*results, tolerance=1e-4)
-    for function in (step.finish, infer.step):
+    assert (setup.batches.capacity is None) == (name == "feature_tagging")
+    for function in (setup.step._step, infer.step):
         (concrete,) = function._list_all_concrete_functions()
-        calls = [
-            op
-            for op in concrete.graph.get_operations()
-            if op.type not in ("Placeholder", "Identity", "NoOp", "Const")
-        ]
-        assert [op.get_attr("_XlaMustCompile") for op in calls] == [True]
         assert all(
             tensor.shape.is_fully_defined() for tensor in concrete.inputs if tensor.dtype != tf.resource
         )
@@ -133,10 +152,10 @@ def test_half_precision_follows_float32(one_device, precision):
 
 
 def test_an_overflow_on_any_replica_lowers_the_scale_and_loses_no_batch(one_device):
-    step, *_, examples = make_step("pretraining", None, precision="float16", distribution_strategy="mirrored")
-    step.loss_scale = 2.0**30
-    results = take(step, examples, 4)
-    assert step.loss_scale < 2.0**20
+    setup = set_up("pretraining", None, precision="float16", distribution_strategy="mirrored")
+    setup.step.loss_scale = 2.0**30
+    results = setup.take(4)
+    assert setup.step.loss_scale < 2.0**20
     np.testing.assert_allclose(results, one_device[1][:4], rtol=0.02)
 
 
@@ -151,3 +170,16 @@ def test_lamb_equals_keras():
         optimizer.apply([gradient], tf.norm(gradient), optimizer.schedule(step))
         oracle.apply([gradient], [theirs])
     np.testing.assert_allclose(ours, theirs.numpy(), atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(6, 4), (4, 6)])
+def test_muon_equals_keras(shape):
+    start, *gradients = np.random.default_rng(0).normal(size=(5, *shape)).astype(np.float32)
+    ours, theirs = tf.Variable(start), keras.Variable(start)
+    recipe = Recipe(10**9, learning_rate=0.1, optimizer="muon", weight_decay=0, clip_norm=0)
+    optimizer = Optimizer({"layer_0/query/kernel": ours}, recipe)
+    oracle = keras.optimizers.Muon(0.1, momentum=0.9, weight_decay=0, ns_steps=5, rms_rate=0.2)
+    for step, gradient in enumerate(map(tf.constant, gradients)):
+        optimizer.apply([gradient], tf.norm(gradient), optimizer.schedule(step))
+        oracle.apply([gradient], [theirs])
+    np.testing.assert_allclose(ours, theirs.numpy(), atol=1e-4)

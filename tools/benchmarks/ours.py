@@ -1,5 +1,6 @@
 """bert-tf's training step, fed as the trainer feeds it, and its tokenizer."""
 
+import itertools
 import os
 from typing import Any
 
@@ -9,28 +10,34 @@ from . import worker
 from .worker import BATCH_SIZE, Entry, Job
 
 
-def train(job: Job) -> Entry:
+def train(job: Job, xla: bool = False, packs: bool = True) -> Entry:
     from bert_tf.checkpoints.loading import load_checkpoint
     from bert_tf.data import batching
-    from bert_tf.devices.strategy import Devices
+    from bert_tf.devices.strategy import DeviceOptions, Devices
     from bert_tf.tasks.classification import Classification
     from bert_tf.tasks.pretraining import Pretraining
     from bert_tf.tasks.weights import load_model
+    from bert_tf.training.batches import Batches
     from bert_tf.training.optimizer import Recipe
     from bert_tf.training.step import TrainStep
 
-    devices, start, examples = Devices(), load_checkpoint(job.model), job.examples()
+    devices, start, examples = Devices(DeviceOptions(xla=xla)), load_checkpoint(job.model), job.examples()
     task = (Pretraining if job.kind == "pretraining" else Classification).for_checkpoint(start)
     with devices.scope():
         model = load_model(task, start, for_training=True)
     start.weights.clear()
     recipe = Recipe(num_train_steps=100_000, learning_rate=worker.LEARNING_RATE)
-    step, numbers = TrainStep(task, model, devices, recipe), iter(range(recipe.num_train_steps))
-    stream = batching.Stream(batching.TrainingData.in_memory(examples), recipe.random_seed, batching.Place())
+    step, steps = TrainStep(task, model, devices, recipe), batching.count(examples) // BATCH_SIZE
+    batches, starts = (
+        Batches(task, batching.TrainingData.in_memory(examples), recipe, devices),
+        itertools.count(0, steps),
+    )
+    if not packs:
+        batches.capacity = None
 
     def epoch() -> dict[str, Any]:
-        steps = batching.count(examples) // BATCH_SIZE
-        return {"losses": [step(stream.take(BATCH_SIZE), next(numbers)).loss for _ in range(steps)]}
+        start = next(starts)
+        return {"losses": [result.loss for result in step(batches.take(range(start, start + steps)))]}
 
     return Entry(epoch, epoch)
 
@@ -44,6 +51,14 @@ def tokenize(job: Job) -> Entry:
     )
 
 
+def entries(job: Job) -> dict[str, Entry]:
+    if job.kind == "tokenizing":
+        return {"bert-tf": tokenize(job)}
+    if job.kind == "fixed_shapes":
+        return {"bert-tf": train(job, xla=True), "bert-tf, padded": train(job, xla=True, packs=False)}
+    return {"bert-tf": train(job)}
+
+
 if __name__ == "__main__":
     process.prepare()
-    worker.serve(lambda job: {"bert-tf": tokenize(job) if job.kind == "tokenizing" else train(job)})
+    worker.serve(entries)

@@ -34,11 +34,13 @@ WORKLOADS = {
     "tiny_mrpc": Workload("classification", "tiny", "glue/MRPC", 12, _TRAINERS),
     "tiny_sst2": Workload("classification", "tiny", "glue/SST-2", 12, _TRAINERS),
     "tiny_pretraining": Workload("pretraining", "tiny", "corpus/enwiki", 4, ("transformers", "model_garden")),
+    "tiny_mrpc_xla": Workload("fixed_shapes", "tiny", "glue/MRPC", 24, ()),
     "tokenizing": Workload("tokenizing", "tiny", "corpus/enwiki", 0, ("transformers",)),
     "base_batches": Workload("batches", "base", "glue/SST-2", 6, ("onnx_runtime",)),
     "base_sentences": Workload("sentences", "base", "glue/SST-2", 40, ("onnx_runtime",)),
     "base_mrpc": Workload("classification", "base", "glue/MRPC", 2, _TRAINERS),
     "base_sst2": Workload("classification", "base", "glue/SST-2", 2, _TRAINERS),
+    "base_mrpc_xla": Workload("fixed_shapes", "base", "glue/MRPC", 2, ()),
     "base_memory": Workload("classification", "base", "glue/MRPC", 2, ("transformers",), True),
     "base_pretraining": Workload("pretraining", "base", "corpus/enwiki", 1, ("transformers", "model_garden")),
     "base_squad": Workload("squad", "base", "squad/dev-v1.1.json", 200, ("transformers",)),
@@ -90,7 +92,7 @@ class Materials:
         from bert_tf.data import glue
         from bert_tf.tasks.classification import Classification
 
-        trains = workload.kind == "classification"
+        trains = workload.kind in ("classification", "fixed_shapes")
         read = functools.partial(glue.load_glue, tfds_data_dir=None, xnli_language="", encoding=None)
         splits = read(glue.find_task(data.name), data_dir=str(data), train=trains, eval=True, test=False)
         task = Classification.for_checkpoint(start, **dataclasses.asdict(splits.schema))

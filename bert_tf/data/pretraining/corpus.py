@@ -2,7 +2,9 @@
 
 import collections
 import contextlib
+import copy
 import dataclasses
+import hashlib
 import itertools
 import json
 import logging
@@ -10,18 +12,22 @@ import os
 import re
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from bert_tf import files, textfiles
-from bert_tf.data.pretraining.records import holds_records
-from bert_tf.data.pretraining.sentences import break_sentences, ends_sentence
+from bert_tf.data.hosts import Hosts
+from bert_tf.data.pretraining import records, shard_names, table_text
+from bert_tf.data.pretraining.fingerprints import digest, sample_file
+from bert_tf.data.pretraining.sentences import break_sentences, ends_sentence, has_several_sentences
 from bert_tf.data.pretraining.wikipedia import running_text
+from bert_tf.data.tables import TableOptions
 from bert_tf.data.tfds import is_tfds, read_tfds
 from bert_tf.errors import UserError
 
 logger = logging.getLogger(__name__)
 
 END = ""  # Stands between documents, as the blank line does in the original's format.
+BATCH_CHARACTERS = 1 << 19  # Tokenized at once. It takes about twenty bytes for each.
 _UNFINISHED = re.compile(r"\..*\.partial")  # What a killed writer leaves. TensorFlow's globs match it.
 _WIKITEXT_TITLE = re.compile(r"\s*= [^=].* =\s*")
 
@@ -32,6 +38,28 @@ class CorpusOptions:
     text_field: str = "text"
     encoding: str | None = None
     tfds_data_dir: str | None = None
+    text_column: str | None = None
+    delimiter: str | None = None
+    quoting: str | None = None
+    sheet: str | None = None
+
+    @property
+    def table(self) -> TableOptions:
+        names = ("text_column", "encoding", "delimiter", "quoting", "sheet")
+        return TableOptions(**{name: getattr(self, name) for name in names})
+
+
+class Part(NamedTuple):
+    """A file or a TFDS split."""
+
+    name: str
+    format: str
+    size: int
+    fingerprint: str
+
+
+class Continuation(str):
+    """More of a sentence that is too long to tokenize at once."""
 
 
 def expand(patterns: Sequence[str]) -> list[str]:
@@ -50,20 +78,39 @@ def expand(patterns: Sequence[str]) -> list[str]:
 class Corpus:
     """Files and TFDS splits, each with its format. No document runs from one into the next."""
 
-    def __init__(self, names: Sequence[str], options: CorpusOptions) -> None:
+    def __init__(self, names: Sequence[str], options: CorpusOptions, hosts: Hosts | None = None) -> None:
         self.options = options
-        self.parts = [(name, self._format_of(name)) for name in names]
-        for format, count in collections.Counter(format for _, format in self.parts).items():
-            first = next(name for name, its_format in self.parts if its_format == format)
+        self.parts = [Part(*part) for part in (hosts or Hosts()).map(self._inspect, names)]
+        shard_names.warn_if_incomplete(names)
+        for format, count in collections.Counter(part.format for part in self.parts).items():
+            first = next(part.name for part in self.parts if part.format == format)
             others = f" and {count - 1} more" if count > 1 else ""
             guessed = options.input_format == "auto" and format != "tfds"
             advice = " --input_format overrides that." if guessed else ""
             logger.info("Reading %s%s as %r.%s", first, others, format, advice)
 
     def __str__(self) -> str:
-        return self.parts[0][0] + (f" and {len(self.parts) - 1} more" if len(self.parts) > 1 else "")
+        return self.parts[0].name + (f" and {len(self.parts) - 1} more" if len(self.parts) > 1 else "")
 
-    def batches(self, characters: int = 1 << 19) -> Iterator[list[str]]:
+    @property
+    def fingerprint(self) -> str:
+        return digest(self.options.text_field, *(part.fingerprint for part in self.parts))
+
+    def content_digest(self) -> str:
+        """Covers how the files are read and, unlike `fingerprint`, every byte of them."""
+        contents = []
+        for part in self.parts:
+            if part.format != "tfds":  # Its name has the version of a set that never changes.
+                with files.open_bytes(part.name) as file:
+                    contents.append(hashlib.file_digest(file, "sha256").hexdigest())
+        return digest(self.fingerprint, self.options, *contents)
+
+    def only(self, numbers: Iterable[int]) -> Self:
+        other = copy.copy(self)
+        other.parts = [self.parts[number] for number in numbers]
+        return other
+
+    def batches(self, characters: int = BATCH_CHARACTERS) -> Iterator[list[str]]:
         """`sentences` in lists of about so many characters."""
         batch, size = [], 0
         for sentence in self.sentences():
@@ -77,12 +124,10 @@ class Corpus:
 
     def sentences(self) -> Iterator[str]:
         """Every sentence in order, with at least one `END` after each document."""
-        for name, format in self.parts:
+        for name, format, *_ in self.parts:
             for text in self.texts(name, format):
-                if text == END or format == "sentences":
-                    yield text
-                else:
-                    yield from break_sentences(text)
+                for sentence in (text,) if text == END or format == "sentences" else break_sentences(text):
+                    yield from _in_pieces(sentence) if len(sentence) > BATCH_CHARACTERS else (sentence,)
             yield END
 
     def texts(self, name: str, format: str) -> Iterator[str]:
@@ -90,6 +135,9 @@ class Corpus:
         if format == "tfds":
             examples = enumerate(read_tfds(name, self.options.tfds_data_dir)[0], 1)
             return self._from_rows(examples, f"{name}, example", name.startswith("tfds:wikipedia"))
+        if format == "table":
+            documents = table_text.read_documents(name, self.options.table)
+            return (text for document in documents for text in (*_paragraphs(document), END))
         if format in ("jsonl", "wikiextractor_json"):
             rows = textfiles.read_json_lines(name, self.options.encoding)
             return self._from_rows(rows, f"{name}, line", is_wikipedia=format != "jsonl")
@@ -97,7 +145,7 @@ class Corpus:
         return _LINE_READERS[format](lines)
 
     def _from_rows(self, rows: Iterable[tuple[int, Any]], place: str, is_wikipedia: bool) -> Iterator[str]:
-        field = self.options.text_field
+        field = self.options.text_column or self.options.text_field
         for number, row in rows:
             text = row.get(field) if isinstance(row, dict) else row
             if isinstance(text, bytes):
@@ -108,20 +156,28 @@ class Corpus:
                     f"{place} {number} has no text in a field {field!r}.{fields} "
                     "Mend it, or name the field with --text_field."
                 )
-            lines = [line for line in map(str.strip, text.split("\n")) if line]
+            lines = _paragraphs(text)
             if is_wikipedia:
                 has_title = isinstance(row, dict) and lines[:1] == [row.get("title")]
                 lines = [running_text(line) for line in lines[has_title:]]
             yield from filter(None, lines)
             yield END
 
-    def _format_of(self, name: str) -> str:
+    def _inspect(self, name: str) -> Part:
         if is_tfds(name):
-            return "tfds"
-        if holds_records(name):
+            return Part(name, "tfds", 0, digest(name, *itertools.islice(self.texts(name, "tfds"), 1000)))
+        with files.open_bytes(name) as file:
+            head, sample, size = file.peek(), sample_file(file), file.seek(0, os.SEEK_END)
+        if records.starts_as_records(head):
             raise UserError(f"{name} holds records, not text. Leave it out of --input_file.")
+        format = self._format_of(name)
+        return Part(name, format, size, digest(format, sample))
+
+    def _format_of(self, name: str) -> str:
         if self.options.input_format != "auto":
             return self.options.input_format
+        if table_text.is_table(name, self.options.table):
+            return "table"
         sample, size = [], 0
         for line in textfiles.read_lines(name, self.options.encoding):
             if line := line.strip():
@@ -129,10 +185,10 @@ class Corpus:
                 size += len(line)
             if size > 30_000:
                 break
-        return _detect_format(name, sample)
+        return _detect_format(sample)
 
 
-def _detect_format(name: str, lines: Sequence[str]) -> str:
+def _detect_format(lines: Sequence[str]) -> str:
     """The format of a file, from its first lines that are not blank."""
     if not lines:
         return "sentences"
@@ -145,16 +201,31 @@ def _detect_format(name: str, lines: Sequence[str]) -> str:
                 return "wikiextractor_json"
         return "jsonl"
     if re.match(r'\[\s*\{\s*"', "".join(line[:20] for line in lines[:3])):
-        raise UserError(f"{name} is a JSON array. Save it as JSON Lines, with one document on each line.")
+        return "table"
     if _WIKITEXT_TITLE.fullmatch(lines[0]):
         return "wikitext"
     if len(lines) >= 10:  # Wrapped lines are nearly all of one width, and mostly end inside a sentence.
         width = statistics.quantiles(map(len, lines), n=10)[-1]
         cut = sum(0.8 * width <= len(line) <= 130 and not ends_sentence(line) for line in lines)
-        if cut > len(lines) / 2 and any(len(break_sentences(line)) > 1 for line in lines):
+        if cut > len(lines) / 2 and any(map(has_several_sentences, lines)):
             return "prose"
-    in_paragraphs = sum(len(line) for line in lines if len(break_sentences(line)) > 1)
+    in_paragraphs = sum(len(line) for line in lines if has_several_sentences(line))
     return "paragraphs" if in_paragraphs > sum(map(len, lines)) / 3 else "sentences"
+
+
+def _paragraphs(document: str) -> list[str]:
+    return [line for line in map(str.strip, document.split("\n")) if line]
+
+
+def _in_pieces(sentence: str) -> Iterator[str]:
+    """Cuts at spaces, where there are any, which changes no token."""
+    start = 0
+    while start < len(sentence):
+        end = start + BATCH_CHARACTERS
+        if end < len(sentence):
+            end = sentence.rfind(" ", end - 1000, end) + 1 or end
+        yield Continuation(sentence[start:end]) if start else sentence[:end]
+        start = end
 
 
 def _documents(lines: Iterator[str]) -> Iterator[str]:

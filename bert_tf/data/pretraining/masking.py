@@ -1,11 +1,25 @@
 """Chooses the tokens to predict, and hides them."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 
 from bert_tf.data.batching import Examples
 from bert_tf.data.pretraining.examples import InstanceOptions
 from bert_tf.text import vocabulary
 from bert_tf.text.tokenizer import Tokenizer
+
+Sequences = Callable[[np.ndarray], Examples]  # Builds the given rows of a chunk, not yet masked.
+
+
+class Draws(NamedTuple):
+    """The random numbers for all the masks of a chunk."""
+
+    keys: np.ndarray  # [examples, length] The order in which a row's tokens are considered.
+    starts: np.ndarray  # [examples] Where each row's chosen tokens begin in the next two.
+    outcomes: np.ndarray  # [chosen tokens] From 0 to 1: whether it is masked, kept or replaced.
+    replacements: np.ndarray  # [chosen tokens]
 
 
 class Masker:
@@ -15,36 +29,52 @@ class Masker:
         self._markers = tokenizer.id_of(vocabulary.CLS), tokenizer.id_of(vocabulary.SEP)
         self._is_suffix = np.array([token.startswith("##") for token in tokenizer.vocab])
 
-    def __call__(self, sequences: Examples, rng: np.random.Generator) -> Examples:
-        """The sequences with their `input_ids` masked, and the three `masked_lm_` features."""
-        options, ids = self._options, sequences["input_ids"].copy()
-        chosen = self._choose(sequences, rng) if options.masked else np.zeros(ids.shape, bool)
+    def draw(self, lengths: np.ndarray, sequences: Sequences, rng: np.random.Generator) -> Draws:
+        options = self._options
+        keys = rng.integers(0, 1 << 31, (len(lengths), options.max_seq_length * options.masked), np.uint32)
+        counts = np.minimum(self._budget(lengths), lengths - 3) * options.masked
+        if options.masked and options.do_whole_word_mask:  # Whole words may not fill the budget.
+            counts = self._choose(sequences(np.arange(len(lengths))), keys).sum(axis=1)
+        total = counts.sum()
+        return Draws(
+            keys, np.cumsum(counts) - counts, rng.random(total), rng.integers(0, len(self._is_suffix), total)
+        )
+
+    def mask(self, build: Sequences, draws: Draws, wanted: np.ndarray) -> Examples:
+        """The `wanted` rows with their `input_ids` masked, and the three `masked_lm_` features."""
+        options, sequences = self._options, build(wanted)
+        ids = sequences["input_ids"]
+        chosen = self._choose(sequences, draws.keys[wanted]) if options.masked else np.zeros(ids.shape, bool)
         rows, columns = np.divmod(np.flatnonzero(chosen), ids.shape[1])
         originals = ids[rows, columns]
 
-        fate = rng.random(len(rows))
-        is_random = fate >= options.mask_token_prob + options.same_token_prob
-        unhidden = np.where(is_random, rng.integers(0, len(self._is_suffix), len(rows)), originals)
-        ids[rows, columns] = np.where(fate < options.mask_token_prob, self._mask_id, unhidden)
+        counts = np.bincount(rows, minlength=len(ids))
+        draw = np.arange(len(rows)) + (draws.starts[wanted] - np.cumsum(counts) + counts)[rows]
+        outcomes = draws.outcomes[draw]
+        is_random = outcomes >= options.mask_token_prob + options.same_token_prob
+        unhidden = np.where(is_random, draws.replacements[draw], originals)
+        ids[rows, columns] = np.where(outcomes < options.mask_token_prob, self._mask_id, unhidden)
 
-        used = np.arange(options.max_predictions_per_seq) < np.bincount(rows, minlength=len(ids))[:, None]
+        used = np.arange(options.max_predictions_per_seq) < counts[:, None]
         positions, labels = np.zeros((2, *used.shape), np.int32)
         positions[used], labels[used] = columns, originals
         return sequences | {
-            "input_ids": ids,
             "masked_lm_positions": positions,
             "masked_lm_ids": labels,
             "masked_lm_weights": used.astype(np.float32),
         }
 
-    def _choose(self, sequences: Examples, rng: np.random.Generator) -> np.ndarray:
+    def _budget(self, lengths: np.ndarray) -> np.ndarray:
+        wanted = np.round(lengths * self._options.masked_lm_prob)
+        return np.clip(wanted, 1, self._options.max_predictions_per_seq).astype(np.int64)
+
+    def _choose(self, sequences: Examples, keys: np.ndarray) -> np.ndarray:
         """Which tokens to predict: bool `[examples, length]`."""
         options, ids, mask = self._options, sequences["input_ids"], sequences["input_mask"]
         is_text = (mask > 0) & (ids != self._markers[0]) & (ids != self._markers[1])
-        wanted = np.round(mask.sum(axis=1) * options.masked_lm_prob)
-        budget = np.clip(wanted, 1, options.max_predictions_per_seq).astype(np.int64)
+        budget = self._budget(mask.sum(axis=1))
         if not options.do_whole_word_mask:
-            return _draw(is_text, is_text, budget, rng)
+            return _pick(is_text, is_text, budget, keys)
 
         opens_word = is_text.copy()
         opens_word[:, 1:] &= ~(self._is_suffix[ids[:, 1:]] & is_text[:, :-1])
@@ -52,18 +82,16 @@ class Masker:
         sizes = np.zeros(ids.shape, np.int32)
         sizes[opens_word] = np.bincount(word)
         chosen = np.zeros(ids.shape, bool)
-        chosen[is_text] = _draw(opens_word, sizes, budget, rng)[opens_word][word]
+        chosen[is_text] = _pick(opens_word, sizes, budget, keys)[opens_word][word]
         return chosen
 
 
-def _draw(
-    is_candidate: np.ndarray, sizes: np.ndarray, budget: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
+def _pick(is_candidate: np.ndarray, sizes: np.ndarray, budget: np.ndarray, keys: np.ndarray) -> np.ndarray:
     """Goes through each row's candidates in random order, and takes each whose size fits what is left."""
     count, length = is_candidate.shape
     # Sorting is far quicker than argsort, so each random key carries its position in its low bits.
     low_bits = np.uint32((1 << length.bit_length()) - 1)
-    keys = rng.integers(0, 1 << 31, (count, length), np.uint32) & ~low_bits
+    keys = keys & ~low_bits
     keys |= np.arange(length, dtype=np.uint32)
     keys |= (~is_candidate).astype(np.uint32) << 31
     keys.sort(axis=1)

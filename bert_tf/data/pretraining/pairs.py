@@ -57,19 +57,28 @@ def _from_other_documents(
     return text.bounds[first], text.bounds[end]
 
 
-def lay_out(
-    ids: np.ndarray, pairs: np.ndarray, length: int, cls_id: int, sep_id: int, rng: np.random.Generator
-) -> Examples:
-    """Pads pairs to `length`. Of a pair that is too long, the longer segment loses tokens at random ends."""
+def truncate(pairs: np.ndarray, length: int, rng: np.random.Generator) -> np.ndarray:
+    """Of a pair that is too long, the longer segment loses tokens at random ends."""
     a_start, a_end, b_start, b_end, is_random = pairs.T
     room = length - 3
     a_size = np.minimum(a_end - a_start, np.maximum(room - (b_end - b_start), (room + 1) // 2))
     b_size = np.minimum(b_end - b_start, room - a_size)
     a_start = a_start + rng.binomial(a_end - a_start - a_size, 0.5)
     b_start = b_start + rng.binomial(b_end - b_start - b_size, 0.5)
+    return np.stack([a_start, a_start + a_size, b_start, b_start + b_size, is_random], axis=1)
 
+
+def lengths(pairs: np.ndarray) -> np.ndarray:
+    """The tokens of each sequence, with `[CLS]` and both `[SEP]`."""
+    return pairs[:, 1] - pairs[:, 0] + pairs[:, 3] - pairs[:, 2] + 3
+
+
+def lay_out(padded_ids: np.ndarray, pairs: np.ndarray, length: int, cls_id: int, sep_id: int) -> Examples:
+    """Pairs that fit as sequences of `length`. `padded_ids` is the text with `length` zeros at each end."""
+    a_start, a_end, b_start, b_end, is_random = pairs.T
+    a_size, b_size = a_end - a_start, b_end - b_start
     # windows[length + i] is the `length` tokens from token i on, so each segment is one row to copy.
-    windows = np.lib.stride_tricks.sliding_window_view(np.pad(ids, length), length)
+    windows = np.lib.stride_tricks.sliding_window_view(padded_ids, length)
     position, rows = np.arange(length, dtype=np.int32), np.arange(len(pairs))
     first_sep, last_sep = (a_size + 1).astype(np.int32), (a_size + b_size + 2).astype(np.int32)
     is_real = position <= last_sep[:, None]

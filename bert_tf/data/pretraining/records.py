@@ -2,11 +2,13 @@
 
 import contextlib
 import dataclasses
+import gzip
+import io
 import json
 import os
 import zlib
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import tensorflow as tf
@@ -23,6 +25,7 @@ FORMAT_VERSION = 1
 STAMP = "bert_tf"  # One more feature, in a file's first record. Other readers pass over it.
 _GZIP = b"\x1f\x8b\x08"
 _FRAME_BYTES = 16  # Around each record: its length, the length's checksum and its own checksum.
+_RECORDS_TO_CHECK, _LARGEST_RECORD = 64, 1 << 26
 _REMAKE = "Copy it again, or make it again with create_pretraining_data."
 
 
@@ -51,14 +54,54 @@ def write_records(path: str, chunks: Iterable[list[bytes]], stamp: dict[str, Any
     return count
 
 
-def holds_records(path: str) -> bool:
+def is_compressed(head: bytes) -> bool:
+    return head.startswith(_GZIP)
+
+
+def starts_as_records(head: bytes) -> bool:
     """A TFRecord file opens with a small 64-bit length, and no text has four zero bytes there."""
-    with files.open_bytes(path) as file:
-        head = file.read(4096)
-    if head.startswith(_GZIP):
+    if is_compressed(head):
         with contextlib.suppress(zlib.error):
-            head = zlib.decompressobj(wbits=31).decompress(head, 8)
-    return head[4:8] == bytes(4) and any(head[:4]) and not head.startswith(_GZIP)
+            head = zlib.decompressobj(wbits=31).decompress(head[:4096], 8)
+    return head[4:8] == bytes(4) and any(head[:4]) and not is_compressed(head)
+
+
+def read(path: str, is_compressed: bool, size: int) -> Iterator[tf.Tensor]:
+    """A file's records, `size` at a time, not yet parsed."""
+    try:
+        yield from tf.data.TFRecordDataset(path, "GZIP" if is_compressed else "").batch(size)
+    except tf.errors.OpError as error:
+        cause = error.message.rpartition("}} ")[2].partition(" [Op:")[0].partition(" (")[0]
+        raise UserError(f"{path} is cut short or damaged ({cause}). {_REMAKE}") from None
+
+
+def check_end(path: str, file: IO[bytes], head: bytes) -> None:
+    """Some place near the end of an uncompressed file must hold a length that reaches exactly to the end."""
+    reach = 4 * int.from_bytes(head[:8], "little") + (1 << 14)
+    file.seek(max(file.seek(0, os.SEEK_END) - reach, 0))
+    tail = file.read()
+    lengths = np.ndarray(len(tail) - _FRAME_BYTES, "<i8", tail, strides=(1,))
+    if not (lengths == np.arange(len(lengths), 0, -1)).any():
+        raise _cut_short(path)
+
+
+def _first_records(path: str, file: io.BufferedReader) -> list[bytes]:
+    """Their checksums are left for `read` to verify."""
+    stream: Any = gzip.GzipFile(fileobj=file) if is_compressed(file.peek()) else file
+    records: list[bytes] = []
+    try:
+        while len(records) < _RECORDS_TO_CHECK and (header := stream.read(12)):
+            size = int.from_bytes(header[:8], "little")
+            if size > _LARGEST_RECORD or len(record := stream.read(size + 4)) < size + 4:
+                raise _cut_short(path)
+            records.append(record[:size])
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        raise _cut_short(path) from None
+    return records
+
+
+def _cut_short(path: str) -> UserError:
+    return UserError(f"{path} is cut short or damaged: a record is not whole. {_REMAKE}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,21 +115,12 @@ class RecordReader:
     def vocab_size(self) -> int:
         return len(self.tokenizer.vocab)
 
-    def check(self, path: str) -> None:
-        """Looks at the start and the end of a file."""
-        records = next(self.batches(path, 64), None)
-        if records is None or not (_is_compressed(path) or _ends_with_whole_record(path)):
-            raise UserError(f"{path} is cut short: its last record is not whole. {_REMAKE}")
-        self._check_stamp(path, self._features(path, records[0].numpy()))
-        self.parse(path, records)
-
-    def batches(self, path: str, size: int) -> Iterator[tf.Tensor]:
-        """A file's records, not yet parsed."""
-        try:
-            yield from tf.data.TFRecordDataset(path, "GZIP" if _is_compressed(path) else "").batch(size)
-        except tf.errors.OpError as error:
-            cause = error.message.rpartition("}} ")[2].partition(" [Op:")[0].partition(" (")[0]
-            raise UserError(f"{path} is cut short or damaged ({cause}). {_REMAKE}") from None
+    def check_start(self, path: str, file: io.BufferedReader) -> dict[str, Any] | None:
+        """Looks at the first records of an open file, and returns its stamp if it has one."""
+        records = _first_records(path, file)
+        stamp = self._checked_stamp(path, self._features(path, records[0]))
+        self.parse(path, tf.constant(records))
+        return stamp
 
     def parse(self, path: str, records: tf.Tensor) -> Examples:
         spec = {
@@ -136,9 +170,9 @@ class RecordReader:
                     f"Pass --{flag}={found}, or make the records again."
                 )
 
-    def _check_stamp(self, path: str, features: Any) -> None:
+    def _checked_stamp(self, path: str, features: Any) -> dict[str, Any] | None:
         if STAMP not in features:
-            return
+            return None
         try:
             stamp = json.loads(features[STAMP].bytes_list.value[0])
             if (version := stamp["format_version"]) > FORMAT_VERSION:
@@ -155,6 +189,7 @@ class RecordReader:
                 f"{path} was made with --do_lower_case={lower_case}, and this run's model has the opposite. "
                 f"Pass --do_lower_case={lower_case}, or make the records again."
             )
+        return stamp
 
     def _check_values(self, path: str, examples: Examples) -> None:
         for name in ("input_ids", "masked_lm_ids"):
@@ -176,18 +211,3 @@ class RecordReader:
             f"{path} was made with another vocabulary: {evidence}. "
             "Use the --vocab_file and model that it was made for, or make the records again."
         )
-
-
-def _is_compressed(path: str) -> bool:
-    with files.open_bytes(path) as file:
-        return file.read(3) == _GZIP
-
-
-def _ends_with_whole_record(path: str) -> bool:
-    """Whether some place near the end of the file holds a length that reaches exactly to the end."""
-    with files.open_bytes(path) as file:
-        reach = 4 * int.from_bytes(file.read(8), "little") + (1 << 14)
-        file.seek(max(file.seek(0, os.SEEK_END) - reach, 0))
-        tail = file.read()
-    lengths = np.ndarray(len(tail) - _FRAME_BYTES, "<i8", tail, strides=(1,))
-    return bool((lengths == np.arange(len(lengths), 0, -1)).any())

@@ -3,7 +3,9 @@
 BERT's segments are runs of sentences, so a rare wrong break costs little, and speed matters more.
 """
 
+import itertools
 import re
+from collections.abc import Iterator
 
 _CLOSERS = "\"'”’»)\\]）」』》】"
 _ABBREVIATIONS = (
@@ -20,20 +22,23 @@ _SHORTENED = re.compile(rf"(?<![\w'’])(?:[^\W\d]|{_ABBREVIATIONS})$")
 _ENDING = re.compile(rf"[.!?…।؟۔።。！？][{_CLOSERS}\s]*$")
 
 
-def break_sentences(paragraph: str) -> list[str]:
+def break_sentences(paragraph: str) -> Iterator[str]:
     """The sentences of a paragraph. Only the white space between them is lost."""
-    sentences, start = [], 0
+    start = 0
     for stop in _STOP.finditer(paragraph):
         following, at = stop[1], stop.start()
         if following and (following.islower() or following in ",;:.)"):
             continue
         if stop[0] == "." and _SHORTENED.search(paragraph, max(at - 6, 0), at):
             continue
-        sentences.append(paragraph[start : stop.end()].strip())
+        yield paragraph[start : stop.end()].strip()
         start = stop.end()
     if rest := paragraph[start:].strip():
-        sentences.append(rest)
-    return sentences
+        yield rest
+
+
+def has_several_sentences(text: str) -> bool:
+    return len(list(itertools.islice(break_sentences(text), 2))) > 1
 
 
 def ends_sentence(text: str) -> bool:

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from bert_tf.data.batching import select
 from bert_tf.data.pretraining import records
 from bert_tf.data.pretraining.parallel import ordered_map
 from bert_tf.data.pretraining.serialization import serialize
-from bert_tf.data.pretraining.sources import TextSource, split_into_chunks
+from bert_tf.data.pretraining.text_source import TextSource, split_into_chunks
 
 _FEWEST_BLOCKS = 16  # Fewer than these would make a poor mixture.
 
@@ -38,9 +37,9 @@ def write_shards(
         shard, chunk = job
         turn, share = divmod(shard, num_shares)
         rng = np.random.default_rng([source.seed, share, chunk + 1])
-        examples = source.examples(shares[share][chunk], rng)
+        examples = source.chunk(shares[share][chunk], rng)
         sharers = len(range(share, len(paths), num_shares))
-        return shard, serialize(select(examples, slice(turn, None, sharers)))
+        return shard, serialize(examples.take(np.arange(turn, examples.size, sharers)))
 
     jobs = [(shard, chunk) for shard in wanted for chunk in range(len(shares[shard % num_shares]))]
     done = tqdm(

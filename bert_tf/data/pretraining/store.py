@@ -5,18 +5,15 @@ compression was, which gives a shuffle over the whole corpus in flat memory.
 """
 
 import os
-import tempfile
-import weakref
-from collections.abc import Iterable, Iterator
+import zlib
+from collections.abc import Iterator
 from typing import IO, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
-from bert_tf import files
-from bert_tf.data.pretraining.corpus import END, Corpus
+from bert_tf.data.pretraining.corpus import END, Continuation, Corpus
 from bert_tf.data.pretraining.parallel import ordered_map
-from bert_tf.errors import UserError
 from bert_tf.text.tokenizer import Tokenizer, as_tensor
 
 VERSION = 1  # Part of the name of a kept store. Raise it when the same text would give other bytes.
@@ -35,64 +32,45 @@ class Passages(NamedTuple):
     blocks: np.ndarray  # [passages] Which of the requested blocks it lies in.
 
 
-def encode(corpus: Corpus, tokenizer: Tokenizer, workers: int | None) -> Iterator[bytes]:
+def encode(corpus: Corpus, tokenizer: Tokenizer, threads: int | None) -> Iterator[bytes]:
     """The bytes of a corpus's store."""
     compiled = tokenizer.compiled_tokenize.get_concrete_function()
 
-    def tokenize(lines: list[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        ids = compiled(as_tensor(lines))
-        return ids.values.numpy(), ids.row_splits.numpy(), np.cumsum([line == END for line in lines])
+    def tokenize(lines: list[str]) -> tuple[np.ndarray, ...]:
+        ids, ends = compiled(as_tensor(lines)), np.cumsum([line == END for line in lines])
+        continues = np.array([isinstance(line, Continuation) for line in lines])
+        return ids.values.numpy(), ids.row_splits.numpy(), ends, continues
 
     ends_before, last_document = 0, -1
     with tqdm(desc="Tokenizing", unit=" tokens", unit_scale=True, disable=None, leave=False) as progress:
-        for ids, splits, ends in ordered_map(tokenize, corpus.batches(), workers):
+        for ids, splits, ends, continues in ordered_map(tokenize, corpus.batches(), threads):
             has_tokens = np.diff(splits) > 0
             starts, documents = splits[:-1][has_tokens], ends_before + ends[has_tokens]
-            ids[starts] |= _OPENS_SENTENCE
+            ids[splits[:-1][has_tokens & ~continues]] |= _OPENS_SENTENCE
             ids[starts[np.diff(documents, prepend=last_document) > 0]] |= _OPENS_DOCUMENT
             ends_before, last_document = ends_before + ends[-1], documents.max(initial=last_document)
             progress.update(len(ids))
             yield ids.astype(_TOKEN).tobytes()
 
 
-def save(content: Iterable[bytes], path: str | None) -> IO[bytes]:
-    """A file with the content: `path`, which may be there already, or one that even a kill removes."""
-    if path:
-        if not files.gfile.exists(path):
-            with files.writing(path) as kept:
-                for data in content:
-                    kept.write(data)
-        return open(path, "rb")
-    try:
-        file = tempfile.TemporaryFile()  # noqa: SIM115
-        file.writelines(content)
-        file.flush()
-    except OSError as error:
-        raise UserError(
-            f"Cannot keep the tokenized corpus in {tempfile.gettempdir()} ({error.strerror}). "
-            "It takes 4 bytes a token. Free some space, or set TMPDIR to a larger disk."
-        ) from None
-    return file
-
-
 class TokenStore:
-    """Reads the bytes of `encode` in blocks of about `block_tokens` tokens. Closes `file` when dropped."""
+    """Reads the bytes of `encode` in blocks of about `block_tokens` tokens."""
 
     def __init__(self, file: IO[bytes], block_tokens: int) -> None:
-        weakref.finalize(self, file.close)
-        self._descriptor, self._block_tokens = file.fileno(), block_tokens
-        self.num_tokens = os.fstat(self._descriptor).st_size // _TOKEN.itemsize
+        self._file, self._block_tokens = file, block_tokens
+        self.num_tokens = os.fstat(file.fileno()).st_size // _TOKEN.itemsize
         starts, first_documents, last_documents = [0], [], []
-        self.num_documents = self.num_lone_tokens = 0
+        self.num_documents = self.num_lone_tokens = self.checksum = 0
         while starts[-1] < self.num_tokens:
-            opens = self._next_block(starts[-1]) & _OPENS_DOCUMENT > 0
+            block = self._next_block(starts[-1])
+            self.checksum, opens = zlib.crc32(block.data, self.checksum), block & _OPENS_DOCUMENT > 0
             first_documents.append(self.num_documents + int(opens[0]) - 1)
             self.num_documents += int(opens.sum())
             self.num_lone_tokens += int((opens[:-1] & opens[1:]).sum())
             last_documents.append(self.num_documents - 1)
             starts.append(starts[-1] + len(opens))
         self.num_blocks = len(starts) - 1
-        self._starts = np.array(starts)
+        self._starts, self.block_sizes = np.array(starts), np.diff(starts)
         self._first_documents, self._last_documents = np.array(first_documents), np.array(last_documents)
 
     def blocks_with_other_documents(self, blocks: np.ndarray) -> np.ndarray:
@@ -133,7 +111,7 @@ class TokenStore:
 
     def _tokens(self, start: int, stop: int) -> np.ndarray:
         size = _TOKEN.itemsize
-        return np.frombuffer(os.pread(self._descriptor, (stop - start) * size, start * size), _TOKEN)
+        return np.frombuffer(os.pread(self._file.fileno(), (stop - start) * size, start * size), _TOKEN)
 
 
 def _subdivide(bounds: np.ndarray, longest: int) -> np.ndarray:

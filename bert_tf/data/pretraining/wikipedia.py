@@ -4,7 +4,7 @@ import html
 import re
 from collections.abc import Callable
 
-from bert_tf.data.pretraining.sentences import break_sentences, ends_sentence
+from bert_tf.data.pretraining.sentences import ends_sentence, has_several_sentences
 
 
 def _first_variant(markup: re.Match[str]) -> str:
@@ -45,7 +45,7 @@ def running_text(line: str) -> str:
 
 
 def _is_heading(line: str) -> bool:
-    if len(line) > 100 or len(break_sentences(line)) > 1:
+    if len(line) > 100 or has_several_sentences(line):
         return False
     if line.endswith((".", ":")):  # WikiExtractor 3 puts a full stop after each heading.
         return len(line.split()) <= 5

@@ -47,7 +47,7 @@ def test_every_format_is_detected_and_gives_the_same_sentences(tmp_path, caplog,
 
 
 def test_the_flag_offers_exactly_these_formats():
-    assert set(INPUT_FORMATS) == {"auto", "prose", *LAYOUTS}
+    assert set(INPUT_FORMATS) == {"auto", "prose", "table", *LAYOUTS}
 
 
 def test_wrapped_prose_is_one_document_for_each_file(tmp_path):
@@ -69,10 +69,10 @@ def test_a_missing_text_field_is_reported_by_line(tmp_path):
 
 
 @pytest.mark.parametrize("indent", [None, 2])
-def test_a_json_array_is_not_taken_for_text(tmp_path, indent):
+def test_a_json_array_is_read_as_a_table(tmp_path, indent):
     (tmp_path / "a").write_text(json.dumps([{"text": text} for text in PARAGRAPHS], indent=indent))
-    with pytest.raises(UserError, match="JSON array"):
-        read(tmp_path)
+    (tmp_path / "b").write_text("\n".join(PARAGRAPHS))
+    assert read(tmp_path / "a") == read(tmp_path / "b", input_format="documents")
 
 
 def test_what_a_killed_writer_left_is_not_read(tmp_path):
@@ -106,17 +106,17 @@ def test_tfds_wikipedia(tmp_path):
     ],
 )
 def test_sentence_breaks(sentences):
-    assert break_sentences(" ".join(sentences)) == sentences
+    assert list(break_sentences(" ".join(sentences))) == sentences
 
 
 def test_chinese_sentence_breaks():
     sentences = ["他说：“今天下雨。”", "真的吗？！", "圆周率约为3.14。", "没有句号"]
-    assert break_sentences("".join(sentences)) == sentences
+    assert list(break_sentences("".join(sentences))) == sentences
 
 
 @given(st.text('aA. !?。"”\t'))
 def test_breaking_loses_only_white_space(text):
-    sentences = break_sentences(text)
+    sentences = list(break_sentences(text))
     assert all(sentences)
     assert "".join("".join(sentences).split()) == "".join(text.split())
 

@@ -1,5 +1,6 @@
 import gzip
 import json
+import shutil
 import subprocess
 import sys
 
@@ -10,8 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+from bert_tf import files
 from bert_tf.data.batching import concatenate
-from bert_tf.data.pretraining import sources
+from bert_tf.data.pretraining import record_source, sources
 from bert_tf.data.pretraining.examples import InstanceOptions
 from bert_tf.data.pretraining.serialization import serialize
 from bert_tf.errors import UserError
@@ -109,7 +111,7 @@ def test_shards_share_the_examples_out(create, tmp_path, dupe_factor):
 
 
 def test_chunks_interleave_files_and_can_be_skipped(shards, tokenizer, monkeypatch):
-    monkeypatch.setattr(sources, "RECORDS_PER_CHUNK", 160)
+    monkeypatch.setattr(record_source, "RECORDS_PER_CHUNK", 160)
     source = open_records(shards, tokenizer)
 
     def chunks(*arguments):
@@ -210,3 +212,35 @@ def test_mistakes_on_the_command_line(capsys, corpus_file, vocab_file, shards, t
     ]:
         assert message in refusal(capsys, "create_pretraining_data", **defaults | flags)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_set_with_a_lost_shard_is_refused_unless_named_file_by_file(shards, tokenizer, tmp_path, caplog):
+    copies = [shutil.copy(shard, tmp_path) for shard in shards[:2]]
+    for pattern in (tmp_path, tmp_path / "out-*"):
+        with pytest.raises(UserError, match=r"only 2 of the 3 shards.*out-00002-of-00003 does not exist"):
+            open_records([pattern], tokenizer)
+    open_records(copies, tokenizer)
+    assert "only 2 of the 3 shards" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"num_shards": 2}, "different numbers of shards"),
+        ({"random_seed": 1}, "differ in random_seed"),
+        ({}, "differ in corpus"),
+    ],
+)
+def test_shards_of_two_runs_are_refused(create, shards, write_corpus, tokenizer, tmp_path, change, cause):
+    create(tmp_path, **{"num_shards": 3} | (change or {"input_file": write_corpus([100] * 59)}))
+    shutil.copy(shards[0], tmp_path)
+    with pytest.raises(UserError, match=cause):
+        open_records([tmp_path], tokenizer)
+
+
+def test_checking_a_shard_opens_it_once(shards, tokenizer, monkeypatch):
+    opened, real = [], files.gfile.GFile
+    monkeypatch.setattr(files.gfile, "GFile", lambda path, mode: opened.append(path) or real(path, mode))
+    monkeypatch.setattr(tf.data, "TFRecordDataset", None)
+    open_records(shards, tokenizer)
+    assert opened == list(map(str, shards))

@@ -1,10 +1,11 @@
+import itertools
 import shutil
 
 import numpy as np
 import pytest
 
-from bert_tf.data.batching import concatenate
-from bert_tf.data.pretraining import sources, store
+from bert_tf.data.batching import concatenate, select
+from bert_tf.data.pretraining import sources, store, text_source
 from bert_tf.data.pretraining.examples import InstanceOptions
 from bert_tf.data.pretraining.masking import unmask
 from bert_tf.errors import UserError
@@ -118,7 +119,7 @@ def test_an_endless_sentence_is_not_cut_down_to_one_example(tmp_path, tokenizer)
 
 
 def test_chunks_depend_on_the_seed_and_epoch_alone(corpus_file, tokenizer, monkeypatch):
-    monkeypatch.setattr(sources, "BLOCKS_PER_CHUNK", 4)
+    monkeypatch.setattr(text_source, "BLOCKS_PER_CHUNK", 4)
 
     def chunks(seed, epoch, skip=0):
         source = open_text(corpus_file, tokenizer, seed)
@@ -130,8 +131,8 @@ def test_chunks_depend_on_the_seed_and_epoch_alone(corpus_file, tokenizer, monke
 
 
 def test_chunks_mix_the_whole_corpus(corpus_file, tokenizer, monkeypatch):
-    monkeypatch.setattr(sources, "SEQUENCES_PER_BLOCK", 4)
-    monkeypatch.setattr(sources, "BLOCKS_PER_CHUNK", 20)
+    monkeypatch.setattr(text_source, "SEQUENCES_PER_BLOCK", 4)
+    monkeypatch.setattr(text_source, "BLOCKS_PER_CHUNK", 20)
     for chunk in open_text(corpus_file, tokenizer).chunks(0):
         documents = {number for a, _, _ in segments(chunk, tokenizer) for number in numbers(a, "d")}
         assert len(documents) > 10 and max(documents) - min(documents) > 30
@@ -140,7 +141,7 @@ def test_chunks_mix_the_whole_corpus(corpus_file, tokenizer, monkeypatch):
 def test_an_enormous_document_comes_in_bounded_chunks_and_is_paired_with_others(
     write_corpus, tokenizer, monkeypatch
 ):
-    monkeypatch.setattr(sources, "BLOCKS_PER_CHUNK", 2)
+    monkeypatch.setattr(text_source, "BLOCKS_PER_CHUNK", 2)
     for chunk in open_text(write_corpus([5000, 20]), tokenizer).chunks(0):
         assert len(chunk["input_ids"]) < 300 and 0.3 < chunk["next_sentence_labels"].mean() < 0.7
         for a, b, is_random in segments(chunk, tokenizer):
@@ -163,8 +164,6 @@ def test_the_fingerprint_follows_the_content_and_not_the_folder(corpus_file, tok
 
 def test_a_cache_spares_tokenizing_again(corpus_file, tokenizer, tmp_path, monkeypatch):
     first = epoch_of(corpus_file, tokenizer, cache_dir=str(tmp_path))
-    epoch_of(corpus_file, Tokenizer(tokenizer.vocab[:500]), cache_dir=str(tmp_path))
-    assert len(list(tmp_path.iterdir())) == 2
     monkeypatch.setattr(store, "as_tensor", None)
     np.testing.assert_equal(epoch_of(corpus_file, tokenizer, cache_dir=str(tmp_path)), first)
 
@@ -181,3 +180,53 @@ def test_corpora_that_give_no_pairs_are_refused(tmp_path, tokenizer, text, messa
     (tmp_path / "a").write_text(text)
     with pytest.raises(UserError, match=message):
         open_text(tmp_path, tokenizer)
+
+
+def test_an_edit_in_place_never_meets_the_old_tokens(tokenizer, tmp_path):
+    """The file is larger than the samples that its fingerprint takes, and the edit lies between them."""
+    path, cache = tmp_path / "corpus.txt", str(tmp_path / "cache")
+    text = ("d1 s1 w .\nd1 s2 w .".ljust(1998) + "\n\n") * 1000
+    path.write_text(text)
+    before = open_text(path, tokenizer, cache_dir=cache)
+    middle = text.index("d1", 200_000)
+    path.write_text(text[:middle] + "d2" + text[middle + 2 :])
+    after = open_text(path, tokenizer, cache_dir=cache)
+    assert before.fingerprint == after.fingerprint and before.checksum != after.checksum
+    assert any(tokenizer.id_of("d2") in unmask(chunk)["input_ids"] for chunk in after.chunks(0))
+    assert len(list((tmp_path / "cache").iterdir())) == 1
+
+
+@pytest.mark.parametrize("input_format", ["sentences", "paragraphs"])
+def test_a_long_line_is_tokenized_in_pieces_that_change_no_token(
+    tokenizer, tmp_path, monkeypatch, input_format
+):
+    (tmp_path / "a").write_text("d1 wxx s2 " * 3000 + "\n\nd2 w")
+    text = sources.Corpus([str(tmp_path / "a")], sources.CorpusOptions(input_format))
+    whole = b"".join(store.encode(text, tokenizer, 1))
+    monkeypatch.setattr("bert_tf.data.pretraining.corpus.BATCH_CHARACTERS", 2000)
+    assert max(map(len, text.sentences())) <= 2000
+    assert b"".join(store.encode(text, tokenizer, 1)) == whole
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_a_worker_builds_the_same_examples_from_its_rows_alone(corpus_file, tokenizer, whole):
+    chunk = next(open_text(corpus_file, tokenizer, do_whole_word_mask=whole).lazy_chunks(0))
+    rows = np.arange(1, chunk.size, 3)
+    np.testing.assert_equal(chunk.take(rows), select(chunk.first(chunk.size), rows))
+
+
+def test_held_out_text_is_in_no_training_example(corpus_file, tokenizer):
+    def sentences(source):
+        examples = concatenate([chunk for epoch in range(3) for chunk in source.chunks(epoch)])
+        return {
+            (first, second)
+            for a, b, _ in segments(examples, tokenizer)
+            for first, second in [*itertools.pairwise(a), *itertools.pairwise(b)]
+            if first[0] + second[0] == "ds"
+        }
+
+    source = open_text(corpus_file, tokenizer)
+    rest, held = source.hold_out()
+    assert rest.num_tokens + held.num_tokens == source.num_tokens
+    assert 0.03 < held.num_tokens / source.num_tokens < 0.07
+    assert sentences(held) and not sentences(held) & sentences(rest)

@@ -1,0 +1,52 @@
+"""A table as a corpus: each row is a document."""
+
+import logging
+import re
+from collections.abc import Iterator
+
+from bert_tf import textfiles
+from bert_tf.data import columns
+from bert_tf.data.cells import as_text, count_known, is_blank, key
+from bert_tf.data.tables import Table, TableOptions, extension, open_table
+from bert_tf.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+
+def is_table(path: str, options: TableOptions) -> bool:
+    """By the flags, by the file's name or, as Excel's tab-separated files end in .txt, by its first line."""
+    if options.text_column or options.delimiter or options.quoting or options.sheet:
+        return True
+    if extension(path) in (".csv", ".tsv", ".tab", ".xlsx", ".xlsm"):
+        return True
+    first = next(filter(str.strip, textfiles.read_lines(path, options.encoding)), "")[:1000].replace('"', "")
+    names = {key(name) for name in columns.expected_names(options)}
+    # A sentence can hold a comma and a familiar word, but hardly a tab, or two such words alone.
+    return not first.startswith("{") and count_known(re.split("[,;\t]", first), names) > ("\t" not in first)
+
+
+def read_documents(path: str, options: TableOptions) -> Iterator[str]:
+    """Each row's text. Several columns are its paragraphs."""
+    names = [*columns.expected_names(options), *(options.text_column or "").split(",")]
+    table = open_table(path, options, filter(None, names))
+    positions, empty = _text_columns(table, options), []
+    for where, cells in table.rows():
+        texts = [as_text(cells[i], table.columns[i], where) for i in positions if not is_blank(cells[i])]
+        if not texts:
+            empty.append(where)
+        yield "\n".join(texts)
+    if empty:
+        logger.warning("%d rows have no text. The first: %s.", len(empty), empty[0])
+
+
+def _text_columns(table: Table, options: TableOptions) -> list[int]:
+    if named := options.text_column:
+        names = [named] if table.find(named) is not None else named.split(",")
+        return [table.require(name, "Correct --text_column.") for name in names]
+    try:
+        positions = columns.find_texts(table, options, pair=None)
+    except UserError as error:
+        raise UserError(f"{error} If it is plain text, add --input_format=documents.") from None
+    chosen = " and ".join(repr(table.columns[position]) for position in positions)
+    logger.info("The text of %s is in %s. --text_column overrides that.", table.path, chosen)
+    return positions
