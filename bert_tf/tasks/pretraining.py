@@ -46,7 +46,9 @@ class Pretraining(Task):
         """Logits exist only for the positions to predict, and are too large to return."""
         layout = model.lay_out(batch, mode)
         size, slots = shape_of(batch["masked_lm_positions"])
-        used = batch["masked_lm_slots"] if "masked_lm_slots" in batch else tf.range(size * slots)
+        used = batch.get("masked_lm_slots", tf.range(size * slots))
+        if not (mode.fixed_shapes or "masked_lm_slots" in batch):
+            used = tf.boolean_mask(used, tf.reshape(batch["masked_lm_weights"], [-1]) > 0)
         positions, ids = (
             tf.gather(tf.reshape(batch[f"masked_lm_{name}"], [-1]), used) for name in ("positions", "ids")
         )

@@ -70,9 +70,7 @@ class TrainStep:
             )
 
         def add(number: tf.Tensor, sums: list[tf.Tensor]) -> tuple[tf.Tensor, list[tf.Tensor]]:
-            return number + 1, [
-                a + tf.convert_to_tensor(b) for a, b in zip(sums, gradients(number), strict=True)
-            ]
+            return number + 1, list(map(_add, sums, gradients(number)))
 
         zeros = [tf.zeros([]), *(tf.zeros(weight.shape) for weight in self.optimizer.variables.values())]
         return tf.while_loop(
@@ -173,6 +171,12 @@ class TrainStep:
         return tf.function(loop, autograph=False).get_concrete_function(
             specs, tf.TensorSpec([None, 3]), tf.TensorSpec([])
         )
+
+
+def _add(total: tf.Tensor, gradient: Gradient) -> tf.Tensor:
+    if isinstance(gradient, tf.IndexedSlices):  # An embedding's: only the rows in use.
+        return tf.tensor_scatter_nd_add(total, gradient.indices[:, None], gradient.values)
+    return total + gradient
 
 
 def _append(results: tf.Tensor, result: tf.Tensor) -> tf.Tensor:
