@@ -34,6 +34,7 @@ setup(
         "numpy>=2,<3",
         "openpyxl>=3.1",
         "defusedxml>=0.7",  # openpyxl uses it, when present, against XML bombs.
+        "pandas>=2.2",
         "protobuf>=5.28",
         "psutil>=5.9",
         "pyyaml>=6",
@@ -44,7 +45,7 @@ setup(
         "tqdm>=4.66",
     ],
     extras_require={
-        "dev": ["hypothesis", "import-linter", "mypy", "pandas", "pytest", "pytest-xdist", "ruff"],
+        "dev": ["hypothesis", "import-linter", "mypy", "pytest", "pytest-xdist", "ruff"],
         "wikipedia": ["apache-beam>=2.70", "mwparserfromhell", "mwxml"],  # To prepare tfds:wikipedia.
     },
 )

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from bert_tf.errors import UserError
     from bert_tf.modeling.config import BertConfig
+    from bert_tf.serving.input_tokenizer import Tokenizer
     from bert_tf.serving.keras_encoder import BertEncoder
     from bert_tf.serving.predictor import Predictor
-    from bert_tf.text.tokenizer import Tokenizer
 
 __all__ = ["BertConfig", "BertEncoder", "Predictor", "Tokenizer", "UserError"]
 
@@ -17,7 +17,7 @@ _MODULES = {
     "BertConfig": "modeling.config",
     "BertEncoder": "serving.keras_encoder",
     "Predictor": "serving.predictor",
-    "Tokenizer": "text.tokenizer",
+    "Tokenizer": "serving.input_tokenizer",
     "UserError": "errors",
 }
 

@@ -5,6 +5,7 @@ import contextlib
 import difflib
 import logging
 import os
+from collections.abc import Iterator
 
 import numpy as np
 import tensorflow as tf
@@ -17,8 +18,9 @@ from bert_tf.checkpoints.name_table import OPTIONAL_PARTS, read_weights
 from bert_tf.checkpoints.stored import Notes, Stored, find, read_object
 from bert_tf.checkpoints.tokenizer_files import settle_casing, settle_vocabulary
 from bert_tf.errors import UserError
+from bert_tf.modeling.config import BertConfig
 
-__all__ = ["load_checkpoint", "read_config"]
+__all__ = ["load_checkpoint", "load_vocabulary", "read_config"]
 
 logger = logging.getLogger(__name__)
 
@@ -50,22 +52,43 @@ def read_checkpoint(
     do_lower_case: bool | None = None,
 ) -> Checkpoint:
     """`load_checkpoint` without its line in the log."""
-    try:
-        with contextlib.ExitStack() as stack:
-            stored = _open(source, stack)
-            own_config = None if stored.config_is_inferred and bert_config_file else stored.config
-            config = settle_config(own_config, bert_config_file, source)
-            vocab = settle_vocabulary(stored, vocab_file, config.vocab_size, source)
-            lower = settle_casing(stored.notes.do_lower_case, do_lower_case, vocab, source)
-            weights, fates = read_weights(stored.tensors, stored.table(config), config, stored.set_aside)
-    except tf.errors.OpError as error:
-        raise UserError(
-            f"Cannot read {source} ({error.message}). Check the path and its permissions."
-        ) from None
+    with _opened(source) as stored:
+        config, vocab, lower = _settle(stored, source, bert_config_file, vocab_file, do_lower_case)
+        weights, fates = read_weights(stored.tensors, stored.table(config), config, stored.set_aside)
     notes = _notes_for_heads(stored.notes, weights, source)
     return Checkpoint(
         config, weights, vocab, lower, notes.task, notes.labels, notes.settings, notes.global_step, fates
     )
+
+
+def load_vocabulary(source: str) -> tuple[BertConfig, list[str], bool]:
+    """A checkpoint's config, its tokens and whether it lowers the case, without reading its weights."""
+    with _opened(os.path.expanduser(source)) as stored:
+        return _settle(stored, source, None, None, None)
+
+
+def _settle(
+    stored: Stored,
+    source: str,
+    bert_config_file: str | None,
+    vocab_file: str | None,
+    do_lower_case: bool | None,
+) -> tuple[BertConfig, list[str], bool]:
+    own_config = None if stored.config_is_inferred and bert_config_file else stored.config
+    config = settle_config(own_config, bert_config_file, source)
+    vocab = settle_vocabulary(stored, vocab_file, config.vocab_size, source)
+    return config, vocab, settle_casing(stored.notes.do_lower_case, do_lower_case, vocab, source)
+
+
+@contextlib.contextmanager
+def _opened(source: str) -> Iterator[Stored]:
+    try:
+        with contextlib.ExitStack() as stack:
+            yield _open(source, stack)
+    except tf.errors.OpError as error:
+        raise UserError(
+            f"Cannot read {source} ({error.message}). Check the path and its permissions."
+        ) from None
 
 
 def _open(source: str, stack: contextlib.ExitStack) -> Stored:

@@ -1,8 +1,10 @@
-"""Unlabelled inputs for prediction, from tables, plain lines or standard input."""
+"""Unlabelled inputs for prediction, from tables, plain lines, standard input or Python objects."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
+
+import numpy as np
 
 from bert_tf import textfiles
 from bert_tf.data import columns, swag
@@ -21,6 +23,33 @@ def read_records(path: str, options: TableOptions, fields: Sequence[str]) -> Ite
         table = open_table(path, options, [*columns.expected_names(options), *fields, *swag.COLUMNS])
         located = read_table_records(table, options, fields)
     return (record for _, record in located)
+
+
+def read_in_memory(data: Any, options: TableOptions, fields: Sequence[str]) -> Iterable[Any]:
+    """The items of a list, Series or array as they are, or each row of a table as its `fields`."""
+    import pandas as pd  # Slow to import, and no binary needs it.
+
+    if hasattr(data, "to_pandas"):  # Arrow, Polars and Hugging Face's datasets.
+        data = data.to_pandas()
+    elif isinstance(data, np.ndarray):
+        data = pd.DataFrame(data) if data.dtype.names else data.tolist()
+    is_flagged = options.text_column or options.text_b_column
+    if not isinstance(data, pd.DataFrame):
+        if is_flagged:
+            raise UserError("text_column and text_b_column are for tables. Leave them out.")
+        return data
+
+    names = list(map(str, data.columns))
+    if not is_flagged and len(names) == len(fields) and (len(names) == 1 or all(map(str.isdigit, names))):
+        names = list(fields)  # Nothing else could be meant.
+    cells = data.astype(object).where(data.notna(), None).itertuples(index=False, name=None)
+    rows = ([cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in row] for row in cells)
+    if not is_flagged and all(names.count(field) == 1 for field in fields):
+        return (dict(zip(names, row, strict=True)) for row in rows)
+    table = Table(
+        "The table", names, "The table", lambda: ((f"Input {n}", row) for n, row in enumerate(rows))
+    )
+    return (record for _, record in read_table_records(table, options, fields))
 
 
 def is_plain_text(path: str, options: TableOptions) -> bool:

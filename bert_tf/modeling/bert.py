@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+import keras
 import tensorflow as tf
 
 from bert_tf.modeling import ops
@@ -23,7 +24,7 @@ class Bert(Layer):
     """
 
     def __init__(
-        self, config: BertConfig, heads: Sequence[Layer], pooler: bool, bilstm: bool = False
+        self, config: BertConfig, heads: Sequence[keras.layers.Layer], pooler: bool, bilstm: bool = False
     ) -> None:
         super().__init__(config, name="bert")
         self.encoder = Encoder(config, pooler, name="encoder")

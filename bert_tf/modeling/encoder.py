@@ -5,22 +5,30 @@ import functools
 import math
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from bert_tf.modeling import ops
 from bert_tf.modeling.config import BertConfig
-from bert_tf.modeling.layers import Dense, Embedding, Layer, LayerNorm
+from bert_tf.modeling.layers import EmbeddingTable, Layer, LayerNorm, dense
 from bert_tf.modeling.layout import Layout, PackedLayout, PaddedLayout
 from bert_tf.modeling.ops import Mode
 
 
+@keras.saving.register_keras_serializable("bert_tf")
 class Embeddings(Layer):
+    """Ids `[batch, length]` to `[tokens, hidden]`: the sum of word, position and segment, normalised."""
+
     def __init__(self, config: BertConfig, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)
-        self.word = Embedding(config, config.vocab_size, name="word")
-        self.position = Embedding(config, config.max_position_embeddings, name="position")
-        self.segment = Embedding(config, config.type_vocab_size, name="segment")
+        self.word = EmbeddingTable(config, config.vocab_size, name="word")
+        self.position = EmbeddingTable(config, config.max_position_embeddings, name="position")
+        self.segment = EmbeddingTable(config, config.type_vocab_size, name="segment")
         self.norm = LayerNorm(config, name="norm")
+        self.build((None, None))  # For `summary`, which shows the output shapes of built layers.
+
+    def compute_output_shape(self, input_shape: Any) -> tuple[None, int]:
+        return None, self.config.hidden_size
 
     def call(self, input_ids: tf.Tensor, segment_ids: tf.Tensor, *, layout: Layout, mode: Mode) -> tf.Tensor:
         positions = tf.broadcast_to(tf.range(layout.length), tf.shape(input_ids))
@@ -32,18 +40,25 @@ class Embeddings(Layer):
         return ops.dropout(self.norm(summed), self.config.hidden_dropout_prob, mode)
 
 
+@keras.saving.register_keras_serializable("bert_tf")
 class TransformerLayer(Layer):
+    """Self-attention and a feed-forward network, each followed by a residual sum and LayerNorm."""
+
     def __init__(self, config: BertConfig, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)
         hidden, wide = config.hidden_size, config.intermediate_size
-        self.query = Dense(config, hidden, hidden, name="query")
-        self.key = Dense(config, hidden, hidden, name="key")
-        self.value = Dense(config, hidden, hidden, name="value")
-        self.attention_output = Dense(config, hidden, hidden, name="attention_output")
+        self.query = dense(config, hidden, hidden, name="query")
+        self.key = dense(config, hidden, hidden, name="key")
+        self.value = dense(config, hidden, hidden, name="value")
+        self.attention_output = dense(config, hidden, hidden, name="attention_output")
         self.attention_norm = LayerNorm(config, name="attention_norm")
-        self.intermediate = Dense(config, hidden, wide, name="intermediate")
-        self.projection = Dense(config, wide, hidden, name="output")
+        self.intermediate = dense(config, hidden, wide, name="intermediate")
+        self.projection = dense(config, wide, hidden, name="output")
         self.output_norm = LayerNorm(config, name="output_norm")
+        self.build((None, hidden))
+
+    def compute_output_shape(self, input_shape: Any) -> tuple[None, int]:
+        return None, self.config.hidden_size
 
     def call(
         self, hidden: tf.Tensor, *, layout: Layout, mode: Mode, only: tf.Tensor | None = None
@@ -81,14 +96,20 @@ class Encoded:
         return self.layout.unflatten(tf.cast(self.layers[layer], tf.float32))
 
 
+@keras.saving.register_keras_serializable("bert_tf")
 class Encoder(Layer):
+    """The embeddings, the Transformer layers and, if wanted, the pooler. `encode` is the plain way to call it."""
+
     def __init__(self, config: BertConfig, pooler: bool = True, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)
         self.embeddings = Embeddings(config, name="embeddings")
         self.blocks = [
             TransformerLayer(config, name=f"layer_{index}") for index in range(config.num_hidden_layers)
         ]
-        self.pooler = Dense(config, config.hidden_size, config.hidden_size, name="pooler") if pooler else None
+        self.pooler = dense(config, config.hidden_size, config.hidden_size, name="pooler") if pooler else None
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"pooler": self.pooler is not None}
 
     def lay_out(self, input_mask: tf.Tensor, mode: Mode) -> Layout:
         if mode.fixed_shapes and not mode.packing:

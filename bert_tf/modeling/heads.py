@@ -7,13 +7,13 @@ import tensorflow as tf
 
 from bert_tf.modeling import ops
 from bert_tf.modeling.config import BertConfig
-from bert_tf.modeling.layers import Dense, Layer, LayerNorm
+from bert_tf.modeling.layers import Layer, LayerNorm, dense
 
 
 class MaskedLm(Layer):
     def __init__(self, config: BertConfig, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)
-        self.transform = Dense(config, config.hidden_size, config.hidden_size, name="transform")
+        self.transform = dense(config, config.hidden_size, config.hidden_size, name="transform")
         self.norm = LayerNorm(config, name="norm")
         self.bias = self.add_weight(name="bias", shape=(config.vocab_size,), initializer="zeros")
 
@@ -73,10 +73,11 @@ def _recur(lstm: keras.layers.LSTM, values: tf.Tensor, real: tf.Tensor, mode: op
     by_step = tf.scatter_nd(tf.reverse(places, [1]), projected, [length, batch, 4 * lstm.units])
 
     def step(state: tuple[tf.Tensor, tf.Tensor], from_input: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        output, memory = state
-        admit, keep, candidate, emit = tf.split(from_input + output @ recurrent_kernel, 4, axis=1)
-        memory = tf.sigmoid(keep) * memory + tf.sigmoid(admit) * tf.tanh(candidate)
-        return tf.sigmoid(emit) * tf.tanh(memory), memory
+        output, cell = state
+        gates = from_input + output @ recurrent_kernel
+        input_gate, forget_gate, candidate, output_gate = tf.split(gates, 4, axis=1)
+        cell = tf.sigmoid(forget_gate) * cell + tf.sigmoid(input_gate) * tf.tanh(candidate)
+        return tf.sigmoid(output_gate) * tf.tanh(cell), cell
 
     start = tf.zeros([batch, lstm.units], values.dtype)
     outputs, _ = tf.scan(step, by_step, (start, start))

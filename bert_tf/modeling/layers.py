@@ -1,39 +1,69 @@
-"""The parts that the encoder and the heads are made of. Each creates its weights at once."""
+"""The small layers that the encoder and the heads are made of. Each has its weights as soon as it is made."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NoReturn, Self
 
 import keras
+import numpy as np
 import tensorflow as tf
 
+from bert_tf.errors import UserError
 from bert_tf.modeling import ops
 from bert_tf.modeling.config import BertConfig
 
 
+@keras.saving.register_keras_serializable("bert_tf")
+class MatrixInitializer(keras.initializers.TruncatedNormal):
+    """Draws as the original does, unless it holds a `loaded` matrix: drawing all of Base takes seconds."""
+
+    loaded: np.ndarray | None = None
+
+    def __call__(self, shape: tuple[int, ...], dtype: str | None = None) -> Any:
+        return super().__call__(shape, dtype) if self.loaded is None else self.loaded
+
+
+def refuse_quantization(layer: keras.layers.Layer, *args: Any, **kwargs: Any) -> NoReturn:
+    # Keras would turn a NotImplementedError into a warning, and go on with a model that is as large as before.
+    raise UserError("BertEncoder cannot be quantized. To quantize the layers around it, give `filters`.")
+
+
 class Layer(keras.layers.Layer):
-    """Every size is in the config, so there is nothing to wait for an input to learn."""
+    """A layer whose sizes are all in a `BertConfig`, so that it need not wait for an input to be built."""
+
+    quantize = refuse_quantization
 
     def __init__(self, config: BertConfig, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.config = config
         self.built = True
 
-    def add_matrix(self, name: str, rows: int, columns: int, autocast: bool = True) -> keras.Variable:
-        initializer = keras.initializers.TruncatedNormal(stddev=self.config.initializer_range)
-        return self.add_weight(name=name, shape=(rows, columns), initializer=initializer, autocast=autocast)
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"config": self.config.to_dict()}
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> Self:
+        return cls(**{**config, "config": BertConfig.from_dict(config["config"])})
 
 
-class Dense(Layer):
-    def __init__(self, config: BertConfig, inputs: int, outputs: int, **kwargs: Any) -> None:
-        super().__init__(config, **kwargs)
-        self.kernel = self.add_matrix("kernel", inputs, outputs)
-        self.bias = self.add_weight(name="bias", shape=(outputs,), initializer="zeros")
+@keras.saving.register_keras_serializable("bert_tf")
+class Dense(keras.layers.Dense):
+    """Keras's layer on `[tokens, inputs]`, in the two ops that TensorFlow fuses into one."""
+
+    quantize = refuse_quantization
 
     def call(self, values: tf.Tensor) -> tf.Tensor:
         return tf.nn.bias_add(tf.matmul(values, self.kernel), self.bias)
 
 
+def dense(config: BertConfig, inputs: int, outputs: int, name: str) -> Dense:
+    layer = Dense(outputs, kernel_initializer=MatrixInitializer(stddev=config.initializer_range), name=name)
+    layer.build((None, inputs))
+    return layer
+
+
+@keras.saving.register_keras_serializable("bert_tf")
 class LayerNorm(Layer):
-    """Works in float32 under any precision: epsilon is far below what half precision holds."""
+    """Works in float32 under any precision, because half precision would round its epsilon to zero."""
 
     def __init__(self, config: BertConfig, **kwargs: Any) -> None:
         super().__init__(config, autocast=False, **kwargs)
@@ -47,11 +77,23 @@ class LayerNorm(Layer):
         return tf.cast(normal, self.compute_dtype)
 
 
-class Embedding(Layer):
-    def __init__(self, config: BertConfig, entries: int, **kwargs: Any) -> None:
+@keras.saving.register_keras_serializable("bert_tf")
+class EmbeddingTable(Layer):
+    """Ids `[tokens]` to float32 vectors `[tokens, hidden]`."""
+
+    def __init__(self, config: BertConfig, rows: int, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)
-        self.embeddings = self.add_matrix("embeddings", entries, config.hidden_size, autocast=False)
+        self.embeddings_initializer = MatrixInitializer(stddev=config.initializer_range)
+        self.embeddings = self.add_weight(
+            name="embeddings",
+            shape=(rows, config.hidden_size),
+            initializer=self.embeddings_initializer,
+            autocast=False,
+        )
 
     def call(self, ids: tf.Tensor) -> tf.Tensor:
         # A gather from the variable itself would make TensorFlow copy the table at every later read and write.
         return tf.gather(tf.convert_to_tensor(self.embeddings.value), ids)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"rows": self.embeddings.shape[0]}

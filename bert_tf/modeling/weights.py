@@ -1,18 +1,25 @@
-"""Our names for weights: the path of layer names, such as `layer_0/query/kernel`."""
+"""Our names for layers and weights: the path of layer names, such as `layer_0/query/kernel`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import keras
 import numpy as np
 
 
+def named_layers(layer: keras.layers.Layer, prefix: str = "") -> Iterator[tuple[str, keras.layers.Layer]]:
+    """`layer` and all below it, parents first, each with the prefix of its weights' names."""
+    yield prefix, layer
+    for child in _children(layer):
+        yield from named_layers(child, prefix + _prefix(child))
+
+
 def named_weights(layer: keras.layers.Layer) -> dict[str, keras.Variable]:
-    """The weights below `layer`. The encoder's names have no prefix, wherever it stands."""
-    children = layer._flatten_layers(include_self=False, recursive=False)
-    named: dict[str, keras.Variable] = {}
-    for child in children:
-        prefix = "" if child.name == "encoder" else f"{child.name}/"
-        named |= {prefix + name: weight for name, weight in named_weights(child).items()}
+    named = {
+        _prefix(child) + name: weight
+        for child in _children(layer)
+        for name, weight in named_weights(child).items()
+    }
     inherited = {id(weight) for weight in named.values()}
     return named | {weight.name: weight for weight in layer.weights if id(weight) not in inherited}
 
@@ -21,3 +28,20 @@ def assign_weights(layer: keras.layers.Layer, weights: Mapping[str, np.ndarray])
     """Sets every weight of `layer`; `weights` may hold more."""
     for name, variable in named_weights(layer).items():
         variable.assign(weights[name])
+
+
+def _prefix(layer: keras.layers.Layer) -> str:
+    """The encoder's weights have the same names wherever it stands."""
+    return "" if layer.name == "encoder" else f"{layer.name}/"
+
+
+def _children(layer: keras.layers.Layer) -> Iterator[keras.layers.Layer]:
+    return _layers_in(value for name, value in vars(layer).items() if not name.startswith("_"))
+
+
+def _layers_in(values: Iterable[Any]) -> Iterator[keras.layers.Layer]:
+    for value in values:
+        if isinstance(value, keras.layers.Layer):
+            yield value
+        elif isinstance(value, list | tuple | dict):
+            yield from _layers_in(value.values() if isinstance(value, dict) else value)

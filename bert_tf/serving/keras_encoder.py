@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import keras
@@ -13,8 +13,10 @@ from bert_tf.checkpoints.loading import load_checkpoint
 from bert_tf.errors import UserError
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.encoder import Encoder
+from bert_tf.modeling.layers import refuse_quantization
 from bert_tf.modeling.ops import Mode
-from bert_tf.modeling.weights import named_weights
+from bert_tf.modeling.weights import named_layers, named_weights
+from bert_tf.tasks.weights import Model, build_with_weights
 from bert_tf.text.vocabulary import PAD
 
 log = logging.getLogger(__name__)
@@ -38,12 +40,15 @@ class BertEncoder(keras.Model):
         pad_id: the id that counts as padding where no `input_mask` is given.
     """
 
+    quantize = refuse_quantization
+
     def __init__(self, config: BertConfig, pad_id: int | None = 0, **kwargs: Any) -> None:
         # Half precision cannot hold ids that come as floats.
         super().__init__(**{"autocast": False} | kwargs)
         self.config, self.pad_id = config, pad_id
         self.encoder = Encoder(config, name="encoder")
-        for layer in self.encoder._flatten_layers():  # Keras hands neither of these down by itself.
+        self.lora_rank: int | None = None
+        for _, layer in named_layers(self.encoder):  # Keras hands neither of these down by itself.
             layer.dtype_policy, layer.trainable = self.dtype_policy, self.trainable
         self.seed_generator = keras.random.SeedGenerator()
         self.built = True
@@ -52,11 +57,31 @@ class BertEncoder(keras.Model):
     def from_pretrained(cls, source: str | os.PathLike[str], **kwargs: Any) -> Self:
         """The encoder of anything that `--init_checkpoint` takes. `kwargs` are Keras's, such as `name`."""
         checkpoint = load_checkpoint(os.fspath(source))
-        model = cls(
-            checkpoint.config, checkpoint.vocab.index(PAD) if PAD in checkpoint.vocab else None, **kwargs
-        )
-        load_encoder(model.encoder, checkpoint)
-        return model
+        pad_id = checkpoint.vocab.index(PAD) if PAD in checkpoint.vocab else None
+        return load_encoder(lambda: cls(checkpoint.config, pad_id, **kwargs), checkpoint)
+
+    @property
+    def layers(self) -> list[keras.layers.Layer]:
+        """`embeddings`, `layer_0`, `layer_1`, ... and `pooler`. Each can be frozen by itself."""
+        return [self.encoder.embeddings, *self.encoder.blocks, self.encoder.pooler]
+
+    def enable_lora(self, rank: int) -> None:
+        """Freezes every weight, and adds a trainable product of rank `rank` to each query and value matrix.
+
+        Saving folds the products into the matrices. This is LoRA, by Hu et al. (2021).
+        """
+        if self.lora_rank:
+            raise UserError(f"LoRA is already enabled, with rank {self.lora_rank}.")
+        if type(rank) is not int or not 1 <= rank <= self.config.hidden_size:
+            raise UserError(
+                f"rank is {rank!r}; it must be a whole number from 1 to {self.config.hidden_size}."
+            )
+        self.trainable, self.lora_rank = True, rank
+        for weight in self.weights:
+            weight.trainable = False
+        for block in self.encoder.blocks:
+            block.query.enable_lora(rank)
+            block.value.enable_lora(rank)
 
     def call(self, inputs: Any, training: bool = False) -> dict[str, tf.Tensor]:
         given = {name: tf.cast(values, tf.int32) for name, values in self._named(inputs).items()}
@@ -84,6 +109,9 @@ class BertEncoder(keras.Model):
             "name": self.name,
             "trainable": self.trainable,
             "dtype": self.dtype_policy.name,
+            "lora_rank": self.lora_rank,
+            "frozen_layers": [name for name, layer in named_layers(self.encoder) if not layer.trainable],
+            "frozen_weights": [name for name, weight in named_weights(self).items() if not weight.trainable],
         }
 
     @classmethod
@@ -91,7 +119,15 @@ class BertEncoder(keras.Model):
         if config["format_version"] > FORMAT_VERSION:
             raise UserError("This BertEncoder was saved by a newer bert-tf. Upgrade bert-tf to load it.")
         options = {name: config[name] for name in ("pad_id", "name", "trainable", "dtype")}
-        return cls(BertConfig.from_dict(config["config"]), **options)
+        model = cls(BertConfig.from_dict(config["config"]), **options)
+        if config.get("lora_rank"):
+            model.enable_lora(config["lora_rank"])
+        if "frozen_layers" in config:  # The first release's files have only `trainable`.
+            for name, layer in named_layers(model.encoder):
+                layer.trainable = name not in config["frozen_layers"]
+            for name, weight in named_weights(model).items():
+                weight.trainable = name not in config["frozen_weights"]
+        return model
 
     def _named(self, inputs: Any) -> Mapping[str, Any]:
         named = inputs if isinstance(inputs, Mapping) else {"input_ids": inputs}
@@ -117,10 +153,8 @@ class BertEncoder(keras.Model):
         return keras.random.randint([2], 0, 2**30, seed=self.seed_generator) + replica * tf.constant([1, 0])
 
 
-def load_encoder(encoder: Encoder, checkpoint: Checkpoint) -> None:
-    """Sets the encoder's weights. Only the pooler may be missing."""
-    for name, variable in named_weights(encoder).items():
-        if checkpoint.has("pooler") or not name.startswith("pooler/"):
-            variable.assign(checkpoint.weights[name])
+def load_encoder(build: Callable[[], Model], checkpoint: Checkpoint) -> Model:
+    """The encoder that `build` makes, with the checkpoint's weights. Only the pooler may be missing."""
     if not checkpoint.has("pooler"):
         log.warning("The checkpoint has no pooler, so pooled_output means nothing until it is fine-tuned.")
+    return build_with_weights(build, checkpoint.weights)[0]

@@ -2,11 +2,13 @@
 
 import functools
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.loading import load_checkpoint
+from bert_tf.data.records import read_in_memory
+from bert_tf.data.tables import TableOptions
 from bert_tf.devices.inference import Inference
 from bert_tf.devices.strategy import DeviceOptions, Devices
 from bert_tf.errors import UserError
@@ -63,15 +65,22 @@ class Predictor:
     def task(self) -> str:
         return self._loaded.task.name
 
-    def predict(self, inputs: Iterable[str | Sequence[Any] | Mapping[str, Any]]) -> list[dict[str, Any]]:
+    def predict(
+        self, inputs: Iterable[Any], *, text_column: str | None = None, text_b_column: str | None = None
+    ) -> list[dict[str, Any]]:
         """One answer for each input, in order.
 
-        An input is a text, or a tuple or dict of: `text` and `text_b`; `question` and `context`;
-        or `context` and a list of `choices`.
+        Args:
+            inputs: a table (pandas, Arrow, Polars or a Hugging Face dataset), or a list, Series or array.
+                An item is a text, or a tuple or dict of: `text` and `text_b`; `question` and `context`;
+                or `context` and a list of `choices`.
+            text_column, text_b_column: a table's columns, where their names are not usual ones.
         """
         if isinstance(inputs, str | Mapping):
             raise TypeError("predict takes a list of inputs: write predict([input]).")
-        return list(self._loaded.answer(self._record(item, number) for number, item in enumerate(inputs)))
+        options = TableOptions(text_column=text_column, text_b_column=text_b_column)
+        items = read_in_memory(inputs, options, list(self._loaded.task.input_specs))
+        return list(self._loaded.answer(self._record(item, number) for number, item in enumerate(items)))
 
     __call__ = predict
 

@@ -21,8 +21,7 @@ _SPECS = {
 
 
 def reusable_encoder(checkpoint: Checkpoint) -> Servable:
-    encoder = Encoder(checkpoint.config, name="encoder")
-    load_encoder(encoder, checkpoint)
+    encoder = load_encoder(lambda: Encoder(checkpoint.config, name="encoder"), checkpoint)
     cls_id, sep_id = checkpoint.vocab.index(CLS), checkpoint.vocab.index(SEP)
 
     def encode(inputs: Tensors, training: bool = False) -> dict[str, Any]:

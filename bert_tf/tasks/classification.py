@@ -14,7 +14,7 @@ from bert_tf.data.rows import MULTI_LABEL, REGRESSION, SINGLE_LABEL, Row, Schema
 from bert_tf.errors import UserError
 from bert_tf.modeling.bert import Bert, Tensors
 from bert_tf.modeling.config import BertConfig
-from bert_tf.modeling.layers import Dense
+from bert_tf.modeling.layers import dense
 from bert_tf.modeling.ops import Mode
 from bert_tf.tasks.task import Evaluation, Infer, Record, TextTask, cross_entropy, text_specs
 from bert_tf.tasks.weights import with_numbered_labels
@@ -41,7 +41,7 @@ class Classification(TextTask):
 
     def build_model(self, config: BertConfig) -> Bert:
         outputs = 1 if self.problem_type == REGRESSION else len(self.labels)
-        classifier = Dense(config, config.hidden_size, outputs, name="classifier")
+        classifier = dense(config, config.hidden_size, outputs, name="classifier")
         return Bert(config, [classifier], pooler=True, bilstm=self.bilstm)
 
     def encode(self, texts: Tensors) -> Tensors:

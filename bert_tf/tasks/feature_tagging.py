@@ -13,7 +13,7 @@ from bert_tf.errors import UserError
 from bert_tf.modeling.bert import Bert, Tensors
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.heads import BiLstm
-from bert_tf.modeling.layers import Dense
+from bert_tf.modeling.layers import dense
 from bert_tf.modeling.ops import Mode
 from bert_tf.tasks.tagging import Tagging
 from bert_tf.tasks.task import Infer
@@ -65,7 +65,7 @@ class FeatureTagging(Tagging):
             bilstm = BiLstm(config, layers * config.hidden_size, depth=2, name="bilstm")
         model = Bert(
             config,
-            [bilstm, Dense(config, config.hidden_size, len(self.labels), name="classifier")],
+            [bilstm, dense(config, config.hidden_size, len(self.labels), name="classifier")],
             pooler=False,
         )
         model.encoder.trainable = False

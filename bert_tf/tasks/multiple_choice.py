@@ -13,7 +13,7 @@ from bert_tf.data.swag import Choice
 from bert_tf.errors import UserError
 from bert_tf.modeling.bert import Bert, Tensors
 from bert_tf.modeling.config import BertConfig
-from bert_tf.modeling.layers import Dense
+from bert_tf.modeling.layers import dense
 from bert_tf.modeling.layout import shape_of
 from bert_tf.modeling.ops import Mode
 from bert_tf.tasks.task import (
@@ -44,7 +44,7 @@ class MultipleChoice(TextTask):
 
     def build_model(self, config: BertConfig) -> Bert:
         return Bert(
-            config, [Dense(config, config.hidden_size, 1, name="classifier")], pooler=True, bilstm=self.bilstm
+            config, [dense(config, config.hidden_size, 1, name="classifier")], pooler=True, bilstm=self.bilstm
         )
 
     def tensors(self, inputs: Sequence[Record]) -> Tensors:

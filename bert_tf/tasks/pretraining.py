@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -9,7 +10,7 @@ from bert_tf.data.batching import Examples
 from bert_tf.modeling.bert import Bert, Tensors
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.heads import MaskedLm
-from bert_tf.modeling.layers import Dense, Layer
+from bert_tf.modeling.layers import dense
 from bert_tf.modeling.layout import shape_of
 from bert_tf.modeling.ops import Mode, vocabulary_cross_entropy
 from bert_tf.tasks.task import TOKEN_INPUTS, Evaluation, Infer, Task, cross_entropy
@@ -24,9 +25,9 @@ class Pretraining(Task):
     next_sentence: bool = True
 
     def build_model(self, config: BertConfig) -> Bert:
-        heads: list[Layer] = [MaskedLm(config, name="masked_lm")]
+        heads: list[keras.layers.Layer] = [MaskedLm(config, name="masked_lm")]
         if self.next_sentence:
-            heads.append(Dense(config, config.hidden_size, 2, name="next_sentence"))
+            heads.append(dense(config, config.hidden_size, 2, name="next_sentence"))
         return Bert(config, heads, pooler=self.next_sentence)
 
     def examples(self, records: Examples, left_to_right: bool) -> Examples:

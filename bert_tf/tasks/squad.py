@@ -14,7 +14,7 @@ from bert_tf.data.squad import Question
 from bert_tf.errors import UserError
 from bert_tf.modeling.bert import Bert, Tensors
 from bert_tf.modeling.config import BertConfig
-from bert_tf.modeling.layers import Dense
+from bert_tf.modeling.layers import dense
 from bert_tf.modeling.ops import Mode
 from bert_tf.tasks import squad_results
 from bert_tf.tasks.task import ABSENT, Evaluation, Infer, TextTask, cross_entropy, text_specs, to_rows
@@ -56,7 +56,7 @@ class Squad(TextTask):
 
     def build_model(self, config: BertConfig) -> Bert:
         return Bert(
-            config, [Dense(config, config.hidden_size, 2, name="span")], pooler=False, bilstm=self.bilstm
+            config, [dense(config, config.hidden_size, 2, name="span")], pooler=False, bilstm=self.bilstm
         )
 
     def windows(self, texts: Tensors) -> tuple[sequences.Windows, Pieces]:

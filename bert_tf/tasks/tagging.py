@@ -14,7 +14,7 @@ from bert_tf.data.conll import Sentence, to_iob2
 from bert_tf.errors import UserError
 from bert_tf.modeling.bert import Bert, Tensors
 from bert_tf.modeling.config import BertConfig
-from bert_tf.modeling.layers import Dense
+from bert_tf.modeling.layers import dense
 from bert_tf.modeling.ops import Mode
 from bert_tf.tasks.task import CHUNK_SIZE, TOKEN_INPUTS, Evaluation, Infer, Record, TextTask, cross_entropy
 from bert_tf.text import sequences
@@ -37,7 +37,7 @@ class Tagging(TextTask):
     document_context: bool = False
 
     def build_model(self, config: BertConfig) -> Bert:
-        classifier = Dense(config, config.hidden_size, len(self.labels), name="classifier")
+        classifier = dense(config, config.hidden_size, len(self.labels), name="classifier")
         return Bert(config, [classifier], pooler=False, bilstm=self.bilstm)
 
     def encode(self, texts: Tensors) -> Tensors:

@@ -22,7 +22,7 @@ from bert_tf.errors import UserError
 from bert_tf.modeling.bert import Bert, Tensors
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.ops import Mode
-from bert_tf.text.tokenizer import Tokenizer, as_tensor
+from bert_tf.text.tokenizer import WordPieceTokenizer, as_tensor
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ class Task(abc.ABC):
     name: ClassVar[str]
     forward_inputs: ClassVar[tuple[str, ...]] = TOKEN_INPUTS
 
-    tokenizer: Tokenizer
+    tokenizer: WordPieceTokenizer
     labels: tuple[str, ...] = ()
     max_seq_length: int = 128
     bilstm: bool = False
@@ -74,7 +74,7 @@ class Task(abc.ABC):
                 f"--max_seq_length is {values['max_seq_length']}, but the model has only {positions} "
                 f"positions. Use {positions} or less."
             )
-        task = cls(tokenizer=Tokenizer(checkpoint.vocab, checkpoint.do_lower_case), **values)
+        task = cls(tokenizer=WordPieceTokenizer(checkpoint.vocab, checkpoint.do_lower_case), **values)
         if task.segments > checkpoint.config.type_vocab_size:
             raise UserError(
                 "The model has one segment embedding (type_vocab_size), so it cannot read pairs of texts."

@@ -2,6 +2,8 @@
 
 import dataclasses
 import logging
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 import keras
 import numpy as np
@@ -10,27 +12,21 @@ from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.name_table import TASK_PARTS, part_of
 from bert_tf.errors import UserError
 from bert_tf.modeling.bert import Bert
-from bert_tf.modeling.weights import named_weights
+from bert_tf.modeling.layers import MatrixInitializer
+from bert_tf.modeling.weights import named_layers, named_weights
 from bert_tf.tasks.task import Task
 
 log = logging.getLogger(__name__)
 
+Model = TypeVar("Model", bound=keras.layers.Layer)
+
 
 def load_model(task: Task, checkpoint: Checkpoint, for_training: bool = False) -> Bert:
     """The task's model with the checkpoint's weights. Only training may start from a new head."""
-    weights = _usable_weights(task, checkpoint)
-    # Variables get their values as this scope ends, so no time goes on drawing what would be overwritten.
-    with keras.StatelessScope():
-        model = task.build_model(checkpoint.config)
-        variables = named_weights(model)
-        new = {
-            part_of(name)
-            for name in variables
-            if name not in weights or weights[name].shape != variables[name].shape
-        }
-        for name, variable in variables.items():
-            if part_of(name) not in new:
-                variable._initializer = lambda shape, dtype, value=weights[name]: value
+    model, new = build_with_weights(
+        lambda: task.build_model(checkpoint.config), _usable_weights(task, checkpoint)
+    )
+    variables = named_weights(model)
     if new and not for_training:
         raise UserError(_untrained(task, checkpoint, new))
     if new and checkpoint.weights:
@@ -41,6 +37,39 @@ def load_model(task: Task, checkpoint: Checkpoint, for_training: bool = False) -
     if unused:
         log.info("In the checkpoint, but not used by this task: %s.", ", ".join(sorted(unused)))
     return model
+
+
+def build_with_weights(
+    build: Callable[[], Model], weights: Mapping[str, np.ndarray]
+) -> tuple[Model, set[str]]:
+    """The model that `build` makes, and those of its top-level layers that `weights` lacks, which stay random."""
+    # Variables get their values as this scope ends, so no time goes on drawing what would be overwritten.
+    with keras.StatelessScope():
+        model = build()
+        variables = named_weights(model)
+        new = {
+            part_of(name)
+            for name in variables
+            if name not in weights or weights[name].shape != variables[name].shape
+        }
+        wanted = {name: weights[name] for name in variables if part_of(name) not in new}
+        initializers = _matrix_initializers(model)
+        for name, initializer in initializers.items():
+            initializer.loaded = wanted.pop(name, None)
+    for initializer in initializers.values():
+        initializer.loaded = None
+    for name, value in wanted.items():
+        variables[name].assign(value)
+    return model, new
+
+
+def _matrix_initializers(model: keras.layers.Layer) -> dict[str, MatrixInitializer]:
+    return {
+        prefix + name: initializer
+        for prefix, layer in named_layers(model)
+        for name in ("kernel", "embeddings")
+        if isinstance(initializer := getattr(layer, f"{name}_initializer", None), MatrixInitializer)
+    }
 
 
 def snapshot(task: Task, model: Bert, global_step: int) -> Checkpoint:

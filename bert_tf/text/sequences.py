@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from bert_tf.text.tokenizer import Tokenizer
+from bert_tf.text.tokenizer import WordPieceTokenizer
 from bert_tf.text.vocabulary import CLS, SEP
 
 
@@ -15,7 +15,9 @@ def lengths_of(pieces: tf.RaggedTensor) -> tf.Tensor:
     return tf.cast(pieces.row_lengths(), tf.int32)
 
 
-def assemble(tokenizer: Tokenizer, segments: list[tf.RaggedTensor], length: int) -> dict[str, tf.Tensor]:
+def assemble(
+    tokenizer: WordPieceTokenizer, segments: list[tf.RaggedTensor], length: int
+) -> dict[str, tf.Tensor]:
     """`[CLS] A [SEP]` or `[CLS] A [SEP] B [SEP]`, as the three `[n, length]` inputs of the model."""
     column = tf.range(length)
     input_ids = tf.where(column == 0, tokenizer.id_of(CLS), 0)
@@ -41,7 +43,7 @@ def take(values: tf.Tensor, index: tf.Tensor, inside: tf.Tensor) -> tf.Tensor:
 
 
 def truncate_and_assemble(
-    tokenizer: Tokenizer, segments: list[tf.RaggedTensor], length: int, truncation: str = "head"
+    tokenizer: WordPieceTokenizer, segments: list[tf.RaggedTensor], length: int, truncation: str = "head"
 ) -> dict[str, tf.Tensor]:
     """Like `assemble`, shortening the longer segment first as the original does. Adds `truncated` `[n]`."""
     room = length - len(segments) - 1
@@ -77,7 +79,7 @@ class Windows(NamedTuple):
 
 
 def slide(
-    tokenizer: Tokenizer,
+    tokenizer: WordPieceTokenizer,
     pieces: tf.RaggedTensor,
     length: int,
     stride: int,

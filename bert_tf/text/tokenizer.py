@@ -69,11 +69,8 @@ def split_at_spaces(texts: tf.Tensor) -> tf.RaggedTensor:
     return tf.RaggedTensor.from_value_rowids(words.values, words.indices[:, 0], count, validate=False)
 
 
-class Tokenizer:
+class WordPieceTokenizer:
     """Splits text into word pieces exactly as Google's `FullTokenizer` does.
-
-    >>> Tokenizer("uncased_L-12_H-768_A-12/vocab.txt").encode(["Hello, world"])
-    [[7592, 1010, 2088]]
 
     Args:
         vocab_file: the path of a `vocab.txt`, or its tokens.

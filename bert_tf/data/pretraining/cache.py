@@ -14,13 +14,13 @@ from bert_tf.data.pretraining import store
 from bert_tf.data.pretraining.corpus import Corpus
 from bert_tf.data.pretraining.fingerprints import digest
 from bert_tf.errors import UserError
-from bert_tf.text.tokenizer import Tokenizer
+from bert_tf.text.tokenizer import WordPieceTokenizer
 
 _ENDING = ".tokens"
 
 
 def tokenized(
-    corpus: Corpus, tokenizer: Tokenizer, threads: int | None, cache_dir: str | None, hosts: Hosts
+    corpus: Corpus, tokenizer: WordPieceTokenizer, threads: int | None, cache_dir: str | None, hosts: Hosts
 ) -> IO[bytes]:
     """An open file that holds `store.encode` of the corpus."""
     if not cache_dir or (hosts.count == 1 and not files.is_local(cache_dir)):

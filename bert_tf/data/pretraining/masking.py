@@ -8,7 +8,7 @@ import numpy as np
 from bert_tf.data.batching import Examples
 from bert_tf.data.pretraining.examples import InstanceOptions
 from bert_tf.text import vocabulary
-from bert_tf.text.tokenizer import Tokenizer
+from bert_tf.text.tokenizer import WordPieceTokenizer
 
 Sequences = Callable[[np.ndarray], Examples]  # Builds the given rows of a chunk, not yet masked.
 
@@ -23,7 +23,7 @@ class Draws(NamedTuple):
 
 
 class Masker:
-    def __init__(self, tokenizer: Tokenizer, options: InstanceOptions) -> None:
+    def __init__(self, tokenizer: WordPieceTokenizer, options: InstanceOptions) -> None:
         self._options = options
         self._mask_id = tokenizer.id_of(vocabulary.MASK) if options.masked else 0
         self._markers = tokenizer.id_of(vocabulary.CLS), tokenizer.id_of(vocabulary.SEP)

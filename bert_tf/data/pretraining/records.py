@@ -19,7 +19,7 @@ from bert_tf.data.batching import Examples
 from bert_tf.data.pretraining.examples import InstanceOptions
 from bert_tf.errors import UserError
 from bert_tf.text import vocabulary
-from bert_tf.text.tokenizer import Tokenizer
+from bert_tf.text.tokenizer import WordPieceTokenizer
 
 FORMAT_VERSION = 1
 STAMP = "bert_tf"  # One more feature, in a file's first record. Other readers pass over it.
@@ -29,7 +29,7 @@ _RECORDS_TO_CHECK, _LARGEST_RECORD = 64, 1 << 26
 _REMAKE = "Copy it again, or make it again with create_pretraining_data."
 
 
-def make_stamp(tokenizer: Tokenizer, options: InstanceOptions, **settings: Any) -> dict[str, Any]:
+def make_stamp(tokenizer: WordPieceTokenizer, options: InstanceOptions, **settings: Any) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
         "vocab_size": len(tokenizer.vocab),
@@ -109,7 +109,7 @@ class RecordReader:
     """Reads records for one model, and refuses those that don't fit it."""
 
     options: InstanceOptions
-    tokenizer: Tokenizer
+    tokenizer: WordPieceTokenizer
 
     @property
     def vocab_size(self) -> int:

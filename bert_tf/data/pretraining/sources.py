@@ -15,14 +15,14 @@ from bert_tf.data.pretraining.record_source import RecordSource
 from bert_tf.data.pretraining.text_source import TextSource
 from bert_tf.data.tfds import is_tfds
 from bert_tf.errors import UserError
-from bert_tf.text.tokenizer import Tokenizer
+from bert_tf.text.tokenizer import WordPieceTokenizer
 
 logger = logging.getLogger(__name__)
 
 
 def open_source(
     patterns: Sequence[str],
-    tokenizer: Tokenizer,
+    tokenizer: WordPieceTokenizer,
     options: InstanceOptions,
     seed: int,
     corpus_options: CorpusOptions | None = None,

@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from bert_tf.data.pretraining.corpus import END, Continuation, Corpus
 from bert_tf.data.pretraining.parallel import ordered_map
-from bert_tf.text.tokenizer import Tokenizer, as_tensor
+from bert_tf.text.tokenizer import WordPieceTokenizer, as_tensor
 
 VERSION = 1  # Part of the name of a kept store. Raise it when the same text would give other bytes.
 # A token is stored as one int32: its id, and two bits for what it is the first token of.
@@ -32,7 +32,7 @@ class Passages(NamedTuple):
     blocks: np.ndarray  # [passages] Which of the requested blocks it lies in.
 
 
-def encode(corpus: Corpus, tokenizer: Tokenizer, threads: int | None) -> Iterator[bytes]:
+def encode(corpus: Corpus, tokenizer: WordPieceTokenizer, threads: int | None) -> Iterator[bytes]:
     """The bytes of a corpus's store."""
     compiled = tokenizer.compiled_tokenize.get_concrete_function()
 

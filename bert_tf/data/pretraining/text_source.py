@@ -17,7 +17,7 @@ from bert_tf.data.pretraining.examples import InstanceOptions, Source
 from bert_tf.data.pretraining.masking import Masker
 from bert_tf.errors import UserError
 from bert_tf.text import vocabulary
-from bert_tf.text.tokenizer import Tokenizer
+from bert_tf.text.tokenizer import WordPieceTokenizer
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ class TextSource(Source):
     def __init__(
         self,
         corpus: Corpus,
-        tokenizer: Tokenizer,
+        tokenizer: WordPieceTokenizer,
         options: InstanceOptions,
         seed: int,
         threads: int | None = None,
