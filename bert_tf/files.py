@@ -7,7 +7,7 @@ import os
 import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
-from typing import IO, Any
+from typing import Any
 
 import tensorflow as tf
 
@@ -91,24 +91,36 @@ def remove(path: str) -> None:
 
 
 @contextlib.contextmanager
-def replacing(path: str) -> Iterator[str]:
-    """Yields a hidden name to write a file to, and renames it to `path` on success."""
+def _explaining_failure(path: str) -> Iterator[None]:
+    try:
+        yield
+    except (tf.errors.OpError, OSError) as error:
+        cause = getattr(error, "message", str(error))
+        raise UserError(f"Cannot write {path} ({cause}). Free some space or choose another place.") from error
+
+
+@contextlib.contextmanager
+def _renaming(path: str) -> Iterator[str]:
     folder, name = os.path.split(path.rstrip("/"))
     temporary = os.path.join(folder, f".{name}.{uuid.uuid4().hex[:8]}.partial")
     try:
-        if gfile.exists(folder) and not gfile.isdir(folder):
-            raise NotADirectoryError(f"{folder} is a file")
-        gfile.makedirs(folder or ".")
+        with _explaining_failure(path):
+            if gfile.exists(folder) and not gfile.isdir(folder):
+                raise NotADirectoryError(f"{folder} is a file")
+            gfile.makedirs(folder or ".")
         yield temporary
-        gfile.rename(temporary, path, overwrite=True)
-    except (tf.errors.OpError, OSError) as error:
-        cause = getattr(error, "message", str(error))
-        if cause.startswith("Graph execution error"):
-            raise  # The model failed while its answers were being written.
-        raise UserError(f"Cannot write {path} ({cause}). Free some space or choose another place.") from error
+        with _explaining_failure(path):
+            gfile.rename(temporary, path, overwrite=True)
     finally:
         with contextlib.suppress(tf.errors.OpError):
             remove(temporary)
+
+
+@contextlib.contextmanager
+def replacing(path: str) -> Iterator[str]:
+    """Yields a hidden name to write a file to, and renames it to `path` on success."""
+    with _renaming(path) as temporary, _explaining_failure(path):
+        yield temporary
 
 
 @contextlib.contextmanager
@@ -136,12 +148,28 @@ def new_folder(path: str, *markers: str) -> Iterator[str]:
             ) from error
 
 
+class Writer:
+    """Only its own errors are the disk's fault. A model that fails between two writes keeps its error."""
+
+    def __init__(self, file: Any, path: str) -> None:
+        self._file, self._path = file, path
+
+    def write(self, content: str | bytes) -> None:
+        with _explaining_failure(self._path):
+            self._file.write(content)
+
+
 @contextlib.contextmanager
-def writing(path: str) -> Iterator[IO[Any]]:
+def writing(path: str) -> Iterator[Writer]:
     """A file that takes bytes, or text as UTF-8, and appears under `path` only when it is whole."""
-    with replacing(path) as temporary, gfile.GFile(temporary, "wb") as file:
-        file.write(b"")  # GFile opens on the first write.
-        yield file
+    with _renaming(path) as temporary:
+        writer = Writer(file := gfile.GFile(temporary, "wb"), path)
+        writer.write(b"")  # GFile opens on the first write.
+        try:
+            yield writer
+        finally:
+            with _explaining_failure(path):
+                file.close()
 
 
 def write(path: str, content: str | bytes) -> None:

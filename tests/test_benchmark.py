@@ -67,7 +67,7 @@ def test_every_layout_holds_the_same_examples(tmp_path):
     job, work = materials.prepare(workloads.WORKLOADS["tiny_sst2"]._replace(steps=3))
 
     examples = job.examples()
-    stream = batching.Stream(batching.TrainingData.in_memory(examples), 0, batching.Place())
+    stream = batching.Stream(batching.TrainingData.in_memory(examples), 0, batching.DataPosition())
     ours = real_examples([stream.take(worker.BATCH_SIZE) for _ in range(3)])
     assert (work.sequences, work.tokens) == (96, sum(len(ids) for ids, _ in ours))
     slots = []

@@ -20,8 +20,9 @@ from benchmarks.race import Race
 from benchmarks.workloads import WORKLOADS, Materials
 
 from bert_tf.binaries import cli
-from bert_tf.binaries.flagset import Define, Flags, fill
+from bert_tf.binaries.flagset import Define, Flags
 from bert_tf.errors import UserError
+from bert_tf.options.fields import fill
 
 PEERS = ("transformers", "keras_hub", "model_garden", "onnx_runtime")
 SIZES = ("tiny", "base")
@@ -58,7 +59,7 @@ def main(flags: Flags) -> None:
     from bert_tf import files
 
     logging.getLogger("bert_tf").setLevel(logging.WARNING)
-    race, machine_flops, failed = fill(Race, flags), matrix_product_rate(), []
+    race, machine_flops, failed = fill(Race, flags.flag_values_dict()), matrix_product_rate(), []
     results: dict[str, Any] = {}
     record = {"flags": flags.flag_values_dict(), "machine_flops": machine_flops, "workloads": results}
     files.write_json(flags.output_file, record)

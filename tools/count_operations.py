@@ -34,8 +34,8 @@ def operations_per_token(config: "BertConfig", length: int, predictions: int) ->
     from bert_tf.checkpoints.checkpoint import Checkpoint
     from bert_tf.modeling.bert import Tensors
     from bert_tf.modeling.ops import Mode
+    from bert_tf.tasks.base import TOKEN_INPUTS
     from bert_tf.tasks.pretraining import Pretraining
-    from bert_tf.tasks.task import TOKEN_INPUTS
     from bert_tf.text.vocabulary import SPECIAL_TOKENS
 
     task = Pretraining.for_checkpoint(Checkpoint(config, {}, [*SPECIAL_TOKENS], True), max_seq_length=length)

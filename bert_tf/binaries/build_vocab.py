@@ -3,19 +3,25 @@
 import logging
 import os
 
-from bert_tf.binaries import corpus_flags
-from bert_tf.binaries.flagset import Define, Flags, fill
+from bert_tf.binaries.flagset import Define, Flags, given
 from bert_tf.errors import UserError
+from bert_tf.options.data import CORPUS_HELP, CorpusOptions, check_exists
+from bert_tf.options.fields import fill
 
 logger = logging.getLogger(__name__)
 
 
 def define_flags(define: Define) -> None:
-    define.strings("input_file", None, corpus_flags.INPUT_HELP, required=True)
+    define.strings("input_file", None, CORPUS_HELP, required=True)
     define.string("output_file", None, "The vocab.txt to write.", required=True)
     define.integer("vocab_size", 30522, "Tokens to learn, the five special ones included.", minimum=16)
     define.boolean("do_lower_case", True, "Lower the case and strip accents, for an uncased model.")
-    corpus_flags.define_reading_flags(define)
+    define.options(CorpusOptions)
+
+
+def check_flags(flags: Flags) -> None:
+    for pattern in flags.input_file:
+        check_exists(pattern, may_be_glob=True)
 
 
 def main(flags: Flags) -> None:
@@ -26,7 +32,7 @@ def main(flags: Flags) -> None:
     names = corpus.expand(flags.input_file)
     files.check_outputs([flags.output_file], names)
     files.check_writable(os.path.dirname(flags.output_file))
-    text = corpus.Corpus(names, fill(corpus.CorpusOptions, flags))
+    text = corpus.Corpus(names, fill(CorpusOptions, given(flags)))
     counts = vocabulary_learner.count_words(text.batches(), flags.do_lower_case)
     if not counts:
         raise UserError(f"There is no running text in {text}. Check --input_file and --input_format.")

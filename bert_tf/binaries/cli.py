@@ -19,6 +19,7 @@ from absl import flags as absl_flags
 from bert_tf.binaries import memory, process
 from bert_tf.binaries.flagset import Define, Flags
 from bert_tf.errors import Stopped, UserError
+from bert_tf.options.fields import closest_names, expand_home
 
 BINARIES = (
     "run_classifier",
@@ -114,10 +115,8 @@ def _parse(flags: Flags, arguments: Sequence[str]) -> None:
     try:
         stray = flags(["bert-tf", *arguments])[1:]
     except absl_flags.UnrecognizedFlagError as error:
-        closest = [name for name in flags if error.flagname in name] or difflib.get_close_matches(
-            error.flagname, list(flags), 1
-        )
-        hint = f"Did you mean --{' or --'.join(closest[:3])}?" if closest else "--help lists the flags."
+        closest = closest_names(error.flagname, flags)
+        hint = f"Did you mean --{' or --'.join(closest)}?" if closest else "--help lists the flags."
         raise UserError(f"There is no flag --{error.flagname}. {hint}") from None
     except absl_flags.Error as error:
         raise UserError(f"{str(error).rstrip('.?')}. --help lists the flags.") from None
@@ -128,13 +127,11 @@ def _parse(flags: Flags, arguments: Sequence[str]) -> None:
 
 
 def _expand_home(flags: Flags) -> None:
-    """A shell leaves the `~` in `--output_dir=~/out` as it is."""
     for name in flags:
-        if name.endswith(("_file", "_dir", "_checkpoint")) and (value := flags[name].value):
-            if isinstance(value, list):
-                flags[name].value = list(map(os.path.expanduser, value))
-            elif isinstance(value, str):
-                flags[name].value = os.path.expanduser(value)
+        if isinstance(value := flags[name].value, list):
+            flags[name].value = [expand_home(name, item) for item in value]
+        elif isinstance(value, str):
+            flags[name].value = expand_home(name, value)
 
 
 def _help(binary: ModuleType) -> str:

@@ -3,19 +3,20 @@
 import logging
 import os
 
-from bert_tf.binaries import corpus_flags
-from bert_tf.binaries.flagset import Define, Flags, fill
+from bert_tf.binaries.flagset import Define, Flags, given
 from bert_tf.errors import UserError
+from bert_tf.options.data import CORPUS_HELP, CorpusOptions, InstanceOptions, check_exists
+from bert_tf.options.fields import fill
 
 logger = logging.getLogger(__name__)
 
 
 def define_flags(define: Define) -> None:
-    define.strings("input_file", None, corpus_flags.INPUT_HELP, required=True)
+    define.strings("input_file", None, CORPUS_HELP, required=True)
     define.strings("output_file", None, "The record files to write, separated by commas.", required=True)
     define.string("vocab_file", None, "The model's vocab.txt.", required=True)
     define.boolean("do_lower_case", True, "Lower the case and strip accents, as uncased models need.")
-    corpus_flags.define_corpus_flags(define)
+    define.options(CorpusOptions, InstanceOptions)
     define.integer("dupe_factor", 10, "Passes over the corpus, each with its own pairs and masks.")
     define.integer("random_seed", 12345, "The same seed and flags give the same bytes.", minimum=0)
     define.integer("num_shards", None, "Write this many files, named OUTPUT_FILE-00000-of-0000N.")
@@ -25,6 +26,8 @@ def define_flags(define: Define) -> None:
 
 
 def check_flags(flags: Flags) -> None:
+    for pattern in flags.input_file:
+        check_exists(pattern, may_be_glob=True)
     named = [os.path.normpath(path) for path in flags.output_file if path]
     if not named or len(set(named)) < len(flags.output_file):
         raise UserError("--output_file has an empty or repeated name. Name each file once.")
@@ -43,12 +46,11 @@ def check_flags(flags: Flags) -> None:
 def main(flags: Flags) -> None:
     from bert_tf import files
     from bert_tf.data.pretraining import corpus, records, shards
-    from bert_tf.data.pretraining.examples import InstanceOptions
     from bert_tf.data.pretraining.text_source import TextSource
     from bert_tf.text import vocabulary
     from bert_tf.text.tokenizer import WordPieceTokenizer
 
-    options = fill(InstanceOptions, flags)
+    options = fill(InstanceOptions, given(flags))
     names, paths = corpus.expand(flags.input_file), _output_paths(flags)
     files.check_outputs(paths, [*names, flags.vocab_file])
     for folder in {os.path.dirname(path) for path in paths}:
@@ -62,7 +64,7 @@ def main(flags: Flags) -> None:
             not flags.do_lower_case,
         )
 
-    text = corpus.Corpus(names, fill(corpus.CorpusOptions, flags))
+    text = corpus.Corpus(names, fill(CorpusOptions, given(flags)))
     source = TextSource(text, tokenizer, options, flags.random_seed, flags.num_workers)
     source.warn_if_masks_are_capped()
     stamp = records.make_stamp(

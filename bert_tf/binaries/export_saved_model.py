@@ -7,21 +7,16 @@ Each run adds the next version: serving/reviews/1, then 2. A model that was not 
 
 import contextlib
 
-from bert_tf.binaries import answer_flags, model_flags
-from bert_tf.binaries.flagset import Define, Flags, refuse
+from bert_tf.binaries import answer_flags
+from bert_tf.binaries.flagset import Define, Flags, given
+from bert_tf.options.fields import fill, options_of, refuse
+from bert_tf.options.model import ModelOptions
 
-_ENCODER_FLAGS = {
-    "init_checkpoint",
-    "bert_config_file",
-    "vocab_file",
-    "do_lower_case",
-    "export_dir",
-    "reusable_encoder",
-}
+_ENCODER_FLAGS = {"export_dir", "reusable_encoder", *options_of(ModelOptions)}
 
 
 def define_flags(define: Define) -> None:
-    model_flags.define_model_flags(define)
+    define.options(ModelOptions, required=["init_checkpoint"])
     define.string("export_dir", None, "The folder that holds the numbered versions.", required=True)
     define.boolean(
         "reusable_encoder", False, "Export the encoder alone, with TF Hub's interface, to be fine-tuned."
@@ -31,19 +26,20 @@ def define_flags(define: Define) -> None:
 
 def check_flags(flags: Flags) -> None:
     if flags.reusable_encoder:
-        refuse(flags, sorted(set(flags) - _ENCODER_FLAGS), "with --reusable_encoder")
+        refuse(given(flags), sorted(set(flags) - _ENCODER_FLAGS), "with --reusable_encoder")
 
 
 def main(flags: Flags) -> None:
     import tensorflow as tf
 
+    from bert_tf.checkpoints.loading import load_named
     from bert_tf.serving import export, reusable, server_files
 
-    # With a GPU in sight, Keras would trace kernels that only a GPU can run.
+    # The export is traced and checked for a CPU, and should take no memory from a GPU.
     with contextlib.suppress(RuntimeError):  # TensorFlow has already started in this process.
         tf.config.set_visible_devices([], "GPU")
     export.check_export_dir(flags.export_dir)
-    checkpoint = model_flags.load_from_flags(flags)
+    checkpoint = load_named(fill(ModelOptions, given(flags)))
     if flags.reusable_encoder:
         servable = reusable.reusable_encoder(checkpoint)
     else:

@@ -8,9 +8,12 @@ import io
 import logging
 from collections.abc import Iterator
 
-from bert_tf.binaries import answer_flags, device_flags, model_flags
-from bert_tf.binaries.flagset import Define, Flags, fill, given, refuse
+from bert_tf.binaries.flagset import Define, Flags, given
 from bert_tf.errors import UserError
+from bert_tf.options.data import EncodingOptions, check_exists
+from bert_tf.options.fields import fill, refuse
+from bert_tf.options.model import DeviceOptions, ModelOptions
+from bert_tf.tasks.options import EmbeddingOptions
 
 log = logging.getLogger(__name__)
 
@@ -22,22 +25,22 @@ def define_flags(define: Define) -> None:
     define.string(
         "output_file", None, "The file to write. A name that ends in .npy gets vectors.", required=True
     )
-    define.encoding()
-    model_flags.define_model_flags(define)
+    define.options(EncodingOptions)
+    define.options(ModelOptions, required=["init_checkpoint"])
     define.strings("layers", None, "Layers, with -1 the last. The default is -1,-2,-3,-4, or -1 for .npy.")
-    answer_flags.define_pooling_flags(define)
-    define.integer("max_seq_length", 128, "Tokens in a sequence.", minimum=5)
+    define.options(EmbeddingOptions, only=["pooling", "normalize", "max_seq_length"])
     define.integer("batch_size", 32, "Sequences at once. It changes no result.")
     define.boolean(
         "use_one_hot_embeddings", False, "Accepted from the original's commands. It changes no result."
     )
-    device_flags.define_device_flags(define)
+    define.options(DeviceOptions)
 
 
 def check_flags(flags: Flags) -> None:
-    device_flags.check_device_flags(flags)
+    fill(DeviceOptions, given(flags)).check()
+    check_exists(flags.input_file)
     if not flags.output_file.endswith(".npy"):
-        refuse(flags, ["pooling", "normalize"], "unless --output_file ends in .npy")
+        refuse(given(flags), ["pooling", "normalize"], "unless --output_file ends in .npy")
     if not all(layer.removeprefix("-").isdecimal() for layer in flags.layers or ()):
         raise UserError("--layers takes whole numbers with commas between them, such as -1,-2.")
 
@@ -46,7 +49,8 @@ def main(flags: Flags) -> None:
     import numpy as np
 
     from bert_tf import files, textfiles
-    from bert_tf.devices.strategy import DeviceOptions, Devices
+    from bert_tf.checkpoints.loading import load_named
+    from bert_tf.devices.strategy import Devices
     from bert_tf.serving.predictor import LoadedTask
     from bert_tf.tasks.embedding import SentenceVectors, TokenFeatures
 
@@ -55,13 +59,13 @@ def main(flags: Flags) -> None:
             first, bars, second = line.strip().rpartition(" ||| ")
             yield {"text": first, "text_b": second} if bars else {"text": second}
 
-    devices = Devices(fill(DeviceOptions, flags))
+    devices = Devices(fill(DeviceOptions, given(flags)))
     files.check_outputs([flags.output_file], [flags.input_file])
     as_vectors = flags.output_file.endswith(".npy")
     if as_vectors and flags.input_file == "-":
         raise UserError("A .npy file starts with its number of rows, so --input_file must be a file.")
     count = sum(1 for _ in inputs()) if flags.input_file != "-" else None
-    checkpoint = model_flags.load_from_flags(flags)
+    checkpoint = load_named(fill(ModelOptions, given(flags)))
     depth = 1 if as_vectors else min(_DEFAULT_LAYERS, checkpoint.config.num_hidden_layers)
     layers = tuple(map(int, flags.layers or range(-1, -depth - 1, -1)))
     options = given(flags, "max_seq_length", "pooling", "normalize")

@@ -1,16 +1,14 @@
-"""Defining one binary's absl flags, and turning them into dataclasses."""
+"""Defining one binary's absl flags."""
 
-import dataclasses
 import math
-from collections.abc import Sequence
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Collection, Sequence
+from typing import Any, TypeAlias
 
 from absl import flags as absl_flags
 
-from bert_tf.errors import UserError
+from bert_tf.options.fields import options_of
 
 Flags: TypeAlias = absl_flags.FlagValues
-Options = TypeVar("Options")
 
 
 class Define:
@@ -57,24 +55,22 @@ class Define:
         help = f"<{'|'.join(values)}>: {help}"
         absl_flags.DEFINE(parser, name, default, help, **self._into)
 
-    def encoding(self) -> None:
-        self.string(
-            "encoding", None, "Encoding of the data files, such as cp1252 or gb18030, if not Unicode."
-        )
-
-
-def fill(cls: type[Options], flags: Flags, **others: Any) -> Options:
-    """The dataclass `cls`, with each field taken from the flag of the same name or from `others`."""
-    names = [field.name for field in dataclasses.fields(cls)]  # type: ignore[arg-type]
-    return cls(**{name: flags[name].value for name in names if name in flags} | others)
+    def options(self, *groups: type, only: Collection[str] = (), required: Collection[str] = ()) -> None:
+        """A flag for each option of these dataclasses, or for `only` some. A later group's declaration wins."""
+        for name, (kind, default, help, minimum, maximum, choices) in options_of(*groups).items():
+            if only and name not in only:
+                continue
+            if choices:
+                self.choice(name, default, choices, help)
+            elif kind is bool:
+                self.boolean(name, default, help)
+            elif kind in (int, float):
+                number: Any = self.integer if kind is int else self.real
+                number(name, default, help, minimum, maximum)
+            else:
+                (self.strings if kind is tuple else self.string)(name, default, help, name in required)
 
 
 def given(flags: Flags, *names: str) -> dict[str, Any]:
-    """Those of the named flags that the user set."""
-    return {name: flags[name].value for name in names if flags[name].present}
-
-
-def refuse(flags: Flags, names: Sequence[str], reason: str) -> None:
-    """Stops if the user set a flag that would have no effect."""
-    for name in given(flags, *names):
-        raise UserError(f"--{name} has no effect {reason}. Leave it out.")
+    """The flags that the user set, among `names` or among all."""
+    return {name: flags[name].value for name in names or flags if flags[name].present}

@@ -11,9 +11,12 @@ import contextlib
 import sys
 from typing import Any
 
-from bert_tf.binaries import answer_flags, device_flags, model_flags, table_flags
-from bert_tf.binaries.flagset import Define, Flags, fill, given, refuse
+from bert_tf.binaries import answer_flags
+from bert_tf.binaries.flagset import Define, Flags, given
 from bert_tf.errors import UserError
+from bert_tf.options.data import TableOptions, check_exists
+from bert_tf.options.fields import fill, options_of, refuse
+from bert_tf.options.model import DeviceOptions, ModelOptions
 
 _INPUT_FLAGS = {
     "text": "text",
@@ -25,7 +28,7 @@ _INPUT_FLAGS = {
 
 
 def define_flags(define: Define) -> None:
-    model_flags.define_model_flags(define)
+    define.options(ModelOptions, required=["init_checkpoint"])
     define.repeated("text", "A text. Repeat the flag for more.")
     define.repeated("text_b", "The second text of each pair.")
     define.repeated("question", "A question about --context. Repeat the flag for more.")
@@ -39,35 +42,34 @@ def define_flags(define: Define) -> None:
         "Sequences at once. It changes no result. With 1, each line is answered as it arrives.",
     )
     answer_flags.define_answer_flags(define)
-    table_flags.define_table_flags(define)
-    device_flags.define_device_flags(define)
+    define.options(TableOptions)
+    define.options(DeviceOptions)
 
 
 def check_flags(flags: Flags) -> None:
-    device_flags.check_device_flags(flags)
+    fill(DeviceOptions, given(flags)).check()
+    check_exists(flags.input_file)
     if (flags.output_file or "").lower().endswith((".csv", ".tsv", ".xlsx")):
         raise UserError(
             "predict writes JSON Lines, so name a .jsonl file. For a CSV, use run_classifier --do_predict."
         )
-    refuse(flags, ["label_column", "problem_type", "decimal_mark"], "in prediction")
+    refuse(given(flags), ["label_column", "problem_type", "decimal_mark"], "in prediction")
     if given(flags, *_INPUT_FLAGS.values()):
-        refuse(
-            flags, ["input_file", "encoding", *table_flags.TABLE_FLAGS], "when the inputs are given as flags"
-        )
+        refuse(given(flags), ["input_file", *options_of(TableOptions)], "when the inputs are given as flags")
 
 
 def main(flags: Flags) -> None:
     from bert_tf import files
+    from bert_tf.checkpoints.loading import load_named
     from bert_tf.data.records import read_records
-    from bert_tf.data.tables import TableOptions
-    from bert_tf.devices.strategy import DeviceOptions, Devices
+    from bert_tf.devices.strategy import Devices
     from bert_tf.serving.predictor import LoadedTask
     from bert_tf.tasks.task import CHUNK_SIZE
 
     if flags.output_file:
         files.check_outputs([flags.output_file], [flags.input_file or "-"])
-    devices = Devices(fill(DeviceOptions, flags))
-    checkpoint = model_flags.load_from_flags(flags)
+    devices = Devices(fill(DeviceOptions, given(flags)))
+    checkpoint = load_named(fill(ModelOptions, given(flags)))
     fills = checkpoint.task == "pretraining" and any("[MASK]" in text for text in flags.text or ())
     task = answer_flags.task_from_flags(flags, checkpoint, default="fill_mask" if fills else None)
     names, chunk_size = list(task.input_specs), CHUNK_SIZE
@@ -75,11 +77,11 @@ def main(flags: Flags) -> None:
         inputs: Any = _from_flags(flags, names)
     elif flags.input_file not in (None, "-"):
         # Finds a bad row before the work.
-        for _ in read_records(flags.input_file, fill(TableOptions, flags), names):
+        for _ in read_records(flags.input_file, fill(TableOptions, given(flags)), names):
             pass
-        inputs = read_records(flags.input_file, fill(TableOptions, flags), names)
+        inputs = read_records(flags.input_file, fill(TableOptions, given(flags)), names)
     else:
-        inputs = read_records("-", fill(TableOptions, flags), names)
+        inputs = read_records("-", fill(TableOptions, given(flags)), names)
         chunk_size = 1 if sys.stdin.isatty() else flags.batch_size
 
     loaded = LoadedTask(task, checkpoint, devices, flags.batch_size)

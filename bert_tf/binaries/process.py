@@ -3,12 +3,13 @@
 import contextlib
 import ctypes
 import gc
-import importlib.util
+import importlib
 import logging
 import os
 import platform
 import sys
-from pathlib import Path
+
+from bert_tf import internals
 
 
 class _Handler(logging.Handler):
@@ -53,36 +54,25 @@ def prepare() -> None:
 
         absl_logging.set_verbosity(absl_logging.ERROR)
         if os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3":
-            _quieten_abseil()
+            internals.quieten_abseil()
 
 
 def import_tensorflow() -> None:
     """Faster than a plain import. Keras's scikit-learn wrappers and plots are then absent from this process."""
     if "tensorflow" in sys.modules:
         return
-    unused = [name for name in ("sklearn", "matplotlib") if name not in sys.modules]
-    sys.modules.update(dict.fromkeys(unused))  # type: ignore[arg-type]  # None makes an import fail.
     gc.disable()  # What an import makes is never garbage, so no collection needs to look at it, now or later.
     try:
-        importlib.import_module("tensorflow")
-        importlib.import_module("keras")
+        with internals.without_modules("sklearn", "matplotlib"):
+            importlib.import_module("tensorflow")
+            importlib.import_module("keras")
     finally:
         gc.freeze()
         gc.enable()
-        for name in unused:
-            del sys.modules[name]
 
 
 def _is_error(record: logging.LogRecord) -> bool:
     return record.levelno >= logging.ERROR
-
-
-def _quieten_abseil() -> None:
-    """XLA and gRPC log through Abseil's C++ library, which no environment variable reaches."""
-    spec, error = importlib.util.find_spec("tensorflow"), 2
-    with contextlib.suppress(OSError, AttributeError):  # Another build of TensorFlow: it stays talkative.
-        library = ctypes.CDLL(str(Path(spec.origin).with_name("libtensorflow_framework.so.2")))  # type: ignore
-        library._ZN4absl12lts_2025012714SetMinLogLevelENS0_18LogSeverityAtLeastE(error)
 
 
 def _keep_freed_memory() -> None:

@@ -5,7 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from bert_tf.checkpoints.name_table import is_head, top_layer
 from bert_tf.modeling.config import BertConfig
+
+# The tasks that other BERT code has too, by the name that a model folder stores, and the one head of each.
+STANDARD_HEADS = {
+    "pretraining": "masked_lm",
+    "classification": "classifier",
+    "multiple_choice": "classifier",
+    "tagging": "classifier",
+    "squad": "span",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,8 +26,7 @@ class Checkpoint:
     weights: dict[str, np.ndarray]
     vocab: list[str]
     do_lower_case: bool
-    # What the heads were trained for: "pretraining", "classification", "squad", "multiple_choice"
-    # or "tagging". None for an encoder with no head.
+    # The name of the task that the heads were trained for. None for an encoder with no head.
     task: str | None = None
     # The names of the classifier's outputs, in order. Empty if the format did not keep them.
     labels: tuple[str, ...] = ()
@@ -25,9 +34,18 @@ class Checkpoint:
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
     # Training steps behind the weights, where the format says.
     global_step: int = 0
-    # What became of each variable of the source, under the source's name for it.
-    fates: dict[str, str] = dataclasses.field(default_factory=dict, compare=False, repr=False)
+    # For each variable of the source, our name for it, or why it was not read.
+    variable_map: dict[str, str] = dataclasses.field(default_factory=dict, compare=False, repr=False)
 
-    def has(self, part: str) -> bool:
-        """Whether there are weights for a part such as "pooler" or "classifier"."""
-        return any(name.startswith(f"{part}/") for name in self.weights)
+    def has(self, layer: str) -> bool:
+        """Whether there are weights for a top-level layer such as "pooler" or "classifier"."""
+        return any(name.startswith(f"{layer}/") for name in self.weights)
+
+    @property
+    def heads(self) -> set[str]:
+        return {top_layer(name) for name in self.weights if is_head(name)}
+
+    @property
+    def has_standard_heads(self) -> bool:
+        """Whether other BERT code has the same heads. If not, it must see none: it would answer wrongly."""
+        return self.task in (None, *STANDARD_HEADS) and self.heads <= set(STANDARD_HEADS.values())

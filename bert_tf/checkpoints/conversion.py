@@ -10,7 +10,7 @@ import numpy as np
 from bert_tf import files
 from bert_tf.checkpoints import keras_preset, loading, model_folder, tf1
 from bert_tf.checkpoints.checkpoint import Checkpoint
-from bert_tf.checkpoints.name_table import TASK_PARTS, part_of
+from bert_tf.checkpoints.name_table import is_head, top_layer
 from bert_tf.errors import UserError
 from bert_tf.modeling.encoder import Encoder
 from bert_tf.modeling.weights import assign_weights
@@ -20,20 +20,20 @@ TOLERANCE = 1e-4
 
 class _Format(NamedTuple):
     write: Callable[[Checkpoint, str], dict[str, str]]
-    unheld_parts: Callable[[Checkpoint], set[str]]
+    unheld_layers: Callable[[Checkpoint], set[str]]
     caveats: Callable[[Checkpoint], list[str]]
 
 
 _FORMATS = {
     "huggingface": _Format(model_folder.write_model_folder, lambda _: set(), model_folder.caveats),
-    "tf1": _Format(tf1.write_tf1, tf1.unheld_parts, tf1.caveats),
-    "keras_hub": _Format(keras_preset.write_preset, keras_preset.unheld_parts, keras_preset.caveats),
+    "tf1": _Format(tf1.write_tf1, tf1.unheld_layers, tf1.caveats),
+    "keras_hub": _Format(keras_preset.write_preset, keras_preset.unheld_layers, keras_preset.caveats),
 }
 
 
 class Report(NamedTuple):
     # For each variable of the source, its new name, or in brackets why it has none.
-    fates: dict[str, str]
+    variable_map: dict[str, str]
     warnings: list[str]
     # The largest difference between the source's outputs and the copy's.
     difference: float
@@ -47,26 +47,27 @@ def check_vacant(folder: str) -> None:
 def convert(checkpoint: Checkpoint, format_name: str, folder: str) -> Report:
     check_vacant(folder)
     target = _FORMATS[format_name]
-    dropped = sorted(filter(checkpoint.has, target.unheld_parts(checkpoint)))
+    dropped = sorted(filter(checkpoint.has, target.unheld_layers(checkpoint)))
     held = _without(checkpoint, dropped)
     path = os.path.realpath(folder) if files.is_local(folder) else folder
     with files.new_folder(path, "config.json", "bert_config.json") as temporary:
         new_names = target.write(held, temporary)
         difference = _compare(held, loading.read_checkpoint(temporary))
-    fates = {
-        name: new_names.get(fate) or f"({'not held by the format' if fate in checkpoint.weights else fate})"
-        for name, fate in (checkpoint.fates or {name: name for name in checkpoint.weights}).items()
+    variable_map = {
+        name: new_names.get(outcome)
+        or f"({'not held by the format' if outcome in checkpoint.weights else outcome})"
+        for name, outcome in (checkpoint.variable_map or {name: name for name in checkpoint.weights}).items()
     }
     warnings = [
-        f"The {format_name} format cannot hold the {part} head, which is left out." for part in dropped
+        f"The {format_name} format cannot hold the {layer} head, which is left out." for layer in dropped
     ]
-    return Report(fates, warnings + target.caveats(held), difference)
+    return Report(variable_map, warnings + target.caveats(held), difference)
 
 
-def _without(checkpoint: Checkpoint, parts: list[str]) -> Checkpoint:
-    weights = {name: weight for name, weight in checkpoint.weights.items() if part_of(name) not in parts}
+def _without(checkpoint: Checkpoint, layers: list[str]) -> Checkpoint:
+    weights = {name: weight for name, weight in checkpoint.weights.items() if top_layer(name) not in layers}
     held = dataclasses.replace(checkpoint, weights=weights)
-    if TASK_PARTS.isdisjoint(parts):
+    if not any(map(is_head, layers)):
         return held
     return dataclasses.replace(held, task=None, labels=(), settings={})
 
@@ -100,6 +101,6 @@ def _outputs(checkpoint: Checkpoint, source: Checkpoint) -> np.ndarray:
     random, shape = np.random.default_rng(0), (2, min(16, config.max_position_embeddings))
     input_ids = random.integers(config.vocab_size, size=shape, dtype=np.int32)
     segment_ids = random.integers(config.type_vocab_size, size=shape, dtype=np.int32)
-    encoded = encoder.encode(input_ids, np.ones(shape, np.int32), segment_ids)
+    encoded = encoder.hidden_states(input_ids, np.ones(shape, np.int32), segment_ids)
     outputs = [encoded.sequence(), encoder.pool(encoded)] if pooler else [encoded.sequence()]
     return np.concatenate([np.ravel(output) for output in outputs])

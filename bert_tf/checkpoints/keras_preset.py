@@ -13,7 +13,15 @@ import numpy as np
 from bert_tf import files
 from bert_tf.checkpoints import config_files, local_copy
 from bert_tf.checkpoints.checkpoint import Checkpoint
-from bert_tf.checkpoints.name_table import DENSE, NORM, Place, Table, Tensors, layer, split_heads
+from bert_tf.checkpoints.name_table import (
+    DENSE,
+    NORM,
+    NameTable,
+    StoredName,
+    StoredTensors,
+    layer,
+    split_heads,
+)
 from bert_tf.checkpoints.stored import Notes, Stored, damaged, find, read_object
 from bert_tf.errors import UserError
 from bert_tf.modeling.config import BertConfig
@@ -39,16 +47,16 @@ _MASKED_LM_CAVEAT = (
 )
 
 
-def _table(config: BertConfig) -> Table:
+def _table(config: BertConfig) -> NameTable:
     """Names are a file's stem and then the path inside it."""
 
-    def pair(ours: str, leaves: tuple[str, str], theirs: str) -> Table:
+    def pair(ours: str, leaves: tuple[str, str], theirs: str) -> NameTable:
         return layer(ours, leaves, f"{theirs}/vars/0", f"{theirs}/vars/1")
 
     table = {
-        "embeddings/word/embeddings": Place("model/layers/reversible_embedding/vars/0"),
-        "embeddings/position/embeddings": Place("model/layers/position_embedding/vars/0"),
-        "embeddings/segment/embeddings": Place("model/layers/embedding/vars/0"),
+        "embeddings/word/embeddings": StoredName("model/layers/reversible_embedding/vars/0"),
+        "embeddings/position/embeddings": StoredName("model/layers/position_embedding/vars/0"),
+        "embeddings/segment/embeddings": StoredName("model/layers/embedding/vars/0"),
         **pair("embeddings/norm", NORM, "model/layers/layer_normalization"),
     }
     for i in range(config.num_hidden_layers):
@@ -65,7 +73,7 @@ def _table(config: BertConfig) -> Table:
         **pair("classifier", DENSE, "task/layers/dense"),
         **pair("masked_lm/transform", DENSE, "task/layers/masked_lm_head/_intermediate_dense"),
         **pair("masked_lm/norm", NORM, "task/layers/masked_lm_head/_intermediate_layer_norm"),
-        "masked_lm/bias": Place("task/layers/masked_lm_head/vars/0"),
+        "masked_lm/bias": StoredName("task/layers/masked_lm_head/vars/0"),
     }
 
 
@@ -113,7 +121,7 @@ def _serialized(folder: str, name: str) -> tuple[str | None, dict[str, Any]]:
     return values.get("class_name"), values["config"]
 
 
-def _open_tensors(folder: str, stack: contextlib.ExitStack) -> Tensors:
+def _open_tensors(folder: str, stack: contextlib.ExitStack) -> StoredTensors:
     datasets: dict[str, h5py.Dataset] = {}
     for match in filter(None, map(_WEIGHTS_FILE.fullmatch, files.gfile.listdir(folder))):
         path = os.path.join(folder, match[0])
@@ -134,13 +142,14 @@ def _open_tensors(folder: str, stack: contextlib.ExitStack) -> Tensors:
         value = dataset[()]
         return value.view("bfloat16") if dataset.attrs.get("dtype") == "bfloat16" else value
 
-    return Tensors(folder, {name: dataset.shape for name, dataset in datasets.items()}, read)
+    return StoredTensors(folder, {name: dataset.shape for name, dataset in datasets.items()}, read)
 
 
-def unheld_parts(checkpoint: Checkpoint) -> set[str]:
+def unheld_layers(checkpoint: Checkpoint) -> set[str]:
     """A preset holds one task, and BERT has only these two in KerasHub."""
-    classifies = checkpoint.task == "classification" and not checkpoint.has("bilstm")
-    return {"next_sentence", "span", "bilstm", "masked_lm" if classifies else "classifier"}
+    if checkpoint.task == "classification" and checkpoint.has_standard_heads:
+        return {"next_sentence", "masked_lm"} | checkpoint.heads - {"classifier"}
+    return {"next_sentence"} | checkpoint.heads
 
 
 def caveats(checkpoint: Checkpoint) -> list[str]:

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import dataclasses
 import difflib
 import logging
 import os
@@ -12,15 +13,14 @@ import tensorflow as tf
 
 from bert_tf import files
 from bert_tf.checkpoints import archive, hub, keras_preset, model_folder, model_garden, tensor_bundle, tf1
-from bert_tf.checkpoints.checkpoint import Checkpoint
-from bert_tf.checkpoints.config_files import read_config, refuse_other_models, settle_config
-from bert_tf.checkpoints.name_table import OPTIONAL_PARTS, read_weights
+from bert_tf.checkpoints.checkpoint import STANDARD_HEADS, Checkpoint
+from bert_tf.checkpoints.config_files import refuse_other_models, settle_config
+from bert_tf.checkpoints.name_table import OPTIONAL_LAYERS, is_head, read_weights
 from bert_tf.checkpoints.stored import Notes, Stored, find, read_object
 from bert_tf.checkpoints.tokenizer_files import settle_casing, settle_vocabulary
 from bert_tf.errors import UserError
 from bert_tf.modeling.config import BertConfig
-
-__all__ = ["load_checkpoint", "load_vocabulary", "read_config"]
+from bert_tf.options.model import ModelOptions
 
 logger = logging.getLogger(__name__)
 
@@ -45,6 +45,13 @@ def load_checkpoint(
     return checkpoint
 
 
+def load_named(model: ModelOptions, source: str | None = None) -> Checkpoint:
+    """Loads `source`, or else `--init_checkpoint`, and checks it against the other options."""
+    others = dataclasses.asdict(model)
+    named = others.pop("init_checkpoint")
+    return load_checkpoint(source or named, **others)
+
+
 def read_checkpoint(
     source: str,
     bert_config_file: str | None = None,
@@ -54,10 +61,18 @@ def read_checkpoint(
     """`load_checkpoint` without its line in the log."""
     with _opened(source) as stored:
         config, vocab, lower = _settle(stored, source, bert_config_file, vocab_file, do_lower_case)
-        weights, fates = read_weights(stored.tensors, stored.table(config), config, stored.set_aside)
+        weights, variable_map = read_weights(stored.tensors, stored.table(config), config, stored.set_aside)
     notes = _notes_for_heads(stored.notes, weights, source)
     return Checkpoint(
-        config, weights, vocab, lower, notes.task, notes.labels, notes.settings, notes.global_step, fates
+        config,
+        weights,
+        vocab,
+        lower,
+        notes.task,
+        notes.labels,
+        notes.settings,
+        notes.global_step,
+        variable_map,
     )
 
 
@@ -158,9 +173,11 @@ def _unreadable(source: str, names: list[str]) -> UserError:
 
 def _notes_for_heads(notes: Notes, weights: dict[str, np.ndarray], source: str) -> Notes:
     """The task, labels and settings that fit the heads which are really there."""
+    if notes.task not in (None, *STANDARD_HEADS):  # A user's task, which alone knows its heads.
+        return notes
     outputs = len(weights.get("classifier/bias", ()))
     task: str | None
-    if outputs and notes.task in ("classification", "multiple_choice", "tagging"):
+    if outputs and STANDARD_HEADS.get(notes.task or "") == "classifier":
         task = notes.task
     elif outputs:
         task = "classification" if "pooler/kernel" in weights else "tagging"
@@ -169,7 +186,7 @@ def _notes_for_heads(notes: Notes, weights: dict[str, np.ndarray], source: str) 
     elif "masked_lm/bias" in weights or "next_sentence/kernel" in weights:
         task = "pretraining"
     else:
-        task = notes.task if any(name.startswith("bilstm/") for name in weights) else None
+        task = notes.task if any(map(is_head, weights)) else None
     stale = notes.task not in (None, task)
     labels, settings = ((), {}) if stale else (notes.labels, notes.settings)
     if task not in ("classification", "tagging"):
@@ -186,13 +203,15 @@ def _notes_for_heads(notes: Notes, weights: dict[str, np.ndarray], source: str) 
 
 def _summary(checkpoint: Checkpoint) -> str:
     config, size = checkpoint.config, sum(weight.size for weight in checkpoint.weights.values())
-    parts = [part for part in (*OPTIONAL_PARTS, "bilstm") if checkpoint.has(part)]
+    extras = [*filter(checkpoint.has, OPTIONAL_LAYERS), *sorted(checkpoint.heads - set(OPTIONAL_LAYERS))]
     summary = (
         f"{config.num_hidden_layers} layers of width {config.hidden_size}, "
         f"{'uncased' if checkpoint.do_lower_case else 'cased'}, {size:,} parameters"
     )
-    summary += f", with {', '.join(parts)}" if parts else ""
-    aside = collections.Counter(fate for fate in checkpoint.fates.values() if fate not in checkpoint.weights)
+    summary += f", with {', '.join(extras)}" if extras else ""
+    aside = collections.Counter(
+        outcome for outcome in checkpoint.variable_map.values() if outcome not in checkpoint.weights
+    )
     if aside:
         summary += "; not needed: " + ", ".join(f"{reason} ({count})" for reason, count in aside.items())
     return summary

@@ -14,7 +14,16 @@ import safetensors.numpy
 from bert_tf import files
 from bert_tf.checkpoints import config_files, local_copy
 from bert_tf.checkpoints.checkpoint import Checkpoint
-from bert_tf.checkpoints.name_table import DENSE, NORM, TASK_PARTS, Place, Table, Tensors, layer, part_of
+from bert_tf.checkpoints.name_table import (
+    DENSE,
+    NORM,
+    NameTable,
+    StoredName,
+    StoredTensors,
+    is_head,
+    layer,
+    top_layer,
+)
 from bert_tf.checkpoints.stored import Notes, Stored, damaged, find, read_object
 from bert_tf.checkpoints.tokenizer_files import read_tokenizer
 from bert_tf.errors import UserError
@@ -36,24 +45,24 @@ _ARCHITECTURES = {
 _PROBLEM_TYPES = ("regression", "single_label_classification", "multi_label_classification")
 
 
-def _table(config: BertConfig, prefix: str, private: Collection[str]) -> Table:
+def _table(config: BertConfig, prefix: str, private: Collection[str]) -> NameTable:
     """`private` names those of our weights that Transformers must not use."""
 
-    def dense(ours: str, theirs: str) -> Table:
-        return layer(ours, DENSE, Place(f"{theirs}.weight", transposed=True), f"{theirs}.bias")
+    def dense(ours: str, theirs: str) -> NameTable:
+        return layer(ours, DENSE, StoredName(f"{theirs}.weight", transposed=True), f"{theirs}.bias")
 
-    def norm(ours: str, theirs: str) -> Table:
+    def norm(ours: str, theirs: str) -> NameTable:
         theirs += ".LayerNorm"
-        gamma = Place(f"{theirs}.weight", aliases=(f"{theirs}.gamma",))
-        return layer(ours, NORM, gamma, Place(f"{theirs}.bias", aliases=(f"{theirs}.beta",)))
+        gamma = StoredName(f"{theirs}.weight", aliases=(f"{theirs}.gamma",))
+        return layer(ours, NORM, gamma, StoredName(f"{theirs}.bias", aliases=(f"{theirs}.beta",)))
 
     embeddings = f"{prefix}embeddings"
     table = {
-        "embeddings/word/embeddings": Place(
+        "embeddings/word/embeddings": StoredName(
             f"{embeddings}.word_embeddings.weight", aliases=("cls.predictions.decoder.weight",)
         ),
-        "embeddings/position/embeddings": Place(f"{embeddings}.position_embeddings.weight"),
-        "embeddings/segment/embeddings": Place(f"{embeddings}.token_type_embeddings.weight"),
+        "embeddings/position/embeddings": StoredName(f"{embeddings}.position_embeddings.weight"),
+        "embeddings/segment/embeddings": StoredName(f"{embeddings}.token_type_embeddings.weight"),
         **norm("embeddings/norm", embeddings),
     }
     for i in range(config.num_hidden_layers):
@@ -65,15 +74,18 @@ def _table(config: BertConfig, prefix: str, private: Collection[str]) -> Table:
         table |= dense(f"{ours}/intermediate", f"{theirs}.intermediate.dense")
         table |= dense(f"{ours}/output", f"{theirs}.output.dense")
         table |= norm(f"{ours}/output_norm", f"{theirs}.output")
-    return table | {
+    table |= {
         **dense("pooler", f"{prefix}pooler.dense"),
         **dense("masked_lm/transform", "cls.predictions.transform.dense"),
         **norm("masked_lm/norm", "cls.predictions.transform"),
-        "masked_lm/bias": Place("cls.predictions.bias", aliases=("cls.predictions.decoder.bias",)),
+        "masked_lm/bias": StoredName("cls.predictions.bias", aliases=("cls.predictions.decoder.bias",)),
         **dense("next_sentence", "cls.seq_relationship"),
         **dense("classifier", "classifier"),
         **dense("span", "qa_outputs"),
-        **{name: Place(_OURS + name.replace("/", ".")) for name in private},
+    }
+    replaced = set(map(top_layer, private))
+    return {name: entry for name, entry in table.items() if top_layer(name) not in replaced} | {
+        name: StoredName(_OURS + name.replace("/", "."), any_shape=True) for name in private
     }
 
 
@@ -91,7 +103,7 @@ def open_model_folder(folder: str, stack: contextlib.ExitStack) -> Stored:
     private = [
         name.removeprefix(_OURS).replace(".", "/") for name in tensors.shapes if name.startswith(_OURS)
     ]
-    private = [name for name in private if part_of(name) in TASK_PARTS]
+    private = list(filter(is_head, private))
     buffers = [name for name in tensors.shapes if name.endswith((".position_ids", ".token_type_ids"))]
     return Stored(
         tensors,
@@ -132,7 +144,7 @@ def shard_names(index: str) -> list[str]:
     return names
 
 
-def _open_tensors(folder: str, stack: contextlib.ExitStack) -> Tensors:
+def _open_tensors(folder: str, stack: contextlib.ExitStack) -> StoredTensors:
     whole, index = find(folder, WEIGHTS), os.path.join(folder, SHARD_INDEX)
     holders: dict[str, Any] = {}
     for path in [whole] if whole else [os.path.join(folder, name) for name in shard_names(index)]:
@@ -152,16 +164,13 @@ def _open_tensors(folder: str, stack: contextlib.ExitStack) -> Tensors:
         return holders[name].get_tensor(name)  # TensorFlow has taught NumPy bfloat16.
 
     shapes = {name: tuple(file.get_slice(name).get_shape()) for name, file in holders.items()}
-    return Tensors(whole or index, shapes, read)
+    return StoredTensors(whole or index, shapes, read)
 
 
 def write_model_folder(checkpoint: Checkpoint, folder: str) -> dict[str, str]:
     """Writes the four files, `config.json` last, and returns the name there of each weight."""
-    # Without the BiLSTM below it, a head would give Transformers wrong answers.
-    hidden = TASK_PARTS if checkpoint.has("bilstm") else ()
-    table = _table(
-        checkpoint.config, "bert.", [name for name in checkpoint.weights if part_of(name) in hidden]
-    )
+    private = [] if checkpoint.has_standard_heads else list(filter(is_head, checkpoint.weights))
+    table = _table(checkpoint.config, "bert.", private)
     tensors = {table[name].name: table[name].write(weight) for name, weight in checkpoint.weights.items()}
     with files.replacing(os.path.join(folder, WEIGHTS)) as temporary, local_copy.to_write(temporary) as local:
         _save_tensors(tensors, local)
@@ -178,8 +187,8 @@ def write_model_folder(checkpoint: Checkpoint, folder: str) -> dict[str, str]:
 
 def caveats(checkpoint: Checkpoint) -> list[str]:
     """Where Transformers will not do with the folder what bert-tf does."""
-    if checkpoint.has("bilstm"):
-        return ["Transformers has no BiLSTM head, and will load only the encoder."]
+    if not checkpoint.has_standard_heads:
+        return ["Transformers has no such head, and will load only the encoder."]
     if _architecture(checkpoint) == "BertModel" and not checkpoint.has("pooler"):
         return ["Transformers expects a pooler, which this model lacks, and will start one at random."]
     return []
@@ -201,7 +210,7 @@ def _config_json(checkpoint: Checkpoint) -> dict[str, Any]:
         checkpoint.vocab.index(vocabulary.PAD) if vocabulary.PAD in checkpoint.vocab else 0
     )
     labels = checkpoint.labels
-    if not labels and checkpoint.has("classifier") and checkpoint.task != "multiple_choice":
+    if not labels and "classifier/bias" in checkpoint.weights and checkpoint.task != "multiple_choice":
         labels = tuple(f"LABEL_{index}" for index in range(len(checkpoint.weights["classifier/bias"])))
     if labels:
         values["id2label"] = dict(enumerate(labels))
@@ -214,7 +223,7 @@ def _config_json(checkpoint: Checkpoint) -> dict[str, Any]:
 
 
 def _architecture(checkpoint: Checkpoint) -> str:
-    if checkpoint.task in _ARCHITECTURES and not checkpoint.has("bilstm"):
+    if checkpoint.task in _ARCHITECTURES and checkpoint.has_standard_heads:
         return _ARCHITECTURES[checkpoint.task]
     if checkpoint.has("next_sentence"):
         return "BertForPreTraining" if checkpoint.has("masked_lm") else "BertForNextSentencePrediction"

@@ -9,7 +9,16 @@ import yaml
 
 from bert_tf import textfiles
 from bert_tf.checkpoints import config_files
-from bert_tf.checkpoints.name_table import DENSE, NORM, Place, Shape, Table, Tensors, layer, split_heads
+from bert_tf.checkpoints.name_table import (
+    DENSE,
+    NORM,
+    NameTable,
+    Shape,
+    StoredName,
+    StoredTensors,
+    layer,
+    split_heads,
+)
 from bert_tf.checkpoints.stored import Notes, Stored, damaged, find
 from bert_tf.checkpoints.tokenizer_files import read_tokenizer
 from bert_tf.errors import UserError
@@ -28,7 +37,7 @@ _SET_ASIDE = {
 class _Scopes:
     """Where one checkpoint keeps each layer. That depends on the classes used and on how they were saved."""
 
-    def __init__(self, tensors: Tensors) -> None:
+    def __init__(self, tensors: StoredTensors) -> None:
         self._names = tensors.shapes
         self.depth = sum(name.endswith(_QUERY) for name in self._names)
         embeddings = ["_embedding_layer", "_position_embedding_layer", "_type_embedding_layer"]
@@ -63,15 +72,15 @@ class _Scopes:
         scopes = (name.removesuffix(leaf) for name in sorted(self._names) if name.endswith(leaf))
         return next((scope for scope in scopes if re.fullmatch(pattern, scope)), None)
 
-    def table(self, config: BertConfig) -> Table:
-        def pair(ours: str, leaves: tuple[str, str], theirs: str | None) -> Table:
+    def table(self, config: BertConfig) -> NameTable:
+        def pair(ours: str, leaves: tuple[str, str], theirs: str | None) -> NameTable:
             return layer(ours, leaves, *(f"{theirs}/{leaf}" for leaf in leaves)) if theirs else {}
 
         tied = (f"{self.masked_lm}/embedding_table",)
         table = {
-            "embeddings/word/embeddings": Place(f"{self.word}/embeddings", aliases=tied),
-            "embeddings/position/embeddings": Place(f"{self.position}/embeddings"),
-            "embeddings/segment/embeddings": Place(f"{self.segment}/embeddings"),
+            "embeddings/word/embeddings": StoredName(f"{self.word}/embeddings", aliases=tied),
+            "embeddings/position/embeddings": StoredName(f"{self.position}/embeddings"),
+            "embeddings/segment/embeddings": StoredName(f"{self.segment}/embeddings"),
             **pair("embeddings/norm", NORM, self.norm),
         }
         for i in range(config.num_hidden_layers):
@@ -87,7 +96,7 @@ class _Scopes:
             **pair("pooler", DENSE, self.pooler),
             **pair("masked_lm/transform", DENSE, f"{self.masked_lm}/dense"),
             **pair("masked_lm/norm", NORM, f"{self.masked_lm}/layer_norm"),
-            "masked_lm/bias": Place(f"{self.masked_lm}/output_bias.Sbias"),
+            "masked_lm/bias": StoredName(f"{self.masked_lm}/output_bias.Sbias"),
             **pair("next_sentence", DENSE, self.next_sentence),
             **pair("classifier", DENSE, self.classifier or self.tagger),
             **pair("span", DENSE, self.span),
@@ -107,10 +116,10 @@ class _Scopes:
         return found | {"num_hidden_layers": self.depth}
 
 
-def open_model_garden(bundle: Tensors) -> Stored:
+def open_model_garden(bundle: StoredTensors) -> Stored:
     full_names = {name.removesuffix(_SUFFIX): name for name in bundle.shapes}
     shapes = {name: bundle.shapes[full] for name, full in full_names.items()}
-    tensors = Tensors(bundle.path, shapes, lambda name: bundle.read(full_names[name]))
+    tensors = StoredTensors(bundle.path, shapes, lambda name: bundle.read(full_names[name]))
     scopes, folder = _Scopes(tensors), os.path.dirname(bundle.path)
 
     set_aside = {

@@ -1,6 +1,7 @@
 """Name tables: where a format keeps each of our weights. One table both reads and writes."""
 
 import dataclasses
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
@@ -13,12 +14,12 @@ Shape = tuple[int, ...]
 DENSE = ("kernel", "bias")
 NORM = ("gamma", "beta")
 # Each of these is whole or absent.
-OPTIONAL_PARTS = ("pooler", "masked_lm", "next_sentence", "classifier", "span")
-# These mean something only to the task that trained them.
-TASK_PARTS = frozenset({"bilstm", "classifier", "span"})
+OPTIONAL_LAYERS = ("pooler", "masked_lm", "next_sentence", "classifier", "span")
+# The top-level layers that any task may use. Any other is a head, and belongs to the task that trained it.
+_SHARED_LAYERS = re.compile(r"embeddings|layer_\d+|pooler|masked_lm|next_sentence")
 
 
-class Tensors(NamedTuple):
+class StoredTensors(NamedTuple):
     """The variables of a file, read one at a time so that memory holds one copy of the model."""
 
     path: str
@@ -27,7 +28,7 @@ class Tensors(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Place:
+class StoredName:
     """A format's name for one weight, and its layout there."""
 
     name: str
@@ -36,6 +37,8 @@ class Place:
     split: Shape | None = None
     # Other names for the same weight. All that a file has must hold the same values.
     aliases: tuple[str, ...] = ()
+    # Whether the task decides the shape, and not the config.
+    any_shape: bool = False
 
     def shape(self, ours: Shape) -> Shape:
         return self.split or (ours[::-1] if self.transposed else ours)
@@ -48,18 +51,18 @@ class Place:
         return np.ascontiguousarray(value.T if self.transposed else value.reshape(ours), np.float32)
 
 
-Table = dict[str, Place]
+NameTable = dict[str, StoredName]
 
 
-def layer(ours: str, leaves: Iterable[str], *places: str | Place) -> Table:
+def layer(ours: str, leaves: Iterable[str], *entries: str | StoredName) -> NameTable:
     """The rows for one of our layers: `layer("pooler", DENSE, "pool/w", "pool/b")`."""
     return {
-        f"{ours}/{leaf}": Place(place) if isinstance(place, str) else place
-        for leaf, place in zip(leaves, places, strict=True)
+        f"{ours}/{leaf}": StoredName(entry) if isinstance(entry, str) else entry
+        for leaf, entry in zip(leaves, entries, strict=True)
     }
 
 
-def split_heads(table: Table, config: BertConfig) -> Table:
+def split_heads(table: NameTable, config: BertConfig) -> NameTable:
     """`table` for a format whose attention weights have an axis for the heads, as Keras's do."""
     hidden = config.hidden_size
     heads = (config.num_attention_heads, hidden // config.num_attention_heads)
@@ -67,8 +70,8 @@ def split_heads(table: Table, config: BertConfig) -> Table:
     for name in ("query", "key", "value"):
         splits |= {f"{name}/kernel": (hidden, *heads), f"{name}/bias": heads}
     return {
-        name: dataclasses.replace(place, split=splits.get(name.partition("/")[2]))
-        for name, place in table.items()
+        name: dataclasses.replace(entry, split=splits.get(name.partition("/")[2]))
+        for name, entry in table.items()
     }
 
 
@@ -94,22 +97,28 @@ def weight_shapes(config: BertConfig, outputs: int) -> dict[str, Shape]:
     return shapes | {f"{name}/{leaf}": (hidden,) for name in norms for leaf in NORM}
 
 
-def part_of(name: str) -> str:
+def top_layer(name: str) -> str:
+    """`layer_0` for the weight `layer_0/query/kernel`."""
     return name.partition("/")[0]
 
 
+def is_head(name: str) -> bool:
+    """Whether a weight or a top-level layer belongs to one fine-tuning task."""
+    return not _SHARED_LAYERS.fullmatch(top_layer(name))
+
+
 def read_weights(
-    tensors: Tensors, table: Table, config: BertConfig, set_aside: Mapping[str, str]
+    tensors: StoredTensors, table: NameTable, config: BertConfig, set_aside: Mapping[str, str]
 ) -> tuple[dict[str, np.ndarray], dict[str, str]]:
-    """Our weights, and the fate of every variable. `set_aside` explains those that are no weights."""
+    """Our weights, and the outcome of every variable. `set_aside` explains those that are no weights."""
     found = {
         ours: names
-        for ours, place in table.items()
-        if (names := [name for name in (place.name, *place.aliases) if name in tensors.shapes])
+        for ours, entry in table.items()
+        if (names := [name for name in (entry.name, *entry.aliases) if name in tensors.shapes])
     }
     _check_names(tensors, table, found, set_aside)
     shapes = _checked_shapes(tensors, table, found, config)
-    weights, fates = {}, dict(set_aside)
+    weights, variable_map = {}, dict(set_aside)
     for ours, (name, *copies) in found.items():
         value = tensors.read(name)
         if not value.dtype.name.startswith(("float", "bfloat")):
@@ -120,17 +129,17 @@ def read_weights(
                     f"{copy} in {tensors.path} differs from {name}, to which BERT ties it. "
                     "Use a model with tied weights."
                 )
-            fates[copy] = "tied copy"
-        weights[ours], fates[name] = table[ours].read(value, shapes[ours]), ours
-    return weights, fates
+            variable_map[copy] = "tied copy"
+        weights[ours], variable_map[name] = table[ours].read(value, shapes[ours]), ours
+    return weights, variable_map
 
 
 def _check_names(
-    tensors: Tensors, table: Table, found: Mapping[str, list[str]], set_aside: Mapping[str, str]
+    tensors: StoredTensors, table: NameTable, found: Mapping[str, list[str]], set_aside: Mapping[str, str]
 ) -> None:
-    absent = set(OPTIONAL_PARTS) - {part_of(ours) for ours in found}
+    absent = set(OPTIONAL_LAYERS) - {top_layer(ours) for ours in found}
     missing = [
-        place.name for ours, place in table.items() if ours not in found and part_of(ours) not in absent
+        entry.name for ours, entry in table.items() if ours not in found and top_layer(ours) not in absent
     ]
     unexpected = sorted(set(tensors.shapes).difference(set_aside, *found.values()))
     problems = [f"lacks {_some(missing)}"] if missing else []
@@ -143,12 +152,11 @@ def _check_names(
 
 
 def _checked_shapes(
-    tensors: Tensors, table: Table, found: Mapping[str, list[str]], config: BertConfig
+    tensors: StoredTensors, table: NameTable, found: Mapping[str, list[str]], config: BertConfig
 ) -> dict[str, Shape]:
     stored = {ours: tensors.shapes[names[0]] for ours, names in found.items()}
     shapes = weight_shapes(config, outputs=int(np.prod(stored.get("classifier/bias", 0))))
-    if "bilstm" in map(part_of, found):  # Its width is free, and so is that of the head on it.
-        shapes |= {ours: shape for ours, shape in stored.items() if part_of(ours) in TASK_PARTS}
+    shapes |= {ours: shape for ours, shape in stored.items() if table[ours].any_shape}
     for ours, shape in stored.items():
         if shape != (expected := table[ours].shape(shapes[ours])):
             raise UserError(

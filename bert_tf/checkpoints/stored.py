@@ -7,12 +7,11 @@ from typing import Any
 
 from bert_tf import files, textfiles
 from bert_tf.checkpoints.checkpoint import Checkpoint
-from bert_tf.checkpoints.name_table import Table, Tensors
+from bert_tf.checkpoints.name_table import NameTable, StoredTensors
 from bert_tf.errors import UserError
 from bert_tf.modeling.config import BertConfig
 
 FORMAT_VERSION = 1
-TASKS = ("pretraining", "classification", "squad", "multiple_choice", "tagging")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,7 +60,7 @@ class Notes:
         kinds |= {"do_lower_case": bool, "vocab_tokens": int}
         known = {key: value for key in kinds if (value := values.pop(key, None)) is not None}
         well_typed = type(version) is int and all(type(known[key]) is kinds[key] for key in known)
-        if not well_typed or known.get("task") not in (None, *TASKS):
+        if not well_typed:
             raise UserError(
                 f'The "bert_tf" entry of {path} is damaged. Restore the file, or delete the entry.'
             )
@@ -71,8 +70,8 @@ class Notes:
 
 @dataclasses.dataclass(frozen=True)
 class Stored:
-    tensors: Tensors
-    table: Callable[[BertConfig], Table]
+    tensors: StoredTensors
+    table: Callable[[BertConfig], NameTable]
     # Why each variable that is no weight is not read, such as "optimizer state".
     set_aside: dict[str, str]
     # None where the files do not say.

@@ -12,7 +12,7 @@ from google.protobuf import text_format
 from tensorflow.python.training.checkpoint_state_pb2 import CheckpointState
 
 from bert_tf import files, textfiles
-from bert_tf.checkpoints.name_table import Tensors
+from bert_tf.checkpoints.name_table import StoredTensors
 from bert_tf.checkpoints.stored import damaged, find
 from bert_tf.errors import UserError
 
@@ -67,7 +67,7 @@ def _without_wildcards(prefix: str, stack: contextlib.ExitStack) -> str:
     return os.path.join(link, name)
 
 
-def open_tensors(prefix: str, stack: contextlib.ExitStack) -> Tensors:
+def open_tensors(prefix: str, stack: contextlib.ExitStack) -> StoredTensors:
     try:
         reader = tf.compat.v1.train.NewCheckpointReader(_without_wildcards(prefix, stack))
         shapes = {name: tuple(shape) for name, shape in reader.get_variable_to_shape_map().items()}
@@ -85,4 +85,4 @@ def open_tensors(prefix: str, stack: contextlib.ExitStack) -> Tensors:
             path = os.path.join(folder, shards[0]) if len(shards) == 1 else f"{prefix}.data-*"
             raise damaged(path, f"{name} cannot be read") from error
 
-    return Tensors(prefix, shapes, read)
+    return StoredTensors(prefix, shapes, read)

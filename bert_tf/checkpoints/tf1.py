@@ -10,7 +10,7 @@ import tensorflow as tf
 from bert_tf import files
 from bert_tf.checkpoints import config_files
 from bert_tf.checkpoints.checkpoint import Checkpoint
-from bert_tf.checkpoints.name_table import DENSE, NORM, TASK_PARTS, Place, Table, Tensors, layer
+from bert_tf.checkpoints.name_table import DENSE, NORM, NameTable, StoredName, StoredTensors, layer
 from bert_tf.checkpoints.stored import Notes, Stored, find, read_object
 from bert_tf.checkpoints.tokenizer_files import read_tokenizer
 from bert_tf.modeling.config import BertConfig
@@ -24,20 +24,22 @@ _OPTIMIZER_STATE = re.compile(
 _OTHER_MODELS = {"electra/": "ELECTRA", "bert/encoder/transformer/group_0/": "ALBERT"}
 
 
-def _table(config: BertConfig) -> Table:
-    def dense(ours: str, theirs: str) -> Table:
+def _table(config: BertConfig) -> NameTable:
+    def dense(ours: str, theirs: str) -> NameTable:
         return layer(ours, DENSE, f"{theirs}/kernel", f"{theirs}/bias")
 
-    def norm(ours: str, theirs: str) -> Table:
+    def norm(ours: str, theirs: str) -> NameTable:
         return layer(ours, NORM, f"{theirs}/LayerNorm/gamma", f"{theirs}/LayerNorm/beta")
 
-    def head(ours: str, scope: str) -> Table:
-        return layer(ours, DENSE, Place(f"{scope}output_weights", transposed=True), f"{scope}output_bias")
+    def head(ours: str, scope: str) -> NameTable:
+        return layer(
+            ours, DENSE, StoredName(f"{scope}output_weights", transposed=True), f"{scope}output_bias"
+        )
 
     table = {
-        "embeddings/word/embeddings": Place("bert/embeddings/word_embeddings"),
-        "embeddings/position/embeddings": Place("bert/embeddings/position_embeddings"),
-        "embeddings/segment/embeddings": Place("bert/embeddings/token_type_embeddings"),
+        "embeddings/word/embeddings": StoredName("bert/embeddings/word_embeddings"),
+        "embeddings/position/embeddings": StoredName("bert/embeddings/position_embeddings"),
+        "embeddings/segment/embeddings": StoredName("bert/embeddings/token_type_embeddings"),
         **norm("embeddings/norm", "bert/embeddings"),
     }
     for i in range(config.num_hidden_layers):
@@ -53,14 +55,14 @@ def _table(config: BertConfig) -> Table:
         **dense("pooler", "bert/pooler/dense"),
         **dense("masked_lm/transform", "cls/predictions/transform/dense"),
         **norm("masked_lm/norm", "cls/predictions/transform"),
-        "masked_lm/bias": Place("cls/predictions/output_bias"),
+        "masked_lm/bias": StoredName("cls/predictions/output_bias"),
         **head("next_sentence", "cls/seq_relationship/"),
         **head("classifier", ""),
         **head("span", "cls/squad/"),
     }
 
 
-def open_tf1(tensors: Tensors) -> Stored:
+def open_tf1(tensors: StoredTensors) -> Stored:
     for scope, model in _OTHER_MODELS.items():
         if any(name.startswith(scope) for name in tensors.shapes):
             raise config_files.not_bert(tensors.path, model)
@@ -108,8 +110,8 @@ def _as_the_original_runs(config: BertConfig) -> BertConfig:
     return dataclasses.replace(config, hidden_act=activation, layer_norm_eps=1e-12, left_to_right=False)
 
 
-def unheld_parts(checkpoint: Checkpoint) -> set[str]:
-    return set(TASK_PARTS) if checkpoint.has("bilstm") else set()
+def unheld_layers(checkpoint: Checkpoint) -> set[str]:
+    return set() if checkpoint.has_standard_heads else checkpoint.heads
 
 
 def caveats(checkpoint: Checkpoint) -> list[str]:

@@ -99,7 +99,7 @@ class TrainingData:
         return cls(lambda epoch, skip: iter([Chunk.of(examples)][skip:]), digest(examples))
 
 
-class Place(NamedTuple):
+class DataPosition(NamedTuple):
     epoch: int = 0
     chunk: int = 0
     example: int = 0
@@ -108,7 +108,7 @@ class Place(NamedTuple):
 class Stream:
     """Shuffled examples without end. As in the original, a batch runs on from one epoch into the next."""
 
-    def __init__(self, data: TrainingData, seed: int, place: Place) -> None:
+    def __init__(self, data: TrainingData, seed: int, place: DataPosition) -> None:
         self._seed = seed
         self._chunks = _endless(data, place)
         self._advance()
@@ -133,12 +133,12 @@ class Stream:
         self._order = shuffler.permutation(self._chunk.size)
 
 
-def _endless(data: TrainingData, start: Place) -> Iterator[tuple[Place, Chunk]]:
+def _endless(data: TrainingData, start: DataPosition) -> Iterator[tuple[DataPosition, Chunk]]:
     for epoch in itertools.count(start.epoch):
         skip = start.chunk if epoch == start.epoch else 0
         total = 0
         for number, chunk in enumerate(data.chunks(epoch, skip), skip):
             total += chunk.size
-            yield Place(epoch, number), chunk
+            yield DataPosition(epoch, number), chunk
         if not total:
             raise UserError("There are no examples to train on. Check the training files.")

@@ -10,7 +10,7 @@ from typing import Any
 from bert_tf.errors import UserError
 
 # A line number and the cells that begin on it: strings, or in JSON and workbooks also numbers and lists.
-Record = tuple[int, list[Any]]
+NumberedRow = tuple[int, list[Any]]
 
 HEADER_SEARCH_ROWS = 50
 
@@ -43,14 +43,15 @@ def as_text(cell: Any, column: str, where: str) -> str:
         raise UserError(f"{where} has no {column!r}. Fill it in or delete the row.")
     if isinstance(cell, Unusable):
         raise UserError(f"{where}: {column!r} {cell.reason}.")
-    raise UserError(f"{where}: {column!r} holds a JSON list or object. It should be one text.")
+    kind = "JSON list or object" if isinstance(cell, list | dict) else type(cell).__name__
+    raise UserError(f"{where}: {column!r} holds a {kind}. It should be one text.")
 
 
 def count_known(cells: Sequence[Any], names: Collection[str]) -> int:
     return len({key(cell) for cell in cells if isinstance(cell, str) and len(cell) < 200} & set(names))
 
 
-def find_header(records: Sequence[Record], names: Collection[str]) -> Record:
+def find_header(records: Sequence[NumberedRow], names: Collection[str]) -> NumberedRow:
     """The row that names the columns, among a table's first rows. `names` are the keys to expect in it."""
     widths = [sum(not is_blank(cell) for cell in cells) for _, cells in records]
     usual_width = max(set(widths[-10:]), key=lambda width: (widths[-10:].count(width), width))

@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 
 from bert_tf.data.cells import key
-from bert_tf.data.tables import Table, TableOptions
+from bert_tf.data.tables import Table
+from bert_tf.options.data import TableOptions
 
 
 def _tiers(*tiers: str) -> list[list[str]]:

@@ -6,10 +6,12 @@ import re
 from collections.abc import Iterator, Sequence
 
 from bert_tf import textfiles
+from bert_tf.data.tables import Table
 from bert_tf.data.tfds import is_tfds, read_tfds
 from bert_tf.errors import UserError
 
 _DOCUMENT_START = "-DOCSTART-"
+_TAG_COLUMNS = ("ner", "ner_tags", "tags")
 _TAG = re.compile(r"O|[BIESLUM]-\S.*")  # L, U and M are BILOU's and BMES's names for E, S and I.
 
 _Line = tuple[int, list[str]]  # Its number and its columns.
@@ -23,9 +25,11 @@ class Sentence:
 
 
 def read_conll(
-    path: str, encoding: str | None = None, tfds_data_dir: str | None = None
+    path: str | Table, encoding: str | None = None, tfds_data_dir: str | None = None
 ) -> list[list[Sentence]]:
     """The documents of a file or of `tfds:NAME:SPLIT`. Without -DOCSTART-, each sentence is its own."""
+    if isinstance(path, Table):
+        return [[sentence] for sentence in _from_table(path)]
     items = list(_from_tfds(path, tfds_data_dir) if is_tfds(path) else _from_file(path, encoding))
     has_documents = any(item is None for item in items)
     documents: list[list[Sentence]] = [[]]
@@ -116,9 +120,29 @@ def _check(cells: list[str], width: int, where: str) -> None:
         )
 
 
+def _from_table(table: Table) -> Iterator[Sentence]:
+    """A row for each sentence, with a list of words and one of tags."""
+    remedy = "Give each sentence a list of tokens, and a list of tags such as O, B-PER or I-PER."
+    words_at, tags_at = (
+        next((position for position in map(table.find, names) if position is not None), None)
+        for names in (("tokens", "words"), (*_TAG_COLUMNS, "labels"))
+    )
+    if words_at is None:
+        raise table.error("has no column 'tokens'", remedy)
+    for where, cells in table.rows():
+        words, tags = cells[words_at], None if tags_at is None else cells[tags_at]
+        if not (words and isinstance(words, list) and all(isinstance(word, str) for word in words)):
+            raise UserError(f"{where} has the tokens {str(words)[:40]!r}. {remedy}")
+        if tags_at is not None and not (
+            isinstance(tags, list) and len(tags) == len(words) and all(map(_TAG.fullmatch, map(str, tags)))
+        ):
+            raise UserError(f"{where} has the tags {str(tags)[:40]} for {len(words)} tokens. {remedy}")
+        yield Sentence(tuple(words), to_iob2(tags) if tags else None, where)
+
+
 def _from_tfds(source: str, data_dir: str | None) -> Iterator[Sentence | None]:
     examples, features = read_tfds(source, data_dir)
-    column = next((name for name in ("ner", "ner_tags", "tags") if name in features), None)
+    column = next((name for name in _TAG_COLUMNS if name in features), None)
     if column is None or "tokens" not in features:
         raise UserError(f"{source} has no tokens and entity tags. Use a set such as tfds:conll2003:train.")
     names = features[column].feature.names

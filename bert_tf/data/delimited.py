@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 
 from bert_tf import textfiles
-from bert_tf.data.cells import HEADER_SEARCH_ROWS, Record, count_known, find_header
+from bert_tf.data.cells import HEADER_SEARCH_ROWS, NumberedRow, count_known, find_header
 from bert_tf.errors import UserError
 
 DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|"}
@@ -53,14 +53,14 @@ class DelimitedFile:
         self.header = next(self.records(), (self._start, header))
         self.has_title = any(line.strip(_FILLER) for line in sample[: self._start - 1])
 
-    def records(self) -> Iterator[Record]:
+    def records(self) -> Iterator[NumberedRow]:
         """The header and the rows below it that are not blank."""
         return self._records(self._quoted)
 
     def _lines(self, start: int = 1) -> Iterable[str]:
         return itertools.islice(textfiles.read_lines(self._path, self._encoding), start - 1, None)
 
-    def _records(self, quoted: bool) -> Iterator[Record]:
+    def _records(self, quoted: bool) -> Iterator[NumberedRow]:
         text = ""
         reader = csv.reader(
             ((text := line) + "\n" for line in self._lines(self._start)),
@@ -112,7 +112,7 @@ class DelimitedFile:
             return set()
 
 
-def _sniff(sample: list[str], marks: list[str], names: Collection[str]) -> tuple[str, Record]:
+def _sniff(sample: list[str], marks: list[str], names: Collection[str]) -> tuple[str, NumberedRow]:
     """The delimiter that gives the most convincing header, and that header."""
     candidates = []
     for mark in marks:

@@ -10,9 +10,10 @@ from bert_tf import files
 from bert_tf.data import labels
 from bert_tf.data.cells import as_text, key
 from bert_tf.data.rows import REGRESSION, SINGLE_LABEL, Row, Schema, Splits, StreamedRows
-from bert_tf.data.tables import TableOptions, open_headerless, open_table
+from bert_tf.data.tables import open_headerless, open_table
 from bert_tf.data.tfds import read_tfds
 from bert_tf.errors import UserError
+from bert_tf.options.data import TableOptions
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,8 +12,9 @@ from bert_tf import textfiles
 from bert_tf.data import columns, labels, records
 from bert_tf.data.cells import as_text, is_blank
 from bert_tf.data.rows import REGRESSION, SINGLE_LABEL, Label, Row, Schema, Splits, StreamedRows
-from bert_tf.data.tables import Table, TableOptions, open_table
+from bert_tf.data.tables import Table, open_table
 from bert_tf.errors import UserError
+from bert_tf.options.data import TableOptions
 
 _HOLD_OUT_ONE_IN = 10
 _TOTAL = re.compile(r"(grand )?total:?|totals|sum|summe|gesamt|合计|总计|合計", re.IGNORECASE)
@@ -23,9 +24,9 @@ _log = logging.getLogger(__name__)
 
 def load_own_files(
     *,
-    train_file: str | None,
-    eval_file: str | None,
-    predict_file: str | None,
+    train_file: str | Table | None,
+    eval_file: str | Table | None,
+    predict_file: str | Table | None,
     options: TableOptions,
     known: Schema | None,
     hold_out: bool,
@@ -50,7 +51,7 @@ def load_own_files(
     return Splits(schema, train, evaluation, dict(test))
 
 
-def _open(path: str, options: TableOptions, chosen: dict[str, str]) -> tuple[Table, TableOptions]:
+def _open(path: str | Table, options: TableOptions, chosen: dict[str, str]) -> tuple[Table, TableOptions]:
     """The table, and options that name the training file's `chosen` columns if this file has them too."""
     table = open_table(path, options, [*columns.expected_names(options), *chosen.values()])
     shared = {option: name for option, name in chosen.items() if table.find(name) is not None}
@@ -135,7 +136,7 @@ def _hold_out(rows: list[Row], schema: Schema, seed: int) -> tuple[list[Row], li
     return [row for i, row in enumerate(rows) if i not in held], [rows[i] for i in sorted(held)]
 
 
-def _stream(path: str, options: TableOptions, chosen: dict[str, str], schema: Schema) -> StreamedRows:
+def _stream(path: str | Table, options: TableOptions, chosen: dict[str, str], schema: Schema) -> StreamedRows:
     if path == textfiles.STDIN:
         raise UserError("--predict_file is read twice, so it must be a file. `predict` reads standard input.")
     fields = ("text", "text_b") if schema.pair else ("text",)
@@ -145,7 +146,7 @@ def _stream(path: str, options: TableOptions, chosen: dict[str, str], schema: Sc
         for where, record in (
             records.read_table_records(*opened, fields)
             if opened
-            else records.read_plain(path, options, fields)
+            else records.read_plain(str(path), options, fields)
         ):
             yield Row(record["text"].strip(), record["text_b"].strip() if schema.pair else None, None, where)
 

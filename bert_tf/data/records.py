@@ -1,16 +1,15 @@
-"""Unlabelled inputs for prediction, from tables, plain lines, standard input or Python objects."""
+"""A task's inputs by name, from tables, plain lines or standard input."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
-
-import numpy as np
 
 from bert_tf import textfiles
 from bert_tf.data import columns, swag
-from bert_tf.data.cells import as_text, count_known, key
-from bert_tf.data.tables import Table, TableOptions, extension, open_table
+from bert_tf.data.cells import as_text, count_known, is_blank, key
+from bert_tf.data.tables import Table, extension, open_table
 from bert_tf.errors import UserError
+from bert_tf.options.data import TableOptions
 
 SEPARATOR = " ||| "
 
@@ -25,36 +24,9 @@ def read_records(path: str, options: TableOptions, fields: Sequence[str]) -> Ite
     return (record for _, record in located)
 
 
-def read_in_memory(data: Any, options: TableOptions, fields: Sequence[str]) -> Iterable[Any]:
-    """The items of a list, Series or array as they are, or each row of a table as its `fields`."""
-    import pandas as pd  # Slow to import, and no binary needs it.
-
-    if hasattr(data, "to_pandas"):  # Arrow, Polars and Hugging Face's datasets.
-        data = data.to_pandas()
-    elif isinstance(data, np.ndarray):
-        data = pd.DataFrame(data) if data.dtype.names else data.tolist()
-    is_flagged = options.text_column or options.text_b_column
-    if not isinstance(data, pd.DataFrame):
-        if is_flagged:
-            raise UserError("text_column and text_b_column are for tables. Leave them out.")
-        return data
-
-    names = list(map(str, data.columns))
-    if not is_flagged and len(names) == len(fields) and (len(names) == 1 or all(map(str.isdigit, names))):
-        names = list(fields)  # Nothing else could be meant.
-    cells = data.astype(object).where(data.notna(), None).itertuples(index=False, name=None)
-    rows = ([cell.tolist() if isinstance(cell, np.ndarray) else cell for cell in row] for row in cells)
-    if not is_flagged and all(names.count(field) == 1 for field in fields):
-        return (dict(zip(names, row, strict=True)) for row in rows)
-    table = Table(
-        "The table", names, "The table", lambda: ((f"Input {n}", row) for n, row in enumerate(rows))
-    )
-    return (record for _, record in read_table_records(table, options, fields))
-
-
-def is_plain_text(path: str, options: TableOptions) -> bool:
+def is_plain_text(path: str | Table, options: TableOptions) -> bool:
     """Excel's tab-separated files end in .txt too, so there the first line decides."""
-    if path == textfiles.STDIN or extension(path) not in (".txt", ""):
+    if isinstance(path, Table) or path == textfiles.STDIN or extension(path) not in (".txt", ""):
         return path == textfiles.STDIN
     if options.text_column or options.delimiter:
         return False
@@ -67,20 +39,25 @@ def is_plain_text(path: str, options: TableOptions) -> bool:
 
 
 def read_table_records(
-    table: Table, options: TableOptions, fields: Sequence[str]
+    table: Table, options: TableOptions, fields: Sequence[str], labels: Sequence[str] = ()
 ) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each row's place, and its `fields` as texts and `labels` as they stand."""
     if "choices" in fields:
         for row in swag.read_choices(table, labelled=False):
             yield row.where, {"context": row.context, "choices": list(row.choices)}
         return
-    if "text" in fields:
+    if set(fields) <= {"text", "text_b"}:
         positions = dict(zip(fields, columns.find_texts(table, options, "text_b" in fields), strict=False))
     else:
         flagged = zip(fields, (options.text_column, options.text_b_column), strict=False)
         remedy = f"Name the columns {' and '.join(fields)}, or give --text_column and --text_b_column."
         positions = {field: table.require(name or field, remedy) for field, name in flagged}
+    labels_at = {name: table.require(name, "The task needs it for its labels.") for name in labels}
     for where, cells in table.rows():
-        yield where, {field: as_text(cells[i], table.columns[i], where) for field, i in positions.items()}
+        for name in (name for name, i in labels_at.items() if is_blank(cells[i])):
+            raise UserError(f"{where} has no {name!r}. Fill it in or delete the row.")
+        texts = {field: as_text(cells[i], table.columns[i], where) for field, i in positions.items()}
+        yield where, texts | {name: cells[i] for name, i in labels_at.items()}
 
 
 def read_plain(

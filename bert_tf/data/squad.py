@@ -1,11 +1,13 @@
 """Questions about passages, in the format of SQuAD 1.1 and 2.0."""
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from bert_tf import textfiles
+from bert_tf.data.tables import Table
 from bert_tf.data.tfds import is_tfds, read_tfds
 from bert_tf.errors import UserError
 
@@ -28,10 +30,16 @@ class Question:
     where: str
 
 
-def read_squad(path: str, encoding: str | None = None, tfds_data_dir: str | None = None) -> list[Question]:
-    """The questions of a JSON file or of `tfds:NAME:SPLIT`, in order."""
+def read_squad(
+    path: str | Table, encoding: str | None = None, tfds_data_dir: str | None = None
+) -> list[Question]:
+    """The questions of a JSON file, of a table or of `tfds:NAME:SPLIT`, in order."""
     questions: dict[str, Question] = {}
-    for question in _from_tfds(path, tfds_data_dir) if is_tfds(path) else _from_json(path, encoding):
+    if isinstance(path, Table):
+        found = _from_table(path)
+    else:
+        found = _from_tfds(path, tfds_data_dir) if is_tfds(path) else _from_json(path, encoding)
+    for question in found:
         if questions.setdefault(question.id, question) is not question:
             raise UserError(f"{path} has two questions with the id {question.id!r}. Give each its own.")
     if not questions:
@@ -47,6 +55,24 @@ def _from_json(path: str, encoding: str | None) -> Iterator[Question]:
             context = _field(paragraph, "context", str, where)
             for q, item in enumerate(_field(paragraph, "qas", list, where)):
                 yield _question(item, context, f"{where}.qas[{q}]")
+
+
+def _from_table(table: Table) -> Iterator[Question]:
+    """A row for each question. `answers` is SQuAD's list of objects, or Hugging Face's object of lists."""
+    remedy = "Use the columns question, context and answers, with each answer's text and answer_start."
+    positions = {name: table.require(name, remedy) for name in ("question", "context")}
+    positions |= {
+        name: at for name in ("id", "answers", "is_impossible") if (at := table.find(name)) is not None
+    }
+    for number, (where, cells) in enumerate(table.rows()):
+        item = {"id": number} | {name: cells[at] for name, at in positions.items()}
+        if isinstance(answers := item.get("answers"), dict):
+            texts, starts = (_field(answers, name, list, where) for name in ("text", "answer_start"))
+            item["answers"] = [
+                {"text": text, "answer_start": start} for text, start in itertools.zip_longest(texts, starts)
+            ]
+            item.setdefault("is_impossible", not texts)
+        yield _question(item, _field(item, "context", str, where), where)
 
 
 def _question(item: Any, context: str, where: str) -> Question:

@@ -7,8 +7,9 @@ from typing import Any
 
 from bert_tf.data.cells import as_text, is_blank, key
 from bert_tf.data.labels import canonical
-from bert_tf.data.tables import Table, TableOptions, open_table
+from bert_tf.data.tables import Table, open_table
 from bert_tf.errors import UserError
+from bert_tf.options.data import TableOptions
 
 COLUMNS = ("sent1", "sent2", "ending0", "ending1", "context", "choices", "choice0", "choice1", "label")
 _REMEDY = "Use SWAG's columns (sent1, sent2, ending0, ...), or context and choice0, choice1, ..."
@@ -22,7 +23,7 @@ class Choice:
     where: str
 
 
-def read_swag(path: str, encoding: str | None = None, with_labels: bool = True) -> list[Choice]:
+def read_swag(path: str | Table, encoding: str | None = None, with_labels: bool = True) -> list[Choice]:
     table = open_table(path, TableOptions(encoding=encoding), COLUMNS)
     rows = list(read_choices(table, labelled=with_labels and table.find("label") is not None))
     if not rows:

@@ -12,27 +12,13 @@ from typing import Any
 
 from bert_tf import files, textfiles
 from bert_tf.data import workbook
-from bert_tf.data.cells import HEADER_SEARCH_ROWS, Record, find_header, key
+from bert_tf.data.cells import HEADER_SEARCH_ROWS, NumberedRow, find_header, key
 from bert_tf.data.delimited import DelimitedFile
 from bert_tf.errors import UserError
+from bert_tf.options.data import TableOptions
 
 _FORMULA = re.compile(r"[\t\r]|\s*[-=+@－＝＋＠]")
 _log = logging.getLogger(__name__)
-
-
-@dataclasses.dataclass(frozen=True)
-class TableOptions:
-    """What the user said about their files. Whatever is None is found from the content."""
-
-    text_column: str | None = None
-    text_b_column: str | None = None
-    label_column: str | None = None
-    problem_type: str | None = None
-    encoding: str | None = None
-    delimiter: str | None = None  # comma, semicolon, tab or pipe
-    quoting: str | None = None  # csv or none
-    decimal_mark: str | None = None  # point or comma
-    sheet: str | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +28,9 @@ class Table:
     header_at: str  # "FILE, line N"
     rows: Callable[[], Iterator[tuple[str, list[Any]]]]  # ("FILE, line N", one cell for each column)
     delimiter: str | None = None
+
+    def __str__(self) -> str:
+        return self.path
 
     def find(self, name: str) -> int | None:
         """The position of a column, whatever its letter case and spaces."""
@@ -65,8 +54,10 @@ def extension(path: str) -> str:
     return os.path.splitext(path.lower().removesuffix(".gz"))[1]
 
 
-def open_table(path: str, options: TableOptions, names: Iterable[str]) -> Table:
+def open_table(path: str | Table, options: TableOptions, names: Iterable[str]) -> Table:
     """The table in a file. `names` are column names to expect, by which its header is recognised."""
+    if isinstance(path, Table):
+        return path
     if path == textfiles.STDIN:
         raise UserError("A table is read more than once, so it cannot be standard input. Name a file.")
     keys = {key(name) for name in names}
@@ -118,7 +109,7 @@ def _open_workbook(path: str, options: TableOptions, keys: Collection[str]) -> T
         raise UserError(f"The sheet {sheet!r} of {path} is empty. Check the file.")
     line, names = header = find_header(top, keys)
 
-    def records() -> Iterator[Record]:
+    def records() -> Iterator[NumberedRow]:
         for number, cells in workbook.read_sheet(path, sheet):
             if number >= line:  # Cells cannot slip sideways here, so notes beside the table do no harm.
                 yield number, (cells + [""] * len(names))[: len(names)]
@@ -129,9 +120,9 @@ def _open_workbook(path: str, options: TableOptions, keys: Collection[str]) -> T
 def _with_header(
     path: str,
     place: str,
-    header: Record,
+    header: NumberedRow,
     has_title: bool,
-    records: Callable[[], Iterator[Record]],
+    records: Callable[[], Iterator[NumberedRow]],
     delimiter: str | None,
 ) -> Table:
     line, names = header
@@ -143,7 +134,7 @@ def _with_header(
 
 
 def _checked_rows(
-    place: str, columns: list[str], records: Callable[[], Iterator[Record]], first: int
+    place: str, columns: list[str], records: Callable[[], Iterator[NumberedRow]], first: int
 ) -> Iterator[tuple[str, list[Any]]]:
     width, usual = len(columns), 0
     named = max((i for i, name in enumerate(columns, 1) if name), default=width)

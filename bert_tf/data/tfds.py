@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterator
 from typing import Any
 
+from bert_tf import internals
 from bert_tf.errors import UserError
 
 PREFIX = "tfds:"
@@ -31,12 +32,9 @@ def read_tfds(source: str, data_dir: str | None = None) -> tuple[Iterator[dict[s
 
 def _prepared(name: str, data_dir: str | None) -> Any:
     import tensorflow_datasets as tfds  # It takes seconds, which users of plain files shouldn't pay.
-    from tensorflow_datasets.core import read_only_builder, visibility
-    from tensorflow_datasets.core.utils import gcs_utils
+    from tensorflow_datasets.core import read_only_builder
 
-    # TFDS asks Google's bucket about each data set and for community ones, which can stall for minutes.
-    gcs_utils._is_gcs_disabled = True
-    visibility.set_availables([visibility.DatasetType.TFDS_PUBLIC])
+    internals.keep_tfds_off_its_bucket()
     try:  # Builders raise whatever their download or parser does.
         try:
             return read_only_builder.builder_from_files(name, data_dir=data_dir)

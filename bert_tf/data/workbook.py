@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from bert_tf import files
-from bert_tf.data.cells import HEADER_SEARCH_ROWS, Record, Unusable, count_known, is_blank, key
+from bert_tf.data.cells import HEADER_SEARCH_ROWS, NumberedRow, Unusable, count_known, is_blank, key
 from bert_tf.errors import UserError
 
 MAX_UNZIPPED_BYTES = 2 << 30
@@ -49,7 +49,7 @@ def choose_sheet(path: str, wanted: str | None, names: Collection[str]) -> str:
     return (tables or filled)[0]
 
 
-def read_sheet(path: str, title: str) -> Iterator[Record]:
+def read_sheet(path: str, title: str) -> Iterator[NumberedRow]:
     """The rows that are not blank."""
     # openpyxl gives formulas or their results, not both. The second reading starts at the first formula.
     results = _rows(path, title, data_only=True)

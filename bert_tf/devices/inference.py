@@ -17,13 +17,15 @@ from bert_tf.modeling.ops import Mode
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_LINES = 30  # Where there is no terminal for a bar.
-Forward = Callable[[Mapping[str, tf.Tensor], Mode], Mapping[str, tf.Tensor]]
+ForwardWithMode = Callable[[Mapping[str, tf.Tensor], Mode], Mapping[str, tf.Tensor]]
 
 
 class Inference:
     """Maps examples to their outputs: one row for each, in order, on every worker."""
 
-    def __init__(self, devices: Devices, forward: Forward, inputs: Sequence[str], batch_size: int) -> None:
+    def __init__(
+        self, devices: Devices, forward: ForwardWithMode, inputs: Sequence[str], batch_size: int
+    ) -> None:
         self._devices, self._inputs, self._batch_size = devices, inputs, batch_size
         replica_step = devices.compiled(lambda batch: dict(forward(batch, devices.mode)))
 
@@ -38,16 +40,16 @@ class Inference:
     def __call__(self, examples: Examples) -> Examples:
         examples = {name: examples[name] for name in self._inputs if name in examples}
         total = batching.count(examples)
-        # Examples of one length leave no slot of attention empty.
+        # Sorted by length, a batch needs the least padding.
         order = np.argsort(examples["input_mask"].reshape(total, -1).sum(axis=1), kind="stable")
-        # A short last batch is filled, at a token a row when packed, as another shape would be traced anew.
+        # The last batch is filled up with empty examples, which cost almost nothing: a new shape would be traced anew.
         size = self._batch_size if self._devices.mode.fixed_shapes else min(total, self._batch_size)
         results: Examples = {}
         last_line = time.monotonic()
         with tqdm(total=total, desc="Running", unit=" sequences", leave=False, disable=None, delay=2) as bar:
             for start in range(0, total, self._batch_size):
                 index = order[start : start + self._batch_size]
-                batch = self._devices.share(batching.select(examples, index), size)
+                batch = self._devices.distribute(batching.select(examples, index), size)
                 with tf.device(self._devices.loop_device):
                     outputs = self.step(batch)
                 for name, values in outputs.items():

@@ -1,7 +1,6 @@
 """Choosing a `tf.distribute` strategy, and passing values to and from its replicas."""
 
 import contextlib
-import dataclasses
 import json
 import logging
 import os
@@ -18,23 +17,9 @@ from bert_tf.data.hosts import Hosts
 from bert_tf.devices import tpu
 from bert_tf.errors import UserError
 from bert_tf.modeling.ops import Mode
+from bert_tf.options.model import DeviceOptions
 
 log = logging.getLogger(__name__)
-
-
-@dataclasses.dataclass(frozen=True)
-class DeviceOptions:
-    distribution_strategy: str | None = None
-    num_gpus: int | None = None
-    use_tpu: bool = False
-    tpu_name: str | None = None
-    tpu_zone: str | None = None
-    gcp_project: str | None = None
-    master: str | None = None
-    num_tpu_cores: int | None = None
-    precision: str = "float32"
-    xla: bool = False
-    deterministic_ops: bool = False
 
 
 class Devices:
@@ -81,15 +66,15 @@ class Devices:
         """`function` as one XLA program if that was asked for. It must not talk to other replicas."""
         return tf.function(function, jit_compile=True, autograph=False) if self.compiles else function
 
-    def share(self, examples: Examples, batch_size: int) -> Any:
-        """Deals a batch out to the replicas, in order. A worker builds only its own shares."""
+    def distribute(self, examples: Examples, batch_size: int) -> Any:
+        """Deals a batch out to the replicas, in order. A worker builds only the examples of its own replicas."""
         size = -(-batch_size // self.replicas)
 
-        def replica_share(context: tf.distribute.experimental.ValueContext) -> dict[str, tf.Tensor]:
+        def replica_batch(context: tf.distribute.experimental.ValueContext) -> dict[str, tf.Tensor]:
             batch = batching.as_batch(examples, context.replica_id_in_sync_group * size, size)
             return {name: tf.convert_to_tensor(values) for name, values in batch.items()}
 
-        return self.strategy.experimental_distribute_values_from_function(replica_share)
+        return self.strategy.experimental_distribute_values_from_function(replica_batch)
 
     def from_chief(self, value: Any) -> Any:
         """The chief's `value`, which JSON must hold, on every worker. No worker passes until all have called it."""

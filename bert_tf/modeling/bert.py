@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from bert_tf.modeling import ops
 from bert_tf.modeling.config import BertConfig
-from bert_tf.modeling.encoder import Encoded, Encoder
+from bert_tf.modeling.encoder import Encoder, HiddenStates
 from bert_tf.modeling.heads import BiLstm
 from bert_tf.modeling.layers import Layer
 from bert_tf.modeling.layout import Layout
@@ -17,10 +17,18 @@ Tensors = Mapping[str, tf.Tensor]
 
 
 class Bert(Layer):
-    """A batch is `input_ids`, `input_mask` and `segment_ids`, each `[batch, length]`.
+    """What a task's `forward` gets: the encoder, and the task's `heads` by name.
 
-    `bilstm` puts a recurrent layer between the encoder and the heads, as the paper does to help a
-    left-to-right model.
+    A batch is `input_ids`, `input_mask` and `segment_ids`, each `[batch, length]`. Most tasks need only
+    `pooled_output` or `sequence_output`:
+
+    >>> logits = model.heads["stars"](model.dropout(model.pooled_output(batch, mode), mode))
+
+    Args:
+        config: the encoder's shape.
+        heads: built layers, each with a name.
+        pooler: whether the encoder has its pooler.
+        bilstm: puts a recurrent layer on the encoder, as the paper does to help a left-to-right model.
     """
 
     def __init__(
@@ -31,8 +39,8 @@ class Bert(Layer):
         self.heads = {head.name: head for head in heads}
         self.bilstm = BiLstm(config, config.hidden_size, depth=1, name="bilstm") if bilstm else None
 
-    def encode(self, batch: Tensors, mode: Mode) -> Encoded:
-        return self.encoder.encode(
+    def hidden_states(self, batch: Tensors, mode: Mode) -> HiddenStates:
+        return self.encoder.hidden_states(
             batch["input_ids"], batch["input_mask"], batch["segment_ids"], mode.branch(0)
         )
 
@@ -53,16 +61,23 @@ class Bert(Layer):
             cells if only is None else tf.gather(cells, only),
         )
 
-    def classify(self, states: tf.Tensor, mode: Mode) -> tf.Tensor:
-        """Dropout, then the classifier: `[n, hidden]` to float32 logits."""
-        states = ops.dropout(states, self.config.hidden_dropout_prob, mode.branch(2))
-        return tf.cast(self.heads["classifier"](states), tf.float32)
-
-    def classify_examples(self, batch: Tensors, mode: Mode) -> tf.Tensor:
-        """Logits `[batch, classes]` from each example's pooled output."""
+    def sequence_output(self, batch: Tensors, mode: Mode) -> tf.Tensor:
+        """The final states, `[batch, length, hidden]`. Those at padding mean nothing."""
         layout = self.lay_out(batch, mode)
-        summaries = self(batch, layout=layout, mode=mode, only=layout.summary_index())
-        return self.classify(self.encoder.pool_tokens(summaries), mode)
+        return layout.unflatten(self(batch, layout=layout, mode=mode))
+
+    def pooled_output(self, batch: Tensors, mode: Mode) -> tf.Tensor:
+        """The pooler's summary of each example, `[batch, hidden]`. The last layer computes no other token."""
+        layout = self.lay_out(batch, mode)
+        return self.encoder.pool_tokens(self(batch, layout=layout, mode=mode, only=layout.summary_index()))
+
+    def dropout(self, states: tf.Tensor, mode: Mode) -> tf.Tensor:
+        """The config's dropout, in training only. It repeats exactly when a run resumes, as Keras's would not."""
+        return ops.dropout(states, self.config.hidden_dropout_prob, mode.branch(2))
+
+    def classify(self, states: tf.Tensor, mode: Mode) -> tf.Tensor:
+        """Dropout, then the head named `classifier`: `[n, hidden]` to float32 logits."""
+        return tf.cast(self.heads["classifier"](self.dropout(states, mode)), tf.float32)
 
     def predict_words(self, states: tf.Tensor, mode: Mode) -> tf.Tensor:
         """`[n, hidden]` to logits `[n, vocab]`."""

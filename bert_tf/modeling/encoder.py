@@ -85,7 +85,7 @@ class TransformerLayer(Layer):
 
 
 @dataclasses.dataclass(frozen=True)
-class Encoded:
+class HiddenStates:
     """`layers` holds the embeddings' output and then each layer's, all `[tokens, hidden]`."""
 
     layout: Layout
@@ -98,7 +98,7 @@ class Encoded:
 
 @keras.saving.register_keras_serializable("bert_tf")
 class Encoder(Layer):
-    """The embeddings, the Transformer layers and, if wanted, the pooler. `encode` is the plain way to call it."""
+    """The embeddings, the Transformer layers and, if wanted, the pooler. Call `hidden_states` to run it."""
 
     def __init__(self, config: BertConfig, pooler: bool = True, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)
@@ -133,14 +133,14 @@ class Encoder(Layer):
             layers.append((tf.recompute_grad(run) if mode.recompute else run)(layers[-1]))
         return layers
 
-    def encode(
+    def hidden_states(
         self, input_ids: tf.Tensor, input_mask: tf.Tensor, segment_ids: tf.Tensor, mode: Mode = Mode()
-    ) -> Encoded:
+    ) -> HiddenStates:
         """Every layer's output for every token of a `[batch, length]` batch."""
         layout = self.lay_out(tf.convert_to_tensor(input_mask), mode)
-        return Encoded(layout, self(input_ids, segment_ids, layout=layout, mode=mode))
+        return HiddenStates(layout, self(input_ids, segment_ids, layout=layout, mode=mode))
 
-    def pool(self, encoded: Encoded) -> tf.Tensor:
+    def pool(self, encoded: HiddenStates) -> tf.Tensor:
         return self.pool_tokens(tf.gather(encoded.layers[-1], encoded.layout.summary_index()))
 
     def pool_tokens(self, summaries: tf.Tensor) -> tf.Tensor:

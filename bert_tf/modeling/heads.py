@@ -63,8 +63,8 @@ class BiLstm(Layer):
 
 def _recur(lstm: keras.layers.LSTM, values: tf.Tensor, real: tf.Tensor, mode: ops.Mode) -> tf.Tensor:
     """`lstm(values)` where `real`. Keras multiplies the input step by step, padding and all; this does it once."""
-    # XLA needs fixed shapes, and a GPU has cuDNN.
-    if mode.fixed_shapes or tf.config.get_visible_devices("GPU"):
+    # XLA needs fixed shapes. A GPU trains quickest in cuDNN, whose kernel must not get into an export.
+    if mode.fixed_shapes or (mode.training and tf.config.get_visible_devices("GPU")):
         return lstm(values)
     kernel, recurrent_kernel, bias = (tf.cast(weight, values.dtype) for weight in lstm.cell.weights)
     places = tf.cast(tf.where(real), tf.int32)

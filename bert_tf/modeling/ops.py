@@ -1,7 +1,7 @@
-"""The element-wise arithmetic of a layer, where a CPU spends what it does not spend on matrix products.
+"""Dropout, LayerNorm, activations and the vocabulary's loss, with gradients written by hand.
 
-Each op is a pass over memory, so gradients are written out: they take half the passes that autodiff's do,
-and keep fewer tensors alive.
+On a CPU, each element-wise op costs a pass over memory. These gradients take half the passes of
+TensorFlow's automatic ones, and hold fewer tensors until the backward pass.
 """
 
 import dataclasses
@@ -32,31 +32,33 @@ class Mode:
     # Replaces both of the config's rates.
     dropout_rate: float | None = None
 
+    @property
+    def training(self) -> bool:
+        return self.seed is not None
+
     def rate(self, configured: float) -> float:
         """The dropout rate to apply where the config asks for `configured`."""
-        if self.seed is None:
+        if not self.training:
             return 0
         return configured if self.dropout_rate is None else self.dropout_rate
 
     def branch(self, index: int) -> "Mode":
-        """The same mode with other masks, for the `index`th user of dropout within a part of the model."""
-        return (
-            self
-            if self.seed is None
-            else dataclasses.replace(self, seed=self.seed * [1, 1021] + [0, index + 1])
-        )
+        """The same mode with another seed. Each use of dropout takes its own `index`, or two would drop alike."""
+        seed: Any = self.seed
+        return dataclasses.replace(self, seed=seed * [1, 1021] + [0, index + 1]) if self.training else self
 
 
 def dropout(values: tf.Tensor, rate: float, mode: Mode) -> tf.Tensor:
     if not (rate := mode.rate(rate)):
         return values
-    keep = _kept(values, rate, mode.seed)
+    mask = _dropout_mask(values, rate, mode.seed)
 
-    def thin(values: tf.Tensor) -> tf.Tensor:
-        with tf.control_dependencies([values]):  # So that a byte an element waits for the backward pass.
-            return values * tf.cast(keep, values.dtype) * (1 / (1 - rate))
+    def apply_mask(values: tf.Tensor) -> tf.Tensor:
+        # The cast waits for `values`, so the backward pass stores the mask as booleans and not as floats.
+        with tf.control_dependencies([values]):
+            return values * tf.cast(mask, values.dtype) * (1 / (1 - rate))
 
-    return with_gradient(thin, thin, values)
+    return with_gradient(apply_mask, apply_mask, values)
 
 
 def softmax_with_dropout(scores: tf.Tensor, rate: float, mode: Mode) -> tf.Tensor:
@@ -64,21 +66,21 @@ def softmax_with_dropout(scores: tf.Tensor, rate: float, mode: Mode) -> tf.Tenso
         return tf.nn.softmax(scores)
 
     @tf.custom_gradient
-    def weigh(scores: tf.Tensor) -> _Differentiable:
+    def softmax(scores: tf.Tensor) -> _Differentiable:
         probabilities = tf.nn.softmax(scores)
         weights = dropout(probabilities, rate, mode)
 
         def gradient(upstream: tf.Tensor) -> tf.Tensor:
-            product = upstream * weights  # The weights hold the mask.
+            product = upstream * weights  # `weights` is 0 where dropout struck, so no mask is needed.
             return product - probabilities * tf.reduce_sum(product, -1, keepdims=True)
 
         return weights, gradient
 
-    return weigh(scores)
+    return softmax(scores)
 
 
-def _kept(values: tf.Tensor, rate: float, seed: tf.Tensor) -> tf.Tensor:
-    # Random bits are the cost, so each 32-bit draw decides two elements.
+def _dropout_mask(values: tf.Tensor, rate: float, seed: tf.Tensor) -> tf.Tensor:
+    # Drawing random bits is the slow part, so each 32-bit draw is cut in two, for two elements.
     size = tf.size(values)
     bits = tf.random.stateless_uniform([(size + 1) // 2], seed, minval=None, maxval=None, dtype=tf.int32)
     draws = tf.reshape(tf.reshape(tf.bitcast(bits, tf.int16), [-1])[:size], shape_of(values))
@@ -96,8 +98,14 @@ def layer_norm(values: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, epsilon: fl
 
         def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
             product, inner = upstream * normal, upstream * gamma
-            shift, tilt = (tf.reduce_mean(term, -1, keepdims=True) for term in (inner, product * gamma))
-            return (inner - shift - normal * tilt) * scale, _column_sums(product), _column_sums(upstream)
+            mean_inner, mean_product = (
+                tf.reduce_mean(term, -1, keepdims=True) for term in (inner, product * gamma)
+            )
+            return (
+                (inner - mean_inner - normal * mean_product) * scale,
+                _column_sums(product),
+                _column_sums(upstream),
+            )
 
         return tf.nn.bias_add(normal * gamma, beta), gradient
 
@@ -106,10 +114,10 @@ def layer_norm(values: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, epsilon: fl
 
 def activate(values: tf.Tensor, name: str, mode: Mode) -> tf.Tensor:
     # Outside training, GELU takes the forms that TensorFlow fuses into the matrix product before it.
-    if name == "gelu" and mode.seed is None:
+    if name == "gelu" and not mode.training:
         inner = math.sqrt(2 / math.pi) * (values + 0.044715 * values * values * values)
         return 0.5 * values * (1 + tf.tanh(inner))
-    if name == "gelu_erf" and mode.seed is None:
+    if name == "gelu_erf" and not mode.training:
         return tf.nn.gelu(values)
     return _ACTIVATIONS[name](values)
 
@@ -131,7 +139,8 @@ def _gelu_erf(values: tf.Tensor) -> _Differentiable:
 def _gated(values: tf.Tensor, gate: tf.Tensor, through_gate: tf.Tensor) -> _Differentiable:
     """`values * gate`. `through_gate` is `values` times the gate's derivative."""
     slope = through_gate + gate
-    with tf.control_dependencies([slope]):  # Computed now, it is kept in place of both factors.
+    # Computing the slope in the forward pass leaves one tensor to store for the backward pass, not two.
+    with tf.control_dependencies([slope]):
         return values * gate, lambda upstream: upstream * slope
 
 
@@ -151,7 +160,7 @@ def vocabulary_cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
     @tf.custom_gradient
     def loss(logits: tf.Tensor) -> _Differentiable:
         probabilities = tf.nn.softmax(logits)
-        # The largest probability cannot underflow, as the label's can.
+        # log(sum(exp(logits))), from the largest probability: the label's own could underflow to 0.
         log_total = tf.reduce_max(logits, axis=1) - tf.math.log(tf.reduce_max(probabilities, axis=1))
 
         def gradient(upstream: tf.Tensor) -> tf.Tensor:

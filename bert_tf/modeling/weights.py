@@ -36,6 +36,8 @@ def _prefix(layer: keras.layers.Layer) -> str:
 
 
 def _children(layer: keras.layers.Layer) -> Iterator[keras.layers.Layer]:
+    if isinstance(layer, keras.Sequential):
+        return iter(layer.layers)
     return _layers_in(value for name, value in vars(layer).items() if not name.startswith("_"))
 
 

@@ -10,15 +10,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from bert_tf import files
+from bert_tf import files, internals
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.errors import UserError
 from bert_tf.modeling.weights import named_weights
-from bert_tf.serving import server_files, slimming
+from bert_tf.serving import server_files
 from bert_tf.serving.signatures import Signature, text_signature, token_signature
-from bert_tf.tasks.embedding import Embedding
-from bert_tf.tasks.fill_mask import FillMask
-from bert_tf.tasks.task import TextTask
+from bert_tf.tasks.task import Task
 from bert_tf.tasks.weights import load_model
 from bert_tf.text import vocabulary
 
@@ -38,14 +36,11 @@ class Servable:
     reusable: bool = False  # It has no tokenizer, and can be trained further.
 
 
-def task_servable(task: TextTask, checkpoint: Checkpoint) -> Servable:
-    filler = task if isinstance(task, FillMask) else None
-    if isinstance(task, Embedding) and checkpoint.has("masked_lm") and vocabulary.MASK in checkpoint.vocab:
-        filler = FillMask(tokenizer=task.tokenizer, **FillMask.defaults(checkpoint.config))
-    model = load_model(filler or task, checkpoint)  # An embedding needs no head, so any model gives it.
+def task_servable(task: Task, checkpoint: Checkpoint) -> Servable:
+    others = task.other_signatures(checkpoint)
+    model = load_model(others[-1] if others else task, checkpoint)
     signatures = {"serving_default": text_signature(task, model), "tokens": token_signature(task, model)}
-    if filler:
-        signatures["fill_mask"] = text_signature(filler, model)
+    signatures |= {other.name: text_signature(other, model) for other in others}
     root = tf.train.Checkpoint(weights=[weight.value for weight in named_weights(model).values()])
     return Servable(root, signatures, {"task": task.name, "labels": task.labels, "settings": task.settings()})
 
@@ -71,12 +66,13 @@ def export(servable: Servable, checkpoint: Checkpoint, export_dir: str) -> str:
         if servable.reusable:
             vocabulary.write_vocabulary(os.path.join(extra, "vocab.txt"), checkpoint.vocab)
         else:
-            slimming.slim(temporary)
+            internals.slim_saved_model(temporary)
         server_files.write_warm_up(extra, warm_up)
         check_in_fresh_process(temporary)
-    server_files.write_configs(
-        export_dir, may_pad="choices" not in servable.signatures["serving_default"].specs
-    )
+    # The server would pad a row of texts, such as choices, with copies of the first.
+    specs = servable.signatures["serving_default"].specs.values()
+    may_pad = not any(spec.dtype == tf.string and spec.shape.rank > 1 for spec in specs)
+    server_files.write_configs(export_dir, may_pad)
     return folder
 
 

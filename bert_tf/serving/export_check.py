@@ -17,26 +17,13 @@ from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 TOLERANCE = 1e-4
 
 # The server links all of TensorFlow's core kernels (tensorflow/core:tensorflow, in `server_lib` of
-# tensorflow_serving/model_servers/BUILD). Some, like PyFunc, need what it lacks, so each is let in by name.
-_CORE_OPS = """
-AddN AddV2 All Any ArgMax ArgMin Assert AssignVariableOp BatchMatMulV2 BiasAdd BiasAddGrad Bitcast
-BroadcastTo Cast ConcatV2 Const Cumsum DenseBincount DisableCopyOnRead EnsureShape Equal Erf Erfc Exp
-ExpandDims Fill FloorDiv FloorMod FusedBatchNormV3 GatherNd GatherV2 Greater GreaterEqual Identity IdentityN
-If Less LessEqual LogicalAnd LogicalNot LogicalOr LowerBound MatMul Max Maximum Mean MergeV2Checkpoints Min
-Minimum Mul Neg NoOp NotEqual OnesLike Pack Pad PadV2 PartitionedCall Placeholder Pow Prod RaggedGather
-RaggedRange RandomUniformInt Range Rank ReadVariableOp RealDiv Relu Reshape RestoreV2 ReverseV2 Roll Rsqrt
-SaveV2 ScatterNd SegmentMax SegmentMean SegmentMin SegmentSum Select SelectV2 Shape ShardedFilename Sigmoid
-SigmoidGrad Size Slice Softmax Split SplitV Sqrt Square SquaredDifference Squeeze StatefulPartitionedCall
-StatelessIf StatelessRandomGetKeyCounter StatelessRandomUniformFullIntV2 StatelessWhile StaticRegexFullMatch
-StaticRegexReplace StridedSlice StringJoin StringLength StringLower StringSplit StringSplitV2 Sub Sum Tanh
-TanhGrad TensorListConcatV2 TensorListFromTensor TensorListGetItem TensorListReserve TensorListSetItem
-TensorListStack Tile TopKV2 Transpose UnicodeDecode UnicodeEncode UnicodeTranscode Unique Unpack
-UnsortedSegmentMax UnsortedSegmentSum UpperBound VarHandleOp Where While ZerosLike
-"""
+# tensorflow_serving/model_servers/BUILD), but it has no Python and no XLA.
+_CORE_OPS = {
+    name for name in dir(tf.raw_ops) if name[0].isupper() and "PyFunc" not in name and "Xla" not in name
+}
 # That file's SUPPORTED_TENSORFLOW_OPS adds tensorflow_text:ops_lib, in which these two are
 # `fast_wordpiece_tokenizer_cc` and `normalize_ops_cc`.
-_TEXT_OPS = "FastWordpieceTokenizeWithOffsets NormalizeUTF8"
-ALLOWED_OPS = frozenset(f"{_CORE_OPS} {_TEXT_OPS}".split())
+ALLOWED_OPS = frozenset({*_CORE_OPS, "FastWordpieceTokenizeWithOffsets", "NormalizeUTF8"})
 _JSON_TYPES = (tf.string, tf.int32, tf.float32)
 
 

@@ -9,28 +9,15 @@ import tensorflow as tf
 
 from bert_tf.modeling.bert import Tensors
 from bert_tf.modeling.config import BertConfig
-from bert_tf.tasks.squad import Squad
-from bert_tf.tasks.task import TextTask
+from bert_tf.tasks.task import Rule, Task
 
 MAX_INPUTS = 4096  # Rows in a request. Each of a row's choices counts.
-MAX_BYTES = 4 << 20  # Text in a request.
 MAX_POSITIONS = 4 << 20  # Windows in a request, times their length.
-MAX_PADDED_WORDS = 8 << 20  # A tagger's texts, times the words of the longest.
-_USUAL_OVERLAP = 4  # Windows that show one token.
-
-_Rule = tuple[tf.Tensor, str]  # What must be true, and what to say if it is not.
 
 
-def checked_texts(task: TextTask, texts: Tensors) -> Tensors:
+def checked_texts(task: Task, texts: Tensors) -> Tensors:
     first, *others = texts.values()
-    count, size = tf.size(first, tf.int64), _bytes(first)
-    if "choices" in texts:  # The context is read once with each choice.
-        width = tf.maximum(tf.shape(texts["choices"], tf.int64)[1], 1)
-        count, size = tf.size(texts["context"], tf.int64) * width, _bytes(texts["context"]) * width
-        size += _bytes(texts["choices"])
-    else:
-        size = sum(map(_bytes, others), size)
-    limit = max_bytes(task)
+    (count, size), limit = task.request_size(texts), task.max_request_bytes
     rules = [
         _few_enough(count),
         (size <= limit, f"The request has over {limit:,} bytes of text. Send less at once."),
@@ -39,26 +26,12 @@ def checked_texts(task: TextTask, texts: Tensors) -> Tensors:
     return _after([*rules, *((tf.shape(other)[0] == tf.shape(first)[0], unequal) for other in others)], texts)
 
 
-def max_bytes(task: TextTask) -> int:
-    """Windows are made before they can be counted, so a short stride must come with less text."""
-    if not isinstance(task, Squad):
-        return MAX_BYTES
-    stride = min(task.doc_stride, task.max_seq_length - task.max_query_length - 3)
-    return min(MAX_BYTES, MAX_BYTES * _USUAL_OVERLAP * stride // task.max_seq_length)
-
-
-def checked_windows(texts: Tensors, features: Tensors) -> Tensors:
+def checked_windows(task: Task, texts: Tensors, features: Tensors) -> Tensors:
     if "text" not in features:  # The task truncates, and has one sequence for each input.
         return features
     too_many = f"The windows on this request's text hold over {MAX_POSITIONS:,} tokens. Send less at once."
     rules = [(tf.size(features["input_ids"]) <= MAX_POSITIONS, too_many)]
-    if "word_mask" in features:
-        words = tf.math.segment_sum(tf.reduce_sum(features["word_mask"], axis=1), features["text"])
-        uneven = "Every row of the answer would be padded to one very long text. Send that text alone."
-        rules.append(
-            (tf.reduce_max(words) <= MAX_PADDED_WORDS // tf.maximum(tf.size(texts["text"]), 1), uneven)
-        )
-    return _after(rules, features)
+    return _after([*rules, *task.request_rules(texts, features)], features)
 
 
 def checked_tokens(config: BertConfig, cls_id: int, tokens: Tensors) -> Tensors:
@@ -93,19 +66,15 @@ def checked_tokens(config: BertConfig, cls_id: int, tokens: Tensors) -> Tensors:
     return _after(rules, {**tokens, mask_name: tf.where(real_to_come > 0, mask, 0)})
 
 
-def _bytes(texts: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_sum(tf.cast(tf.strings.length(texts), tf.int64))
-
-
-def _few_enough(count: tf.Tensor) -> _Rule:
+def _few_enough(count: tf.Tensor) -> Rule:
     return count <= MAX_INPUTS, f"The request has over {MAX_INPUTS:,} inputs. Send fewer at once."
 
 
-def _within(name: str, values: tf.Tensor, limit: int) -> _Rule:
+def _within(name: str, values: tf.Tensor, limit: int) -> Rule:
     return tf.reduce_all((values >= 0) & (values < limit)), f"{name} must be from 0 to {limit - 1}."
 
 
-def _after(rules: Sequence[_Rule], tensors: Tensors) -> Tensors:
+def _after(rules: Sequence[Rule], tensors: Tensors) -> Tensors:
     # The raw op, because `tf.debugging` wraps each check in a conditional, which every call would pay for.
     checks = [tf.raw_ops.Assert(condition=holds, data=[message]) for holds, message in rules]
     with tf.control_dependencies(checks):

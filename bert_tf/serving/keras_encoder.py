@@ -88,7 +88,7 @@ class BertEncoder(keras.Model):
         ids = given["input_ids"]
         mask = given.get("input_mask", ids != (-1 if self.pad_id is None else self.pad_id))
         mode = Mode(fixed_shapes=True, seed=self._next_seed() if training else None)
-        encoded = self.encoder.encode(ids, mask, given.get("segment_ids", tf.zeros_like(ids)), mode)
+        encoded = self.encoder.hidden_states(ids, mask, given.get("segment_ids", tf.zeros_like(ids)), mode)
         return {
             "sequence_output": encoded.sequence(),
             "pooled_output": tf.cast(self.encoder.pool(encoded), tf.float32),

@@ -1,35 +1,46 @@
-"""Raw text in, answers out, in Python."""
+"""A trained model in Python: its answers, its scores and its export."""
 
+import dataclasses
 import functools
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import tensorflow as tf
+
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.loading import load_checkpoint
-from bert_tf.data.records import read_in_memory
-from bert_tf.data.tables import TableOptions
+from bert_tf.data import in_memory
+from bert_tf.data.pretraining.sources import open_source
 from bert_tf.devices.inference import Inference
-from bert_tf.devices.strategy import DeviceOptions, Devices
+from bert_tf.devices.strategy import Devices
 from bert_tf.errors import UserError
+from bert_tf.modeling.weights import named_weights
+from bert_tf.options.data import CorpusOptions, InstanceOptions, TableOptions
+from bert_tf.options.fields import Given, Group, checked, fill, options_of, refuse
+from bert_tf.options.model import DeviceOptions
+from bert_tf.options.training import FineTuningOptions, PretrainingOptions
+from bert_tf.serving import export, reusable
 from bert_tf.tasks import catalog
-from bert_tf.tasks.task import CHUNK_SIZE, Record, TextTask
-from bert_tf.tasks.weights import load_model
+from bert_tf.tasks.base import Record
+from bert_tf.tasks.pretraining import Pretraining
+from bert_tf.tasks.task import CHUNK_SIZE, Request, Task
+from bert_tf.tasks.weights import load_model, snapshot, with_numbered_labels
 
 
 class LoadedTask:
     """A task with its trained model, on some devices."""
 
-    def __init__(self, task: TextTask, checkpoint: Checkpoint, devices: Devices, batch_size: int) -> None:
+    def __init__(self, task: Task, checkpoint: Checkpoint, devices: Devices, batch_size: int) -> None:
         self.task = task
         with devices.scope():
-            model = load_model(task, checkpoint)
-        self._infer = Inference(
-            devices, functools.partial(task.forward, model), task.forward_inputs, batch_size
+            self.model = load_model(task, checkpoint)
+        self.infer = Inference(
+            devices, functools.partial(task.forward, self.model), task.forward_inputs, batch_size
         )
 
     def answer(self, inputs: Iterable[Record], chunk_size: int = CHUNK_SIZE) -> Iterator[dict[str, Any]]:
-        return self.task.answer(inputs, self._infer, chunk_size)
+        return self.task.answer(inputs, self.infer, chunk_size)
 
 
 class Predictor:
@@ -43,23 +54,33 @@ class Predictor:
     Args:
         source: anything that `--init_checkpoint` takes.
         task: "embedding" or "fill_mask", to do that in place of what the model was fine-tuned for.
-            A model that was not fine-tuned embeds.
+            A model that was not fine-tuned embeds. One that was trained with your own `Task` needs that class.
         batch_size: sequences that go through the model at once.
         **options: those of the `predict` binary, such as `max_seq_length`, `pooling` or `top_k`.
     """
 
     def __init__(
-        self, source: str | os.PathLike[str], task: str | None = None, *, batch_size: int = 32, **options: Any
+        self,
+        source: str | os.PathLike[str],
+        task: str | type[Task] | None = None,
+        *,
+        batch_size: int = 32,
+        **options: Any,
     ) -> None:
-        if task is not None and task not in catalog.TEXT_TASKS:
-            raise UserError(f"task is {task!r}; it must be one of {', '.join(catalog.TEXT_TASKS)}.")
+        cls = None if task is None else catalog.task_class(task)
         if batch_size < 1:
             raise UserError(f"batch_size is {batch_size}; it must be 1 or more.")
-        checkpoint = load_checkpoint(os.fspath(source))
-        devices = Devices(DeviceOptions(distribution_strategy="one_device"))
-        self._loaded = LoadedTask(
-            catalog.text_task(checkpoint, task, **options), checkpoint, devices, batch_size
+        checkpoint = with_numbered_labels(load_checkpoint(os.fspath(source)))
+        self._devices, self._batch_size = (
+            Devices(DeviceOptions(distribution_strategy="one_device")),
+            batch_size,
         )
+        self._loaded = LoadedTask(
+            catalog.text_task(checkpoint, cls, **options), checkpoint, self._devices, batch_size
+        )
+        used = named_weights(self._loaded.model)
+        unused = {name: value for name, value in checkpoint.weights.items() if name not in used}
+        self._rest = dataclasses.replace(checkpoint, weights=unused)
 
     @property
     def task(self) -> str:
@@ -79,29 +100,98 @@ class Predictor:
         if isinstance(inputs, str | Mapping):
             raise TypeError("predict takes a list of inputs: write predict([input]).")
         options = TableOptions(text_column=text_column, text_b_column=text_b_column)
-        items = read_in_memory(inputs, options, list(self._loaded.task.input_specs))
+        items = in_memory.read_inputs(inputs, options, list(self._loaded.task.input_specs))
         return list(self._loaded.answer(self._record(item, number) for number, item in enumerate(items)))
 
     __call__ = predict
 
+    def evaluate(self, data: Any, **options: Any) -> dict[str, float]:
+        """The scores that `metrics.json` would have. A pretrained model that was not fine-tuned is scored on text.
+
+        Args:
+            data: anything that `train` takes as `eval_data`.
+            **options: the flags that say how to read it, such as `label_column` or `encoding`.
+        """
+        checkpoint, task = self._checkpoint(), self._loaded.task
+        if checkpoint.task == Pretraining.name:
+            metrics = self._evaluate_pretraining(checkpoint, data, _reading(CorpusOptions, options))
+        else:
+            scored: dict[str, Any] = {task.file_options.eval_option: in_memory.as_source(data, "data")}
+            files = dataclasses.replace(_reading(task.file_options, options), **scored)
+            request = Request(checkpoint, files, task.settings(), FineTuningOptions(do_eval=True))
+            metrics = task.prepare(request).evaluate(self._loaded.infer).metrics
+        return metrics | {"global_step": checkpoint.global_step}
+
+    def export(
+        self, export_dir: str | os.PathLike[str], *, reusable_encoder: bool = False, **options: Any
+    ) -> str:
+        """Writes the next version of a SavedModel, as `export_saved_model` does, and returns its folder.
+
+        Args:
+            export_dir: the folder that holds the numbered versions.
+            reusable_encoder: export the encoder alone, with TF Hub's interface.
+            **options: changes to the task's options, such as `max_seq_length`.
+        """
+        folder, checkpoint, task = os.path.expanduser(export_dir), self._checkpoint(), self._loaded.task
+        export.check_export_dir(folder)
+        with tf.device("CPU:0"):
+            if reusable_encoder:
+                refuse(options, options, "with --reusable_encoder")
+                return export.export(reusable.reusable_encoder(checkpoint), checkpoint, folder)
+            task = task.for_checkpoint(checkpoint, **task.settings() | options)
+            return export.export(export.task_servable(task, checkpoint), checkpoint, folder)
+
+    def _checkpoint(self) -> Checkpoint:
+        """The model that answers here, whatever has happened to its files since it was opened."""
+        now = snapshot(self._loaded.task, self._loaded.model, self._rest.global_step)
+        now = now if now.task == self._rest.task else dataclasses.replace(self._rest, weights=now.weights)
+        return dataclasses.replace(now, weights=self._rest.weights | now.weights)
+
+    def _evaluate_pretraining(
+        self, checkpoint: Checkpoint, data: Any, corpus: CorpusOptions
+    ) -> dict[str, float]:
+        task = Pretraining.for_checkpoint(checkpoint, next_sentence=checkpoint.has("next_sentence"))
+        masked, recipe = (
+            not checkpoint.config.left_to_right,
+            checkpoint.settings.get("recipe", {}).get("name"),
+        )
+        instances = InstanceOptions(task.max_seq_length, next_sentence=task.next_sentence, masked=masked)
+        with in_memory.as_corpus(data, "data", corpus) as patterns:
+            source = open_source(patterns, task.tokenizer, instances, 0, corpus)
+            count = PretrainingOptions.max_eval_steps * PretrainingOptions.eval_batch_size
+            examples = task.scored_examples(source, count, recipe)
+        forward = functools.partial(task.forward, load_model(task, checkpoint))
+        return task.evaluate(
+            examples, Inference(self._devices, forward, task.forward_inputs, self._batch_size)
+        ).metrics
+
     def _record(self, item: Any, number: int) -> Record:
-        names = list(self._loaded.task.input_specs)
+        specs = self._loaded.task.input_specs
         if isinstance(item, Mapping):
-            values = [item.get(name) for name in names]
+            values = [item.get(name) for name in specs]
         else:
             values = list(item) if isinstance(item, list | tuple) else [item]
-        if len(values) != len(names) or not all(map(_fits, names, values)):
+        if len(values) != len(specs) or not all(map(_fits, specs.values(), values)):
             raise UserError(
-                f"Input {number} is {str(item)[:80]!r}, but this model takes {' and '.join(names)}."
+                f"Input {number} is {str(item)[:80]!r}, but this model takes {' and '.join(specs)}."
             )
-        return dict(zip(names, values, strict=True))
+        return dict(zip(specs, values, strict=True))
 
 
-def _fits(name: str, value: Any) -> bool:
-    if name == "choices":
-        return (
-            isinstance(value, list | tuple)
-            and len(value) > 0
-            and all(isinstance(text, str) for text in value)
-        )
-    return isinstance(value, str)
+def _fits(spec: tf.TensorSpec, value: Any) -> bool:
+    """An input is a text or, where its spec has a second axis, a list of them."""
+    texts = value if spec.shape.rank > 1 else [value]
+    return isinstance(texts, list | tuple) and len(texts) > 0 and all(isinstance(text, str) for text in texts)
+
+
+def _reading(group: type[Group], options: Given) -> Group:
+    """`options` as the dataclass `group`, less those of its fields that name files or change the model."""
+    known = set(options_of(group)) - {
+        "train_file",
+        "eval_file",
+        "predict_file",
+        "task_name",
+        "store_best_threshold",
+    }
+    refuse(options, sorted(set(options) - known), "in evaluate")
+    return fill(group, checked(options, group))

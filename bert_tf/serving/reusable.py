@@ -11,7 +11,8 @@ from bert_tf.modeling.ops import Mode
 from bert_tf.serving import guards
 from bert_tf.serving.export import Servable
 from bert_tf.serving.keras_encoder import load_encoder
-from bert_tf.serving.signatures import Function, Signature
+from bert_tf.serving.signatures import Signature
+from bert_tf.tasks.task import Forward
 from bert_tf.text.vocabulary import CLS, SEP
 
 _SPECS = {
@@ -27,7 +28,7 @@ def reusable_encoder(checkpoint: Checkpoint) -> Servable:
     def encode(inputs: Tensors, training: bool = False) -> dict[str, Any]:
         seed = tf.random.uniform([2], maxval=tf.int32.max, dtype=tf.int32) if training else None
         ids, mask, segments = (inputs[name] for name in _SPECS)
-        encoded = encoder.encode(ids, mask, segments, Mode(fixed_shapes=True, seed=seed))
+        encoded = encoder.hidden_states(ids, mask, segments, Mode(fixed_shapes=True, seed=seed))
         layers = [encoded.sequence(layer) for layer in range(1, len(encoded.layers))]
         pooled = encoder.pool(encoded)
         return {
@@ -45,7 +46,7 @@ def reusable_encoder(checkpoint: Checkpoint) -> Servable:
         """A signature cannot return a list."""
         return {name: values for name, values in encode(inputs).items() if name != "encoder_outputs"}
 
-    def answer(forward: Function, inputs: Tensors) -> Tensors:
+    def answer(forward: Forward, inputs: Tensors) -> Tensors:
         return forward(guards.checked_tokens(checkpoint.config, cls_id, inputs))
 
     variables = [weight.value for weight in encoder.weights]

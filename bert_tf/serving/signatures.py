@@ -10,31 +10,13 @@ from bert_tf.modeling.bert import Bert, Tensors
 from bert_tf.modeling.layout import shape_of
 from bert_tf.modeling.ops import Mode
 from bert_tf.serving import guards
-from bert_tf.tasks.classification import Classification
-from bert_tf.tasks.multiple_choice import MultipleChoice
-from bert_tf.tasks.tagging import Tagging
-from bert_tf.tasks.task import TOKEN_INPUTS, TextTask
-from bert_tf.text.vocabulary import CLS, SEP
+from bert_tf.tasks.base import TOKEN_INPUTS
+from bert_tf.tasks.task import Forward, Task
+from bert_tf.text.vocabulary import CLS
 
 # The model sees at most this much of a request at once.
 SLICE_TOKENS = 4096
 SLICE_SEQUENCES = 64
-
-Function = Callable[[Tensors], Tensors]
-
-# No text repeats, so that no two answers tie and rounding cannot choose between them.
-_STORY = (
-    "In 1843 Ada Lovelace published her notes on Charles Babbage's engine in London. The last of them "
-    "shows, step by step, how such a machine could work out Bernoulli numbers; it was never built, "
-    "and a century passed before anyone ran a program like hers."
-)
-_SAMPLES = {
-    "text": ["The café in Zürich was [MASK], and cheap! 🙂", _STORY, ""],
-    "text_b": ["We liked it.", "She wrote about a machine.", "Nothing came before."],
-    "question": ["Where were the notes published?", "Who rang?", ""],
-    "context": [_STORY, "The baker rang twice.", ""],
-    "choices": [["She was right.", "Soup is hot."], ["Nobody came.", ""], ["Yes", "No, never"]],
-}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,8 +24,8 @@ class Signature:
     """`answer(forward, inputs)` holds all but the model, which it runs by calling `forward`."""
 
     specs: dict[str, tf.TensorSpec]
-    answer: Callable[[Function, Tensors], Tensors]
-    forward: Function
+    answer: Callable[[Forward, Tensors], Tensors]
+    forward: Forward
     sample: Tensors  # A request to warm the server up with, and to check the export on.
 
     @functools.cached_property
@@ -59,49 +41,32 @@ class Signature:
         return tf.function(serve, autograph=False).get_concrete_function(*self.specs.values())
 
 
-def text_signature(task: TextTask, model: Bert) -> Signature:
-    def answer(forward: Function, texts: Tensors) -> Tensors:
+def text_signature(task: Task, model: Bert) -> Signature:
+    def answer(forward: Forward, texts: Tensors) -> Tensors:
         texts = guards.checked_texts(task, texts)
-        features = guards.checked_windows(texts, task.encode(texts))
+        features = guards.checked_windows(task, texts, task.encode(texts))
         outputs = forward({name: features[name] for name in task.forward_inputs if name in features})
         return task.decode(texts, features, outputs)
 
-    sample = {name: tf.constant(_SAMPLES[name]) for name in task.input_specs}
+    sample = task.sample_inputs()
     return Signature(task.input_specs, answer, lambda batch: task.forward(model, batch, Mode()), sample)
 
 
-def token_signature(task: TextTask, model: Bert) -> Signature:
+def token_signature(task: Task, model: Bert) -> Signature:
     """The model's own outputs, for callers who tokenize for themselves."""
 
-    def answer(forward: Function, tokens: Tensors) -> Tensors:
+    def answer(forward: Forward, tokens: Tensors) -> Tensors:
         tokens = guards.checked_tokens(model.config, task.tokenizer.id_of(CLS), tokens)
-        if isinstance(task, Tagging):
-            return _tag_first_pieces(task, forward, tokens)
-        outputs = forward(tokens)
-        return (
-            {**outputs, **task.decode({}, tokens, outputs)} if isinstance(task, Classification) else outputs
-        )
+        return task.token_outputs(forward, tokens)
 
     text = text_signature(task, model)
     features = task.encode(text.sample)
-    shape = [None] * (3 if isinstance(task, MultipleChoice) else 2)
+    shape = [None] * len(features["input_ids"].shape)
     specs = {name: tf.TensorSpec(shape, tf.int32, name) for name in TOKEN_INPUTS}
     return Signature(specs, answer, text.forward, {name: features[name] for name in TOKEN_INPUTS})
 
 
-def _tag_first_pieces(task: Tagging, forward: Function, tokens: Tensors) -> Tensors:
-    """Logits `[batch, length, labels]` at each word's first piece, where they were trained, else 0."""
-    ids, tokenizer = tokens["input_ids"], task.tokenizer
-    begins = ~tokenizer.continues_word(tf.minimum(ids, len(tokenizer.vocab) - 1))
-    begins &= (tokens["input_mask"] > 0) & (ids != tokenizer.id_of(CLS)) & (ids != tokenizer.id_of(SEP))
-    flags = tf.cast(begins, tf.int32)
-    word_mask, positions = tf.math.top_k(flags, tf.shape(ids)[1])
-    logits = forward({**tokens, "word_positions": positions, "word_mask": word_mask})["logits"]
-    by_position = tf.gather(logits, tf.cumsum(flags, axis=1, exclusive=True), batch_dims=1)
-    return {"logits": tf.where(begins[..., None], by_position, 0.0)}
-
-
-def in_slices(forward: Function, batch: Tensors) -> Tensors:
+def in_slices(forward: Forward, batch: Tensors) -> Tensors:
     """`forward` on a few rows at a time, so that its memory does not grow with the request."""
     mask = batch["input_mask"]
     rows, *choices, _ = shape_of(mask)

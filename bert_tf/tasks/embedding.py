@@ -7,24 +7,31 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.errors import UserError
 from bert_tf.modeling.bert import Bert, Tensors
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.ops import Mode
-from bert_tf.tasks.task import Record, TextTask
+from bert_tf.tasks.base import Record
+from bert_tf.tasks.fill_mask import FillMask
+from bert_tf.tasks.options import EmbeddingOptions
+from bert_tf.tasks.task import Prepared, Request, Task
 from bert_tf.text import sequences
 from bert_tf.text.tokenizer import as_tensor
+from bert_tf.text.vocabulary import MASK
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Embedding(TextTask):
+class Embedding(EmbeddingOptions, Task):
     """`layers` index the Transformer layers as a Python list does. Several are joined side by side."""
 
     name = "embedding"
 
     layers: tuple[int, ...] = (-1,)
-    pooling: str = "mean"  # Or "cls".
-    normalize: bool = False
+
+    @classmethod
+    def prepare(cls, request: Request) -> Prepared:
+        raise UserError("The model was not trained for a task, so there is nothing to score it on.")
 
     def build_model(self, config: BertConfig) -> Bert:
         depth = config.num_hidden_layers
@@ -53,7 +60,7 @@ class Embedding(TextTask):
 
     def states(self, model: Bert, batch: Tensors, mode: Mode) -> tuple[tf.Tensor, tf.Tensor]:
         """The chosen layers as `[batch, length, layers * hidden]`, and the mask of real tokens."""
-        encoded = model.encode(batch, mode)
+        encoded = model.hidden_states(batch, mode)
         states = tf.concat([encoded.layers[1:][layer] for layer in self.layers], axis=1)
         return encoded.layout.unflatten(tf.cast(states, tf.float32)), encoded.layout.mask
 
@@ -67,8 +74,10 @@ class Embedding(TextTask):
         )
         return {"embedding": tf.math.l2_normalize(vector, axis=1) if self.normalize else vector}
 
-    def decode(self, texts: Tensors, features: Tensors, outputs: Tensors) -> Tensors:
-        return outputs
+    def other_signatures(self, checkpoint: Checkpoint) -> list[Task]:
+        if not (checkpoint.has("masked_lm") and MASK in checkpoint.vocab):
+            return []
+        return [FillMask(tokenizer=self.tokenizer, **FillMask.defaults(checkpoint.config))]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -4,6 +4,7 @@ import dataclasses
 import logging
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -13,14 +14,12 @@ from bert_tf.errors import UserError
 from bert_tf.modeling.bert import Bert, Tensors
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.heads import BiLstm
-from bert_tf.modeling.layers import dense
 from bert_tf.modeling.ops import Mode
 from bert_tf.tasks.tagging import Tagging
-from bert_tf.tasks.task import Infer
+from bert_tf.tasks.task import Request
 
 log = logging.getLogger(__name__)
 
-# Slices of the encoder's outputs, of which the embeddings' is the first.
 _LAYERS = {
     "embeddings": slice(0, 1),
     "last": slice(-1, None),
@@ -50,38 +49,44 @@ class _MixingBiLstm(BiLstm):
 class FeatureTagging(Tagging):
     forward_inputs = (*Tagging.forward_inputs, "word_features")
 
-    feature_layers: str
-
-    def build_model(self, config: BertConfig) -> Bert:
-        if self.feature_layers.endswith("last_four") and config.num_hidden_layers < 4:
+    def layers_read(self, config: BertConfig) -> range:
+        """Indices into the encoder's outputs, of which the embeddings' is the first."""
+        if str(self.feature_layers).endswith("last_four") and config.num_hidden_layers < 4:
             raise UserError(
                 f"--feature_layers={self.feature_layers} needs four layers, and the model has "
                 f"{config.num_hidden_layers}. Use sum_all, or a larger model."
             )
-        layers = len(range(config.num_hidden_layers + 1)[_LAYERS[self.feature_layers]])
-        if self.feature_layers.startswith("sum"):
+        return range(config.num_hidden_layers + 1)[_LAYERS[str(self.feature_layers)]]
+
+    def heads(self, config: BertConfig) -> list[keras.layers.Layer]:
+        layers = len(self.layers_read(config))
+        if str(self.feature_layers).startswith("sum"):
             bilstm: BiLstm = _MixingBiLstm(config, layers, name="bilstm")
         else:
             bilstm = BiLstm(config, layers * config.hidden_size, depth=2, name="bilstm")
-        model = Bert(
-            config,
-            [bilstm, dense(config, config.hidden_size, len(self.labels), name="classifier")],
-            pooler=False,
-        )
+        return [bilstm, *super().heads(config)]
+
+    def build_model(self, config: BertConfig) -> Bert:
+        model = Bert(config, self.heads(config), pooler=False)
         model.encoder.trainable = False
         return model
 
     def features(self, model: Bert, batch: Tensors, mode: Mode) -> Tensors:
         """The chosen layers, side by side, at each word: `[batch, words, layers * hidden]`."""
-        encoded = model.encode(batch, dataclasses.replace(mode, seed=None))
-        states = tf.cast(tf.concat(encoded.layers[_LAYERS[self.feature_layers]], axis=1), tf.float32)
+        encoded = model.hidden_states(batch, dataclasses.replace(mode, seed=None))
+        states = tf.cast(
+            tf.concat([encoded.layers[layer] for layer in self.layers_read(model.config)], axis=1), tf.float32
+        )
         example = tf.range(encoded.layout.batch)[:, None]
         return {
             "word_features": tf.gather(states, encoded.layout.token_index(example, batch["word_positions"]))
         }
 
-    def with_features(self, examples: Examples, infer_features: Infer) -> Examples:
+    def with_features(self, examples: Examples, request: Request) -> Examples:
         """Adds every word's features, so that the encoder runs once and not in each epoch."""
+        if not (examples and request.run.do_train and request.encoder_inference):
+            return examples
+        infer_features = request.encoder_inference(self.features, self.forward_inputs)
         matrices: list[np.ndarray] = []
         total = batching.count(examples)
         for start in range(0, total, _WINDOWS_AT_ONCE):

@@ -6,22 +6,23 @@ from typing import Any
 
 import tensorflow as tf
 
+from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.modeling.bert import Bert, Tensors
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.heads import MaskedLm
 from bert_tf.modeling.ops import Mode
-from bert_tf.tasks.task import Record, TextTask
+from bert_tf.tasks.base import Record
+from bert_tf.tasks.options import FillMaskOptions
+from bert_tf.tasks.task import Task
 from bert_tf.text import sequences
 from bert_tf.text.vocabulary import MASK
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class FillMask(TextTask):
+class FillMask(FillMaskOptions, Task):
     """A mask beyond `max_seq_length` is cut off with the rest of the text."""
 
     name = "fill_mask"
-
-    top_k: int = 5
 
     @classmethod
     def defaults(cls, config: BertConfig) -> dict[str, Any]:
@@ -36,7 +37,7 @@ class FillMask(TextTask):
         # Every part gets a mask behind it, and each text's last mask is then dropped.
         masks = tf.fill([tf.size(parts.values), 1], self.tokenizer.id_of(MASK))
         ids = parts.with_values(tf.concat([pieces, masks], axis=1)).merge_dims(1, 2)
-        ids = sequences.keep(ids, tf.maximum(sequences.lengths_of(ids) - 1, 0))
+        ids = sequences.truncate(ids, tf.maximum(sequences.lengths_of(ids) - 1, 0))
         return sequences.truncate_and_assemble(self.tokenizer, [ids], self.max_seq_length)
 
     def forward(self, model: Bert, batch: Tensors, mode: Mode) -> Tensors:
@@ -69,6 +70,9 @@ class FillMask(TextTask):
             "probabilities": tf.where(present[..., None] > 0, probabilities, 0.0),
             "count": count,
         }
+
+    def other_signatures(self, checkpoint: Checkpoint) -> list[Task]:
+        return [self]  # So that `fill_mask` has one name, whichever signature is the default.
 
     def records(self, inputs: Sequence[Record], answers: Tensors) -> list[dict[str, Any]]:
         def guesses(tokens: list[str], probabilities: list[float]) -> list[dict[str, Any]]:

@@ -4,48 +4,44 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
-from bert_tf.data import batching
 from bert_tf.data.batching import Examples
-from bert_tf.data.swag import Choice
+from bert_tf.data.swag import Choice, read_swag
+from bert_tf.data.tables import Table
 from bert_tf.errors import UserError
 from bert_tf.modeling.bert import Bert, Tensors
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.layers import dense
 from bert_tf.modeling.layout import shape_of
 from bert_tf.modeling.ops import Mode
-from bert_tf.tasks.task import (
-    ABSENT,
-    TOKEN_INPUTS,
-    Evaluation,
-    Infer,
-    Record,
-    TextTask,
-    cross_entropy,
-    text_specs,
-)
+from bert_tf.tasks import predictions, samples
+from bert_tf.tasks.base import ABSENT, TOKEN_INPUTS, Infer, Record, cross_entropy
+from bert_tf.tasks.options import ChoiceFiles, Files, TruncationOptions
+from bert_tf.tasks.task import Task, count_bytes, text_specs
 from bert_tf.text import sequences
 from bert_tf.text.tokenizer import as_tensor
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class MultipleChoice(TextTask):
+class MultipleChoice(TruncationOptions, Task):
     """An empty choice is no choice: it pads the rows that have fewer than others."""
 
     name = "multiple_choice"
+    file_options = ChoiceFiles
 
-    truncation: str = "head"
+    @classmethod
+    def read(cls, source: str | Table, files: Files, labelled: bool) -> list[Choice]:
+        return read_swag(source, files.encoding, with_labels=labelled)
 
     @property
     def input_specs(self) -> dict[str, tf.TensorSpec]:
         return text_specs("context") | {"choices": tf.TensorSpec([None, None], tf.string, "choices")}
 
-    def build_model(self, config: BertConfig) -> Bert:
-        return Bert(
-            config, [dense(config, config.hidden_size, 1, name="classifier")], pooler=True, bilstm=self.bilstm
-        )
+    def heads(self, config: BertConfig) -> list[keras.layers.Layer]:
+        return [dense(config, config.hidden_size, 1, name="classifier")]
 
     def tensors(self, inputs: Sequence[Record]) -> Tensors:
         width = max(len(record["choices"]) for record in inputs)
@@ -76,7 +72,7 @@ class MultipleChoice(TextTask):
     def forward(self, model: Bert, batch: Tensors, mode: Mode) -> Tensors:
         size, width, length = shape_of(batch["input_ids"])
         pairs = {name: tf.reshape(batch[name], [size * width, length]) for name in TOKEN_INPUTS}
-        logits = tf.reshape(model.classify_examples(pairs, mode), [size, width])
+        logits = tf.reshape(model.classify(model.pooled_output(pairs, mode), mode), [size, width])
         return {"logits": tf.where(tf.reduce_max(batch["input_mask"], axis=2) > 0, logits, ABSENT)}
 
     def losses(self, batch: Tensors, outputs: Tensors) -> Tensors:
@@ -106,11 +102,22 @@ class MultipleChoice(TextTask):
         labels = np.array([row.label for row in rows], np.int32)
         return examples | {"label": labels, "label_weights": np.ones(len(rows), np.float32)}
 
-    def evaluate(self, examples: Examples, infer: Infer) -> Evaluation:
-        outputs = infer(examples)
-        correct = np.count_nonzero(outputs["logits"].argmax(axis=1) == examples["label"])
-        accuracy = float(correct / batching.count(examples))
-        return Evaluation({"accuracy": accuracy, "loss": self.mean_losses(examples, outputs)["label"]})
+    def scores(self, examples: Examples, outputs: Examples) -> dict[str, float]:
+        return {"accuracy": np.mean(outputs["logits"].argmax(axis=1) == examples["label"])}
+
+    def write_predictions(self, records: Sequence[Choice], infer: Infer, folder: str | None) -> None:
+        answers = self.answer(map(vars, records), infer)
+        predictions.write_answers(folder, answers, lambda answer: answer["probabilities"])
+
+    def sample_inputs(self) -> Tensors:
+        choices = [["She was right.", "Soup is hot."], ["Nobody came.", ""], ["Yes", "No, never"]]
+        return {"context": tf.constant(samples.CONTEXTS), "choices": tf.constant(choices)}
+
+    def request_size(self, texts: Tensors) -> tuple[tf.Tensor, tf.Tensor]:
+        """The context is read once with each choice."""
+        width = tf.maximum(tf.shape(texts["choices"], tf.int64)[1], 1)
+        size = count_bytes(texts["context"]) * width + count_bytes(texts["choices"])
+        return tf.size(texts["context"], tf.int64) * width, size
 
 
 def _padded(choices: Sequence[str], width: int) -> list[str]:

@@ -1,24 +1,27 @@
 """The masked language model and next-sentence prediction, and the paper's ablations of them."""
 
 import dataclasses
+import math
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from bert_tf.data import batching
 from bert_tf.data.batching import Examples
+from bert_tf.data.pretraining.examples import Source
 from bert_tf.modeling.bert import Bert, Tensors
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.heads import MaskedLm
 from bert_tf.modeling.layers import dense
 from bert_tf.modeling.layout import shape_of
 from bert_tf.modeling.ops import Mode, vocabulary_cross_entropy
-from bert_tf.tasks.task import TOKEN_INPUTS, Evaluation, Infer, Task, cross_entropy
+from bert_tf.tasks.base import TOKEN_INPUTS, BaseTask, Evaluation, Infer, cross_entropy
 from bert_tf.text.vocabulary import MASK
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Pretraining(Task):
+class Pretraining(BaseTask):
     name = "pretraining"
     forward_inputs = (*TOKEN_INPUTS, "masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
 
@@ -39,6 +42,18 @@ class Pretraining(Task):
             examples["masked_lm_ids"] = ids[:, 1:]
             examples["masked_lm_weights"] = records["input_mask"][:, 1:].astype(np.float32)
         return examples | {"next_sentence_weights": np.ones(len(records["input_ids"]), np.float32)}
+
+    def scored_examples(
+        self, source: Source, count: int, recipe: str, masked_lm_prob: float | None = None
+    ) -> Examples:
+        """The first `count` examples of a fixed shuffle, so that every run is scored on the same pairs and masks."""
+        options = source.options
+        if recipe == "auto" and source.is_text:  # The original's cap would cut the masks of a long sequence.
+            fraction = masked_lm_prob or options.masked_lm_prob
+            most = max(options.max_predictions_per_seq, math.ceil(fraction * options.max_seq_length))
+            options = dataclasses.replace(options, masked_lm_prob=fraction, max_predictions_per_seq=most)
+        records = batching.concatenate(list(source.with_options(options, seed=0).first(count)))
+        return self.examples(records, left_to_right=not options.masked)
 
     def indices(self, batch: Examples) -> Examples:
         return {"masked_lm_slots": np.flatnonzero(batch["masked_lm_weights"]).astype(np.int32)}

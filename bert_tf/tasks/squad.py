@@ -5,38 +5,41 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from bert_tf.data import batching
 from bert_tf.data.batching import Examples
-from bert_tf.data.squad import Question
+from bert_tf.data.squad import Question, read_squad
 from bert_tf.errors import UserError
 from bert_tf.modeling.bert import Bert, Tensors
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.layers import dense
 from bert_tf.modeling.ops import Mode
-from bert_tf.tasks import squad_results
-from bert_tf.tasks.task import ABSENT, Evaluation, Infer, TextTask, cross_entropy, text_specs, to_rows
+from bert_tf.tasks import samples, squad_results
+from bert_tf.tasks.base import ABSENT, Evaluation, Infer, cross_entropy
+from bert_tf.tasks.options import SquadFiles, SquadOptions
+from bert_tf.tasks.task import Prepared, Request, Task, to_rows
 from bert_tf.text import sequences
 from bert_tf.text.tokenizer import Pieces, cut
 
 log = logging.getLogger(__name__)
 
 _QUESTIONS_AT_ONCE = 512
+_USUAL_OVERLAP = 4  # Windows that show one token.
 _SPANS_PER_ANSWER = 3  # Several spans may have the same text, and an n-best list has each text once.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Squad(TextTask):
-    name = "squad"
+class Squad(SquadOptions, Task):
+    """A head gives each token two logits, as the answer's start and as its end. Long contexts are read in windows."""
 
-    max_seq_length: int = 384
-    doc_stride: int = 128
-    max_query_length: int = 64
-    max_answer_length: int = 30
-    version_2_with_negative: bool = False
-    null_score_diff_threshold: float = 0.0
+    name = "squad"
+    input_names = ("question", "context")
+    uses_pooler = False
+    file_options = SquadFiles
+    metric_prefix = ""
 
     def __post_init__(self) -> None:
         if self.max_seq_length <= self.max_query_length + 3:
@@ -50,18 +53,40 @@ class Squad(TextTask):
         values = super().defaults(config)
         return values | {"max_query_length": min(cls.max_query_length, values["max_seq_length"] // 2)}
 
-    @property
-    def input_specs(self) -> dict[str, tf.TensorSpec]:
-        return text_specs("question", "context")
-
-    def build_model(self, config: BertConfig) -> Bert:
-        return Bert(
-            config, [dense(config, config.hidden_size, 2, name="span")], pooler=False, bilstm=self.bilstm
+    @classmethod
+    def prepare(cls, request: Request) -> Prepared:
+        files, task = request.files, cls.for_checkpoint(request.start, **request.options)
+        train, questions = (
+            read_squad(source, files.encoding, files.tfds_data_dir) if source else []
+            for source in (files.train_file, files.predict_file)
         )
+        task.check(questions)
+        scores = request.run.evaluates or files.store_best_threshold
+        if scores and not any(question.answers or question.is_impossible for question in questions):
+            raise UserError(
+                f"{files.predict_file} has no answers to score against. Use only --do_predict with it."
+            )
+        if files.store_best_threshold and not task.version_2_with_negative:
+            raise UserError("--store_best_threshold needs --version_2_with_negative.")
+
+        def evaluate(infer: Infer) -> Evaluation:
+            evaluation = task.evaluate_questions(questions, infer, files.n_best_size)
+            if files.verbose_logging:
+                log.info("%s", evaluation.files["predictions.json"])
+            if files.store_best_threshold:
+                evaluation.settings["null_score_diff_threshold"] = evaluation.metrics["best_threshold"]
+            return evaluation
+
+        return Prepared(task, task.examples(train) if train else {}, evaluate, predict=None)
+
+    def heads(self, config: BertConfig) -> list[keras.layers.Layer]:
+        return [dense(config, config.hidden_size, 2, name="span")]
 
     def windows(self, texts: Tensors) -> tuple[sequences.Windows, Pieces]:
         question = self.tokenizer.tokenize(texts["question"])
-        question = sequences.keep(question, tf.minimum(sequences.lengths_of(question), self.max_query_length))
+        question = sequences.truncate(
+            question, tf.minimum(sequences.lengths_of(question), self.max_query_length)
+        )
         pieces = self.tokenizer.tokenize_with_offsets(texts["context"])
         return sequences.slide(
             self.tokenizer, pieces.ids, self.max_seq_length, self.doc_stride, question
@@ -164,7 +189,9 @@ class Squad(TextTask):
             parts.append(batching.compact(windows.inputs | labels))
         return batching.concatenate(parts)
 
-    def evaluate(self, questions: Sequence[Question], infer: Infer, n_best_size: int = 20) -> Evaluation:
+    def evaluate_questions(
+        self, questions: Sequence[Question], infer: Infer, n_best_size: int = 20
+    ) -> Evaluation:
         """The original's three files, and the official scores if the questions have answers."""
         results = []
         for chunk in batching.in_chunks(questions, _QUESTIONS_AT_ONCE):
@@ -174,6 +201,17 @@ class Squad(TextTask):
             results += to_rows(self.best_spans(texts, features, outputs, _SPANS_PER_ANSWER * n_best_size))
         threshold = self.null_score_diff_threshold if self.version_2_with_negative else None
         return squad_results.evaluate(questions, results, n_best_size, threshold)
+
+    def sample_inputs(self) -> Tensors:
+        questions = ["Where were the notes published?", "Who rang?", ""]
+        return {"question": tf.constant(questions), "context": tf.constant(samples.CONTEXTS)}
+
+    @property
+    def max_request_bytes(self) -> int:
+        """Windows are made before they can be counted, so a short stride must come with less text."""
+        stride = min(self.doc_stride, self.max_seq_length - self.max_query_length - 3)
+        usual = super().max_request_bytes
+        return min(usual, usual * _USUAL_OVERLAP * stride // self.max_seq_length)
 
     def check(self, questions: Sequence[Question]) -> None:
         for question in questions:
@@ -202,11 +240,11 @@ class Squad(TextTask):
                 moved.append(question)
                 start = question.context.index(text)
             located.append((question, (start, start + len(text))))
-        for affected, fate in ((moved, "were found elsewhere in it"), (lost, "are left out")):
+        for affected, outcome in ((moved, "were found elsewhere in it"), (lost, "are left out")):
             if affected:
                 log.warning(
                     "%d of %d training answers don't match their context at answer_start, and %s. The first: %s.",
-                    len(affected), len(questions), fate, affected[0].where,
+                    len(affected), len(questions), outcome, affected[0].where,
                 )  # fmt: skip
         if not located:
             raise UserError("No training answer matches its context. Check text and answer_start.")

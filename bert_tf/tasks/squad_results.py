@@ -8,7 +8,7 @@ import numpy as np
 
 from bert_tf import files
 from bert_tf.data.squad import Question
-from bert_tf.tasks.task import Evaluation
+from bert_tf.tasks.base import Evaluation
 
 log = logging.getLogger(__name__)
 

@@ -1,31 +1,43 @@
 """Named entities: a tag for each word, read from the word's first piece."""
 
 import dataclasses
+import functools
+import logging
+import os
 import warnings
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from bert_tf.data import batching
 from bert_tf.data.batching import Examples
-from bert_tf.data.conll import Sentence, to_iob2
+from bert_tf.data.conll import Sentence, read_conll, to_iob2
 from bert_tf.errors import UserError
+from bert_tf.files import writing
 from bert_tf.modeling.bert import Bert, Tensors
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.layers import dense
 from bert_tf.modeling.ops import Mode
-from bert_tf.tasks.task import CHUNK_SIZE, TOKEN_INPUTS, Evaluation, Infer, Record, TextTask, cross_entropy
+from bert_tf.tasks.base import TOKEN_INPUTS, Evaluation, Infer, Record, cross_entropy, untrained
+from bert_tf.tasks.options import TaggingFiles, TaggingOptions
+from bert_tf.tasks.task import CHUNK_SIZE, Forward, Prepared, Request, Rule, Task
+from bert_tf.tasks.weights import with_numbered_labels
 from bert_tf.text import sequences
 from bert_tf.text.tokenizer import as_tensor, cut
-from bert_tf.text.vocabulary import UNK
+from bert_tf.text.vocabulary import CLS, SEP, UNK
+
+log = logging.getLogger(__name__)
+
+_MAX_PADDED_WORDS = 8 << 20  # In a request to the export: its texts, times the words of the longest.
 
 Documents = Sequence[Sequence[Sentence]]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Tagging(TextTask):
+class Tagging(TaggingOptions, Task):
     """Long texts are read in windows that overlap by half. A word belongs to its window with most context.
 
     Features named `word_*`, the labels and the logits have a column for each of a window's own words.
@@ -33,12 +45,39 @@ class Tagging(TextTask):
 
     name = "tagging"
     forward_inputs: ClassVar[tuple[str, ...]] = (*TOKEN_INPUTS, "word_positions", "word_mask")
+    uses_pooler = False
+    file_options = TaggingFiles
 
-    document_context: bool = False
+    @classmethod
+    def prepare(cls, request: Request) -> Prepared:
+        files, options = request.files, dict(request.options)
+        train, dev, test = (
+            read_conll(source, files.encoding, files.tfds_data_dir) if source else []
+            for source in (files.train_file, files.eval_file, files.predict_file)
+        )
+        if train:
+            options["labels"] = labels_of(train)
+            if len(options["labels"]) == 1:
+                raise UserError(
+                    f"{files.train_file} has no entities to learn. Check that its last column holds the tags."
+                )
+        task = cls.for_checkpoint(with_numbered_labels(request.start), **options)
+        if not train and request.start.task != cls.name:
+            raise untrained("classifier for tagging")
+        checked = [task.examples(documents) if documents else {} for documents in (train, dev)]
+        train_examples, dev_examples = (task.with_features(examples, request) for examples in checked)
+        evaluate = functools.partial(task.evaluate_documents, dev, dev_examples)
+        return Prepared(task, train_examples, evaluate, functools.partial(task.write_predictions, test))
 
-    def build_model(self, config: BertConfig) -> Bert:
-        classifier = dense(config, config.hidden_size, len(self.labels), name="classifier")
-        return Bert(config, [classifier], pooler=False, bilstm=self.bilstm)
+    def with_features(self, examples: Examples, request: Request) -> Examples:
+        """Adds what can be computed once for all epochs."""
+        return examples
+
+    def settings(self) -> dict[str, Any]:
+        return {name: value for name, value in super().settings().items() if value is not None}
+
+    def heads(self, config: BertConfig) -> list[keras.layers.Layer]:
+        return [dense(config, config.hidden_size, len(self.labels), name="classifier")]
 
     def encode(self, texts: Tensors) -> Tensors:
         """In raw text, a word is what the tokenizer finds between spaces and punctuation."""
@@ -146,7 +185,7 @@ class Tagging(TextTask):
         tags = iter(outputs["logits"].argmax(axis=2)[examples["word_mask"] > 0])
         return [[self.labels[next(tags)] for _ in sentence.words] for sentence in sentences_of(documents)]
 
-    def evaluate(self, documents: Documents, examples: Examples, infer: Infer) -> Evaluation:
+    def evaluate_documents(self, documents: Documents, examples: Examples, infer: Infer) -> Evaluation:
         """Scores whole entities as CoNLL's script does, over all and by type."""
         from seqeval.metrics import classification_report
         from sklearn.metrics import confusion_matrix
@@ -176,6 +215,36 @@ class Tagging(TextTask):
             examples["label"][owned], outputs["logits"].argmax(axis=2)[owned], labels=range(len(self.labels))
         )
         return Evaluation(metrics, self.labels, confusion)
+
+    def write_predictions(self, records: Documents, infer: Infer, folder: str | None) -> None:
+        """A word on each line, then its true tag if known, then its predicted tag, as CoNLL's scorer reads them."""
+        examples = self.examples(records, labelled=False)
+        tags = self.tags(records, examples, infer(examples))
+        if folder is None:
+            return
+        with writing(path := os.path.join(folder, "predictions.conll")) as file:
+            for sentence, predicted in zip(sentences_of(records), tags, strict=True):
+                columns = [column for column in (sentence.words, sentence.tags, predicted) if column]
+                file.write("".join("\t".join(line) + "\n" for line in zip(*columns, strict=True)) + "\n")
+        log.info("Wrote %s.", path)
+
+    def token_outputs(self, forward: Forward, tokens: Tensors) -> Tensors:
+        """Logits `[batch, length, labels]` at each word's first piece, where they were trained, else 0."""
+        ids, tokenizer = tokens["input_ids"], self.tokenizer
+        begins = ~tokenizer.continues_word(tf.minimum(ids, len(tokenizer.vocab) - 1))
+        begins &= (tokens["input_mask"] > 0) & (ids != tokenizer.id_of(CLS)) & (ids != tokenizer.id_of(SEP))
+        flags = tf.cast(begins, tf.int32)
+        word_mask, positions = tf.math.top_k(flags, tf.shape(ids)[1])
+        logits = forward({**tokens, "word_positions": positions, "word_mask": word_mask})["logits"]
+        by_position = tf.gather(logits, tf.cumsum(flags, axis=1, exclusive=True), batch_dims=1)
+        return {"logits": tf.where(begins[..., None], by_position, 0.0)}
+
+    def request_rules(self, texts: Tensors, features: Tensors) -> list[Rule]:
+        words = tf.math.segment_sum(tf.reduce_sum(features["word_mask"], axis=1), features["text"])
+        fits = tf.reduce_max(words) <= _MAX_PADDED_WORDS // tf.maximum(tf.size(texts["text"]), 1)
+        return [
+            (fits, "Every row of the answer would be padded to one very long text. Send that text alone.")
+        ]
 
     def _label_ids(self, sentences: Sequence[Sentence]) -> np.ndarray:
         index = {label: number for number, label in enumerate(self.labels)}

@@ -1,4 +1,4 @@
-"""What every task has. A task knows no flags, devices or optimizer.
+"""A task that learns from users' files and answers raw text. It knows no flags, devices or optimizer.
 
     strings --encode--> features --forward--> outputs --decode--> answers --records--> JSON
                                                  `--losses
@@ -6,145 +6,187 @@
 `encode`, `forward` and `decode` are TensorFlow graphs, so the exported model runs the same code.
 """
 
-import abc
 import dataclasses
+import functools
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, ClassVar
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.data import batching
 from bert_tf.data.batching import Examples
+from bert_tf.data.columns import expected_names
+from bert_tf.data.records import read_table_records
+from bert_tf.data.tables import Table, open_table
 from bert_tf.errors import UserError
 from bert_tf.modeling.bert import Bert, Tensors
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.ops import Mode
-from bert_tf.text.tokenizer import WordPieceTokenizer, as_tensor
+from bert_tf.options.data import TableOptions
+from bert_tf.options.fields import fill
+from bert_tf.options.training import FineTuningOptions
+from bert_tf.tasks import predictions, samples
+from bert_tf.tasks.base import BaseTask, Evaluate, Evaluation, Infer, Record
+from bert_tf.tasks.options import Files, TableFiles
+from bert_tf.text import sequences
+from bert_tf.text.tokenizer import as_tensor
 
 log = logging.getLogger(__name__)
 
-Infer = Callable[[Examples], Examples]  # The task's `forward`, over any number of examples.
-Record = Mapping[str, Any]  # One input: a text under each name in `input_specs`.
-TOKEN_INPUTS = ("input_ids", "input_mask", "segment_ids")
 CHUNK_SIZE = 2048  # Inputs in memory at once.
-ABSENT = -1e30  # The logit of what cannot be chosen. Two of them still add up to a finite number.
 
-_CHOICES = {"pooling": ("mean", "cls"), "truncation": ("head", "tail", "head_and_tail")}
-_MINIMA = {"max_seq_length": 5, "top_k": 1, "doc_stride": 1, "max_query_length": 1, "max_answer_length": 1}
+Forward = Callable[[Tensors], Tensors]
+Rule = tuple[tf.Tensor, str]  # What must be true of a request to an export, and what to say if it is not.
 
 
 @dataclasses.dataclass(frozen=True)
-class Evaluation:
-    metrics: dict[str, float]  # The first is the one that decides which model is best.
-    labels: tuple[str, ...] = ()
-    confusion: np.ndarray | None = None  # [true label, predicted label]
-    files: dict[str, str] = dataclasses.field(default_factory=dict)  # Contents by file name.
+class Request:
+    """What a task is told of a run."""
+
+    start: Checkpoint
+    files: Any  # The task's `file_options`, with None for each file that this run does not read.
+    options: dict[str, Any]  # The task's own fields that the user set.
+    run: FineTuningOptions
+    seed: int = 0
+    # Runs a function of the starting encoder over examples, for a task that trains on frozen features.
+    encoder_inference: Callable[[Callable[[Bert, Tensors, Mode], Tensors], Sequence[str]], Infer] | None = (
+        None
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Prepared:
+    """A task with its data read and checked."""
+
+    task: "Task"
+    examples: Examples  # To train on.
+    evaluate: Evaluate
+    # Writes its files into a folder, or on a worker that is not the chief, nowhere.
+    # None where the evaluation's files are the predictions.
+    predict: Callable[[Infer, str | None], object] | None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Task(abc.ABC):
-    """Every field but the tokenizer is stored with the model, and comes back with it."""
+class Task(BaseTask):
+    """Subclass it, as a frozen dataclass, to train your own head with your own loss. Its fields are its options.
 
-    name: ClassVar[str]
-    forward_inputs: ClassVar[tuple[str, ...]] = TOKEN_INPUTS
+    >>> @dataclasses.dataclass(frozen=True, kw_only=True)
+    ... class Price(Task):
+    ...     name, label_columns = "price", ("price",)
+    ...     def heads(self, config):
+    ...         return [keras.layers.Dense(1, name="price")]
+    ...     def targets(self, records):
+    ...         return {"price": np.array([float(record["price"]) for record in records])}
+    ...     def forward(self, model, batch, mode):
+    ...         return {"price": model.heads["price"](model.pooled_output(batch, mode))[:, 0]}
+    ...     def losses(self, batch, outputs):
+    ...         return {"price": tf.abs(outputs["price"] - batch["price"])}
+    >>> bert_tf.train(Price, "google-bert/bert-base-uncased", "prices.csv", output_dir="out")
 
-    tokenizer: WordPieceTokenizer
-    labels: tuple[str, ...] = ()
-    max_seq_length: int = 128
-    bilstm: bool = False
+    Attributes:
+        name: stored in the model folder.
+        input_names: the one or two texts of an input, as columns and as the export's inputs.
+        label_columns: the columns that `targets` reads.
+        uses_pooler: false if `forward` does not call `pooled_output`.
+    """
 
-    @classmethod
-    def for_checkpoint(cls, checkpoint: Checkpoint, **options: Any) -> Self:
-        """Options come from `options`, then from a checkpoint of the same task, then from the defaults."""
-        positions = checkpoint.config.max_position_embeddings
-        names = {field.name for field in dataclasses.fields(cls)}
-        for name in sorted(set(options) - names):
-            raise UserError(f"--{name} has no effect on the task {cls.name}. Leave it out.")
-        values = cls.defaults(checkpoint.config)
-        if checkpoint.task == cls.name:
-            values |= {name: value for name, value in checkpoint.settings.items() if name in names}
-            values["labels"] = checkpoint.labels
-        values |= options
-        _check_ranges(values)
-        if values["max_seq_length"] > positions:
-            raise UserError(
-                f"--max_seq_length is {values['max_seq_length']}, but the model has only {positions} "
-                f"positions. Use {positions} or less."
-            )
-        task = cls(tokenizer=WordPieceTokenizer(checkpoint.vocab, checkpoint.do_lower_case), **values)
-        if task.segments > checkpoint.config.type_vocab_size:
-            raise UserError(
-                "The model has one segment embedding (type_vocab_size), so it cannot read pairs of texts."
-            )
-        return task
+    input_names: ClassVar[tuple[str, ...]] = ("text",)
+    label_columns: ClassVar[tuple[str, ...]] = ()
+    uses_pooler: ClassVar[bool] = True
+    file_options: ClassVar[type[Files]] = TableFiles
+    metric_prefix = "eval_"
 
-    @property
-    def segments(self) -> int:
-        return 2
+    # The model
 
-    @classmethod
-    def defaults(cls, config: BertConfig) -> dict[str, Any]:
-        """The defaults that must shrink to fit a model with few positions."""
-        return {"max_seq_length": min(cls.max_seq_length, config.max_position_embeddings)}
+    def heads(self, config: BertConfig) -> list[keras.layers.Layer]:
+        """The layers on top of the encoder, each with a name. One that is not built gets `[batch, hidden]`."""
+        return []
 
-    def settings(self) -> dict[str, Any]:
-        names = [
-            field.name for field in dataclasses.fields(self) if field.name not in ("tokenizer", "labels")
-        ]
-        return {name: getattr(self, name) for name in names}
+    def build_heads(self, config: BertConfig) -> list[keras.layers.Layer]:
+        heads = self.heads(config)
+        for head in heads:
+            if not head.built:
+                head.build((None, config.hidden_size))
+        return heads
 
-    @abc.abstractmethod
     def build_model(self, config: BertConfig) -> Bert:
-        """The encoder and this task's heads, with random weights."""
-
-    @abc.abstractmethod
-    def forward(self, model: Bert, batch: Tensors, mode: Mode) -> Tensors:
-        """Outputs with the batch first, from the features in `forward_inputs`."""
-
-    def indices(self, batch: Examples) -> Examples:
-        """Int32 arrays, of any shape, that spare `forward` work. Training adds them where shapes need not be fixed."""
-        return {}
-
-    def losses(self, batch: Tensors, outputs: Tensors) -> Tensors:
-        """Losses by name, not yet reduced. Each has the shape of its weights, `batch[f"{name}_weights"]`."""
-        return {}
-
-    def mean_losses(self, examples: Examples, outputs: Examples) -> dict[str, float]:
-        labels = {
-            name: values
-            for name, values in examples.items()
-            if name not in self.forward_inputs or name.endswith("_weights")
-        }
-        batch = batching.as_batch(labels, 0, batching.count(examples))
-        return {
-            name: float(np.sum(loss * batch[f"{name}_weights"], dtype=np.float64))
-            / max(float(batch[f"{name}_weights"].sum()), 1)
-            for name, loss in self.losses(batch, outputs).items()
-        }
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class TextTask(Task):
-    """A task that answers raw text."""
+        return Bert(config, self.build_heads(config), self.uses_pooler, self.bilstm)
 
     @property
     def input_specs(self) -> dict[str, tf.TensorSpec]:
-        return text_specs("text")
+        return text_specs(*self.input_names)
 
     @property
     def segments(self) -> int:
         return len(self.input_specs)
 
-    @abc.abstractmethod
     def encode(self, texts: Tensors) -> Tensors:
         """Strings to features with a row for each sequence, of which a long text may have several."""
+        segments = [self.tokenizer.tokenize(texts[name]) for name in self.input_specs]
+        return sequences.truncate_and_assemble(self.tokenizer, segments, self.max_seq_length)
 
-    @abc.abstractmethod
     def decode(self, texts: Tensors, features: Tensors, outputs: Tensors) -> Tensors:
-        """The answers, with a row for each input. These are the outputs of the exported model."""
+        """The answers, with a row for each input: string, int32 or float32. The export gives these."""
+        return outputs
+
+    # Training and scoring
+
+    @classmethod
+    def prepare(cls, request: Request) -> Prepared:
+        """Reads and checks all the files, before any training."""
+        files = request.files
+        train, dev, test = (
+            cls.read(source, files, labelled) if source else []
+            for source, labelled in (
+                (files.train_file, True),
+                (files.eval_file, True),
+                (files.predict_file, False),
+            )
+        )
+        learnt = cls.options_from_data(train) if train else {}
+        task = cls.for_checkpoint(request.start, **learnt | request.options)
+        train_examples, dev_examples = (task.examples(records) if records else {} for records in (train, dev))
+        evaluate = functools.partial(task.evaluate, dev_examples)
+        return Prepared(task, train_examples, evaluate, functools.partial(task.write_predictions, test))
+
+    @classmethod
+    def read(cls, source: str | Table, files: Files, labelled: bool) -> Sequence[Any]:
+        """A table's rows, as dicts of `input_names` and, if `labelled`, of `label_columns`."""
+        options, labels = fill(TableOptions, vars(files)), cls.label_columns if labelled else ()
+        table = open_table(source, options, [*expected_names(options), *cls.input_names, *labels])
+        records = [record for _, record in read_table_records(table, options, cls.input_names, labels)]
+        if not records:
+            raise UserError(f"{table} has a header but no rows. Check the file.")
+        return records
+
+    @classmethod
+    def options_from_data(cls, records: Sequence[Record]) -> dict[str, Any]:
+        """Values of fields that follow from the training data, such as `labels`."""
+        return {}
+
+    def targets(self, records: Sequence[Record]) -> Examples:
+        """Arrays with a row for each record, which `losses` finds in its batch. Each loss has the name of one."""
+        return {}
+
+    def examples(self, records: Sequence[Any]) -> Examples:
+        targets = {name: np.asarray(values) for name, values in self.targets(records).items()}
+        weights = {f"{name}_weights": np.ones(len(records), np.float32) for name in targets}
+        return self.encode_all(records) | weights | targets
+
+    def scores(self, examples: Examples, outputs: Examples) -> dict[str, float]:
+        """Metrics beside the loss, from NumPy arrays. The first decides which model is best."""
+        return {}
+
+    def evaluate(self, examples: Examples, infer: Infer) -> Evaluation:
+        outputs = infer(examples)
+        scores = {name: float(value) for name, value in self.scores(examples, outputs).items()}
+        return Evaluation(scores | {"loss": sum(self.mean_losses(examples, outputs).values())})
+
+    # Answering
 
     def records(self, inputs: Sequence[Record], answers: Tensors) -> list[dict[str, Any]]:
         """The answers as JSON values, one object for each input."""
@@ -166,6 +208,9 @@ class TextTask(Task):
             total += len(chunk)
         self.report_truncation(truncated, total)
 
+    def write_predictions(self, records: Sequence[Any], infer: Infer, folder: str | None) -> None:
+        predictions.write_answers(folder, self.answer(records, infer))
+
     def encode_all(self, inputs: Iterable[Record]) -> Examples:
         chunks = batching.in_chunks(inputs, CHUNK_SIZE)
         examples = batching.concatenate(
@@ -184,14 +229,36 @@ class TextTask(Task):
                 self.max_seq_length,
             )
 
+    # Exporting
 
-def _check_ranges(options: Mapping[str, Any]) -> None:
-    """Flags check themselves, but options also come from Python callers and from config files."""
-    for name, value in options.items():
-        if name in _CHOICES and value not in _CHOICES[name]:
-            raise UserError(f"{name} is {value!r}; it must be one of {', '.join(_CHOICES[name])}.")
-        if name in _MINIMA and (type(value) is not int or value < _MINIMA[name]):
-            raise UserError(f"{name} is {value!r}; it must be a whole number of {_MINIMA[name]} or more.")
+    def sample_inputs(self) -> Tensors:
+        """A request that warms the server up, and on which the export is checked."""
+        texts = (samples.TEXTS, samples.SECOND_TEXTS)
+        return dict(zip(self.input_specs, map(tf.constant, texts), strict=False))
+
+    def token_outputs(self, forward: Forward, tokens: Tensors) -> Tensors:
+        """What the `tokens` signature gives to callers who tokenize for themselves."""
+        return forward(tokens)
+
+    def other_signatures(self, checkpoint: Checkpoint) -> list["Task"]:
+        """Tasks that the export also answers, under their names. The last one's model must serve them all."""
+        return []
+
+    @property
+    def max_request_bytes(self) -> int:
+        return 4 << 20
+
+    def request_size(self, texts: Tensors) -> tuple[tf.Tensor, tf.Tensor]:
+        """The inputs and the bytes of text that a request makes the tokenizer read."""
+        return tf.size(next(iter(texts.values())), tf.int64), sum(map(count_bytes, texts.values()))
+
+    def request_rules(self, texts: Tensors, features: Tensors) -> list[Rule]:
+        """Further limits, for a task whose work or answers can be much larger than the request."""
+        return []
+
+
+def count_bytes(texts: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(tf.cast(tf.strings.length(texts), tf.int64))
 
 
 def text_specs(*names: str) -> dict[str, tf.TensorSpec]:
@@ -209,7 +276,3 @@ def to_python(values: Any) -> Any:
 def to_rows(tensors: Tensors) -> list[dict[str, Any]]:
     columns = {name: to_python(values) for name, values in tensors.items()}
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-
-
-def cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-    return -tf.gather(tf.nn.log_softmax(logits), labels, batch_dims=len(labels.shape))

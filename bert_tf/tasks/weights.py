@@ -1,42 +1,60 @@
 """Moving weights between a checkpoint and a task's model."""
 
+import contextlib
 import dataclasses
 import logging
-from collections.abc import Callable, Mapping
+import random
+from collections.abc import Callable, Iterator, Mapping
 from typing import TypeVar
 
 import keras
 import numpy as np
 
-from bert_tf.checkpoints.checkpoint import Checkpoint
-from bert_tf.checkpoints.name_table import TASK_PARTS, part_of
+from bert_tf.checkpoints.checkpoint import STANDARD_HEADS, Checkpoint
+from bert_tf.checkpoints.name_table import is_head, top_layer
 from bert_tf.errors import UserError
 from bert_tf.modeling.bert import Bert
 from bert_tf.modeling.layers import MatrixInitializer
 from bert_tf.modeling.weights import named_layers, named_weights
-from bert_tf.tasks.task import Task
+from bert_tf.tasks.base import BaseTask, untrained
 
 log = logging.getLogger(__name__)
 
 Model = TypeVar("Model", bound=keras.layers.Layer)
 
 
-def load_model(task: Task, checkpoint: Checkpoint, for_training: bool = False) -> Bert:
-    """The task's model with the checkpoint's weights. Only training may start from a new head."""
-    model, new = build_with_weights(
-        lambda: task.build_model(checkpoint.config), _usable_weights(task, checkpoint)
-    )
+def load_model(
+    task: BaseTask, checkpoint: Checkpoint, for_training: bool = False, seed: int | None = None
+) -> Bert:
+    """The task's model with the checkpoint's weights. Only training may start a new head, which `seed` decides."""
+    weights = _usable_weights(task, checkpoint)
+    with seeded(seed):
+        model, new = build_with_weights(lambda: task.build_model(checkpoint.config), weights)
     variables = named_weights(model)
     if new and not for_training:
-        raise UserError(_untrained(task, checkpoint, new))
+        raise _untrained(task, checkpoint, new)
     if new and checkpoint.weights:
         log.info("New, with random weights: %s.", ", ".join(sorted(new)))
-    unused = {part_of(name) for name in checkpoint.weights if name not in variables or part_of(name) in new}
+    unused = {
+        top_layer(name) for name in checkpoint.weights if name not in variables or top_layer(name) in new
+    }
     if "bilstm" in unused and checkpoint.task == task.name and not for_training:
         raise UserError("The model was trained with a BiLSTM, and needs it. Leave out --bilstm.")
     if unused:
         log.info("In the checkpoint, but not used by this task: %s.", ", ".join(sorted(unused)))
     return model
+
+
+@contextlib.contextmanager
+def seeded(seed: int | None = None) -> Iterator[None]:
+    """Keras's initializers take their seeds from Python's generator. The caller gets its own state back."""
+    state = random.getstate()
+    if seed is not None:
+        random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(state)
 
 
 def build_with_weights(
@@ -48,11 +66,11 @@ def build_with_weights(
         model = build()
         variables = named_weights(model)
         new = {
-            part_of(name)
+            top_layer(name)
             for name in variables
             if name not in weights or weights[name].shape != variables[name].shape
         }
-        wanted = {name: weights[name] for name in variables if part_of(name) not in new}
+        wanted = {name: weights[name] for name in variables if top_layer(name) not in new}
         initializers = _matrix_initializers(model)
         for name, initializer in initializers.items():
             initializer.loaded = wanted.pop(name, None)
@@ -72,7 +90,7 @@ def _matrix_initializers(model: keras.layers.Layer) -> dict[str, MatrixInitializ
     }
 
 
-def snapshot(task: Task, model: Bert, global_step: int) -> Checkpoint:
+def snapshot(task: BaseTask, model: Bert, global_step: int) -> Checkpoint:
     return Checkpoint(
         config=model.config,
         # Views of the variables' memory: a copy would add a third to the peak of training.
@@ -91,35 +109,34 @@ def snapshot(task: Task, model: Bert, global_step: int) -> Checkpoint:
 
 def with_numbered_labels(checkpoint: Checkpoint) -> Checkpoint:
     """Calls a classifier's outputs "0", "1", ... where its format kept no names."""
-    if checkpoint.labels or "classifier/bias" not in checkpoint.weights:
+    if checkpoint.labels or STANDARD_HEADS.get(checkpoint.task or "") != "classifier":
         return checkpoint
-    outputs = len(checkpoint.weights["classifier/bias"])
+    outputs = len(checkpoint.weights.get("classifier/bias", ()))
     return dataclasses.replace(checkpoint, labels=tuple(map(str, range(outputs))) if outputs > 1 else ())
 
 
-def _usable_weights(task: Task, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
+def _usable_weights(task: BaseTask, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
     """Drops a head that was trained for something else, and puts its outputs in the order of our labels."""
     weights = dict(checkpoint.weights)
     theirs, ours = ([label.lower() for label in labels] for labels in (checkpoint.labels, task.labels))
     if len(set(ours)) < len(ours):
         theirs, ours = list(checkpoint.labels), list(task.labels)
-    if checkpoint.task != task.name or (theirs and ours and set(theirs) != set(ours)):
-        return {name: value for name, value in weights.items() if part_of(name) not in TASK_PARTS}
+    # Only a standard head is known to have a column for each label, which can be put in another order.
+    differ = set(theirs) != set(ours) if checkpoint.task in STANDARD_HEADS else theirs != ours
+    if checkpoint.task != task.name or (theirs and ours and differ):
+        return {name: value for name, value in weights.items() if not is_head(name)}
     if theirs and ours and theirs != ours:
         order = [theirs.index(label) for label in ours]
         weights |= {name: weights[name][..., order] for name in ("classifier/kernel", "classifier/bias")}
     return weights
 
 
-def _untrained(task: Task, checkpoint: Checkpoint, new: set[str]) -> str:
+def _untrained(task: BaseTask, checkpoint: Checkpoint, new: set[str]) -> UserError:
     if checkpoint.task == task.name and "classifier" in new:
         theirs = ", ".join(with_numbered_labels(checkpoint).labels) or "one score"
-        return (
+        return UserError(
             f"The model was trained to give {theirs}, but this job needs {', '.join(task.labels) or 'one score'}. "
             "Name a model that was trained for these labels, or add --do_train."
         )
     missing = ", ".join(sorted(new)) if checkpoint.weights else "weights"
-    return (
-        f"The model has no trained {missing} for {task.name}, so its answers would be random. "
-        "Train it first with --do_train, or name a trained model in --init_checkpoint."
-    )
+    return untrained(f"{missing} for {task.name}")

@@ -52,11 +52,11 @@ def truncate_and_assemble(
     if len(segments) == 2:
         kept = [tf.minimum(lengths[0], tf.maximum((room + 1) // 2, room - lengths[1]))]
         kept.append(tf.minimum(lengths[1], room - kept[0]))
-    shortened = [keep(segment, count, truncation) for segment, count in zip(segments, kept, strict=True)]
+    shortened = [truncate(segment, count, truncation) for segment, count in zip(segments, kept, strict=True)]
     return assemble(tokenizer, shortened, length) | {"truncated": tf.add_n(lengths) > room}
 
 
-def keep(pieces: tf.RaggedTensor, count: tf.Tensor, truncation: str = "head") -> tf.RaggedTensor:
+def truncate(pieces: tf.RaggedTensor, count: tf.Tensor, truncation: str = "head") -> tf.RaggedTensor:
     """`count` pieces of each row: its head, its tail, or half from each."""
     from_head = {"head": count, "tail": 0 * count, "head_and_tail": (count + 1) // 2}[truncation]
     position = tf.ragged.range(count)
@@ -106,11 +106,11 @@ def slide(
     piece = first[:, None] + left
     # The original's measure: the smaller side, then a hundredth of the size, then the earlier window.
     count = tf.size(text, tf.int64)
-    merit = (
+    context_score = (
         tf.cast(100 * tf.minimum(left, right) + size[:, None], tf.int64) * count - tf.range(count)[:, None]
     )
-    best = tf.math.unsorted_segment_max(merit, tf.where(inside, piece, -1), tf.size(pieces.values))
-    max_context = inside & (merit == take(best, piece, inside))
+    best = tf.math.unsorted_segment_max(context_score, tf.where(inside, piece, -1), tf.size(pieces.values))
+    max_context = inside & (context_score == take(best, piece, inside))
     return Windows(assemble(tokenizer, segments, length), text, piece, inside, max_context)
 
 

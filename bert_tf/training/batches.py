@@ -13,12 +13,12 @@ import numpy as np
 import tensorflow as tf
 
 from bert_tf.data import batching
-from bert_tf.data.batching import Examples, Place, Stream, TrainingData
+from bert_tf.data.batching import DataPosition, Examples, Stream, TrainingData
 from bert_tf.devices.strategy import Devices
 from bert_tf.modeling import packing
 from bert_tf.modeling.packing import Capacity
-from bert_tf.tasks.task import Task
-from bert_tf.training.optimizer import Recipe
+from bert_tf.options.training import Recipe
+from bert_tf.tasks.base import BaseTask
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class ReplicaInputs(NamedTuple):
 class LoopInputs(NamedTuple):
     steps: range
     replicas: dict[int, ReplicaInputs]  # This machine's, by their number.
-    place: Place  # In the data, after these steps.
+    place: DataPosition  # In the data, after these steps.
 
 
 class Batches:
@@ -50,12 +50,12 @@ class Batches:
 
     def __init__(
         self,
-        task: Task,
+        task: BaseTask,
         data: TrainingData,
         recipe: Recipe,
         devices: Devices,
         accumulation_steps: int = 1,
-        place: Place = Place(),  # noqa: B008
+        place: DataPosition = DataPosition(),  # noqa: B008
     ) -> None:
         self._task, self._recipe, self._devices = task, recipe, devices
         self._stream, self._accumulation_steps = Stream(data, recipe.random_seed, place), accumulation_steps

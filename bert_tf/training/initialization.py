@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable
 import numpy as np
 import scipy.sparse
 
-from bert_tf.checkpoints.name_table import TASK_PARTS, part_of, weight_shapes
+from bert_tf.checkpoints.name_table import is_head, top_layer, weight_shapes
 from bert_tf.data.batching import Examples
 from bert_tf.data.pretraining.masking import unmask
 from bert_tf.modeling.config import BertConfig
@@ -29,7 +29,7 @@ def initial_weights(
     weights = {
         name: _plain(name, shape, config, rng)
         for name, shape in weight_shapes(config, outputs=0).items()
-        if part_of(name) not in TASK_PARTS
+        if not is_head(name)
     }
     # The first columns of the hidden states hold the position, and the others the word.
     waves = min(32, hidden // 4, hidden // config.num_attention_heads) // 2
@@ -58,7 +58,7 @@ def initial_weights(
 def _plain(name: str, shape: tuple[int, ...], config: BertConfig, rng: np.random.Generator) -> np.ndarray:
     if len(shape) == 1:
         return np.full(shape, name.endswith("gamma"), np.float32)
-    deviation = 1.0 if part_of(name) == "embeddings" else 0.45 / math.sqrt(config.hidden_size)
+    deviation = 1.0 if top_layer(name) == "embeddings" else 0.45 / math.sqrt(config.hidden_size)
     if name.endswith("output/kernel"):  # All the layers together disturb the embeddings as much as two would.
         deviation *= math.sqrt(2 / max(config.num_hidden_layers, 2))
     return rng.standard_normal(shape, np.float32) * deviation

@@ -1,4 +1,4 @@
-"""One binary's work in one output folder: loading or training a model, running it, and writing results."""
+"""One run's work in its output folder: loading or training a model, running it, and writing results."""
 
 import contextlib
 import dataclasses
@@ -6,23 +6,22 @@ import functools
 import gc
 import logging
 import os
-from collections.abc import Callable, Iterator
-
-import keras
+from collections.abc import Callable, Iterator, Sequence
 
 from bert_tf import files
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.loading import load_checkpoint
 from bert_tf.checkpoints.model_folder import write_model_folder
 from bert_tf.devices.inference import Inference
-from bert_tf.devices.strategy import DeviceOptions, Devices
+from bert_tf.devices.strategy import Devices
 from bert_tf.errors import UserError
 from bert_tf.modeling.bert import Bert, Tensors
 from bert_tf.modeling.ops import Mode
-from bert_tf.tasks.task import Evaluation, Task
-from bert_tf.tasks.weights import load_model, snapshot
+from bert_tf.options.model import DeviceOptions
+from bert_tf.tasks.base import BaseTask, Evaluation
+from bert_tf.tasks.weights import build_with_weights, load_model, snapshot
 from bert_tf.training import ownership, reports
-from bert_tf.training.plan import Plan, merit
+from bert_tf.training.plan import Plan, signed_score
 from bert_tf.training.resume import Checkpoints, RunState
 from bert_tf.training.trainer import Trainer
 
@@ -30,9 +29,12 @@ log = logging.getLogger(__name__)
 
 
 class Job:
-    """`load` or `train` sets the model that `infer` runs and `report` describes. Only the chief writes."""
+    """`load` or `train` sets the model that `infer` runs and `report` describes. Only the chief writes.
 
-    task: Task
+    Both empty the weights of the checkpoint that they start from, so that a model is in memory only once.
+    """
+
+    task: BaseTask
     model: Bert
     global_step: int
 
@@ -53,23 +55,33 @@ class Job:
     def path(self, name: str) -> str:
         return os.path.join(self.output_dir, name)
 
-    def load(self, task: Task, checkpoint: Checkpoint, for_training: bool = False) -> None:
-        """Unless it is `for_training`, this empties `checkpoint.weights`, so that they are in memory once."""
+    def load(
+        self, task: BaseTask, checkpoint: Checkpoint, for_training: bool = False, seed: int | None = None
+    ) -> None:
         with self.devices.scope():
-            self.model = load_model(task, checkpoint, for_training)
+            self.model = load_model(task, checkpoint, for_training, seed)
         if not for_training:
             checkpoint.weights.clear()
         self.task, self.global_step = task, checkpoint.global_step
 
-    def infer(
-        self, batch_size: int, forward: Callable[[Bert, Tensors, Mode], Tensors] | None = None
+    def infer(self, batch_size: int) -> Inference:
+        forward = functools.partial(self.task.forward, self.model)
+        return Inference(self.devices, forward, self.task.forward_inputs, batch_size)
+
+    def encoder_inference(
+        self,
+        start: Checkpoint,
+        batch_size: int,
+        forward: Callable[[Bert, Tensors, Mode], Tensors],
+        inputs: Sequence[str],
     ) -> Inference:
-        """Runs `forward`, or else the task's own."""
-        bound = functools.partial(forward or self.task.forward, self.model)
-        return Inference(self.devices, bound, self.task.forward_inputs, batch_size)
+        """Runs `forward` on the encoder of `start`, with no head."""
+        with self.devices.scope():
+            model, _ = build_with_weights(lambda: Bert(start.config, [], pooler=False), start.weights)
+        return Inference(self.devices, functools.partial(forward, model), inputs, batch_size)
 
     def train(self, plan: Plan) -> None:
-        """Trains or resumes, and makes the output folder a model folder. Empties `plan.start.weights`."""
+        """Trains or resumes, and makes the output folder a model folder."""
         if plan.options.num_restarts == 1:
             self._train_once(plan, self.output_dir, needs_start_again=False)
         else:
@@ -82,10 +94,13 @@ class Job:
             write_model_folder(take(self.model, self.global_step), self.output_dir)
             log.info("Wrote the model to %s.", self.output_dir)
 
-    def report(self, evaluation: Evaluation, prefix: str = "") -> None:
-        """Writes the evaluation's files. In eval_results.txt, `prefix` stands before each metric."""
+    def report(self, evaluation: Evaluation) -> None:
+        """Writes the evaluation's files, and stores any settings that it chose with the model."""
         if self.devices.is_chief:
-            reports.write_evaluation(self.output_dir, evaluation, self.global_step, prefix)
+            reports.write_evaluation(self.output_dir, evaluation, self.global_step, self.task.metric_prefix)
+        if evaluation.settings:
+            self.task = dataclasses.replace(self.task, **evaluation.settings)
+            self.publish()
 
     def _train_once(self, plan: Plan, folder: str, needs_start_again: bool) -> None:
         identity, checkpoints = ownership.identity_of(plan), Checkpoints(folder)
@@ -103,10 +118,9 @@ class Job:
             dataclasses.replace(checkpoints.state(step), identity=identity) if step else RunState(identity)
         )
 
-        keras.utils.set_random_seed(plan.recipe.random_seed)
-        self.load(
-            plan.task, load_checkpoint(checkpoints.path(step)) if step else _first(plan), for_training=True
-        )
+        first = load_checkpoint(checkpoints.path(step)) if step else _first(plan)
+        self.load(plan.task, first, for_training=True, seed=plan.recipe.random_seed)
+        del first
         if not needs_start_again:
             plan.start.weights.clear()
         if plan.scores_start and not step:
@@ -135,7 +149,7 @@ class Job:
             evaluation = plan.evaluate(self.infer(plan.options.eval_batch_size))
             runs.append({"seed": seed, "global_step": self.global_step, **evaluation.metrics})
         metric = plan.deciding_metric(evaluation)
-        best = max(runs, key=lambda run: merit(metric, run[metric]))
+        best = max(runs, key=lambda run: signed_score(metric, run[metric]))
         seed, step = int(best["seed"]), int(best["global_step"])
         log.info("Keeping seed %d, which had the best %s.", seed, metric)
         self.load(plan.task, load_checkpoint(Checkpoints(folders[seed]).path(step)))

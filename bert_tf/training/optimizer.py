@@ -4,41 +4,18 @@ Keras's optimizers always correct for bias, and under `tf.distribute` they clip 
 before the sum. This one takes gradients that are already summed, and updates each replica's own copy.
 """
 
-import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 import tensorflow as tf
 
+from bert_tf.options.training import Recipe
+
 Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices
 
 BETA_1, EPSILON = 0.9, 1e-6
 _NOT_DECAYED = ("bias", "gamma", "beta")
-
-
-@dataclasses.dataclass(frozen=True)
-class Recipe:
-    """Everything, beside the model and the data, that decides the weights that training ends with."""
-
-    num_train_steps: int
-    num_warmup_steps: int = 0
-    train_batch_size: int = 32
-    learning_rate: float = 5e-5
-    optimizer: str = "adamw"
-    bias_correction: bool = False
-    weight_decay: float = 0.01
-    clip_norm: float = 1.0
-    random_seed: int = 12345
-    adam_beta_2: float = 0.999
-    decay_proportion: float = 1.0
-    dropout: float | None = None  # In place of the config's rates, for this run alone.
-
-    def rate_at(self, step: int) -> float:
-        """Warm-up cuts into a flat rate, which falls linearly over the last `decay_proportion` of the steps."""
-        if step < self.num_warmup_steps:
-            return self.learning_rate * step / self.num_warmup_steps
-        return self.learning_rate * min(max(1 - step / self.num_train_steps, 0) / self.decay_proportion, 1)
 
 
 class Optimizer:

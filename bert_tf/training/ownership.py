@@ -1,4 +1,8 @@
-"""Whose output folder it is. A run resumes its own work, and replaces another's only when asked."""
+"""Decides whether a command resumes the run in its output folder, starts afresh, or must stop.
+
+Each checkpoint stores its run's identity: the task, the starting model, the data and the settings.
+The same identity resumes. Another replaces what is there only with --overwrite_output_dir.
+"""
 
 import contextlib
 import dataclasses
@@ -24,12 +28,12 @@ log = logging.getLogger(__name__)
 Identity = dict[str, Any]
 
 _STEPS = "the number of steps"
-# Predictions are not among these, as they may be the new run's input.
+# The files that --overwrite_output_dir deletes. Predictions stay, as they may be the new run's input.
 _RESULTS = (
     "metrics.json", "eval_results.txt", "confusion_matrix.csv", "confusion_matrix.png", "curves.png",
     "restarts.json", "restarts", METRICS_BEFORE,
 )  # fmt: skip
-# What a run had whose checkpoint does not say, as the first release's do not.
+# Checkpoints of the first release lack these settings. Their runs had these values.
 _UNSTATED = {
     "--adam_beta_2": 0.999,
     "--decay_proportion": 1.0,
@@ -114,7 +118,7 @@ def _differences(stored: Identity, identity: Identity) -> list[str]:
 
 
 def claim_for_restarts(folder: str, first_restart: str, overwrite: bool) -> None:
-    """Each restart claims its own folder. If the first has begun, that claim speaks for this folder too."""
+    """With --num_restarts each seed trains in a subfolder. Once the first has begun, its identity decides for all."""
     is_occupied = holds_model(folder) or Checkpoints(folder).steps()
     if is_occupied and not Checkpoints(first_restart).steps():
         _make_room(folder, overwrite, "a model")

@@ -1,4 +1,4 @@
-"""All that a binary decides about a training run."""
+"""All that is decided about a training run before it starts."""
 
 import dataclasses
 from collections.abc import Callable
@@ -10,32 +10,14 @@ from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.data.batching import TrainingData
 from bert_tf.errors import UserError
 from bert_tf.modeling.bert import Bert
-from bert_tf.tasks.task import Evaluation, Infer, Task
+from bert_tf.options.training import Recipe, TrainOptions
+from bert_tf.tasks.base import BaseTask, Evaluate, Evaluation
 from bert_tf.tasks.weights import snapshot
-from bert_tf.training.optimizer import Recipe
-
-Evaluate = Callable[[Infer], Evaluation]
-
-
-@dataclasses.dataclass(frozen=True)
-class TrainOptions:
-    gradient_accumulation_steps: int = 1
-    recompute_activations: bool = False
-    save_checkpoints_steps: int = 1000
-    keep_checkpoint_max: int = 2
-    iterations_per_loop: int = 1000
-    eval_every_steps: int | None = None
-    eval_batch_size: int = 8
-    keep_best_model: bool = False
-    early_stopping_patience: int | None = None
-    best_metric: str | None = None
-    num_restarts: int = 1
-    overwrite_output_dir: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    task: Task
+    task: BaseTask
     start: Checkpoint
     data: TrainingData
     recipe: Recipe
@@ -61,6 +43,6 @@ class Plan:
         return metric
 
 
-def merit(metric: str, value: float) -> float:
-    """Higher is better."""
+def signed_score(metric: str, value: float) -> float:
+    """`value` with the sign that makes higher better."""
     return -value if metric.endswith("loss") else value

@@ -3,79 +3,90 @@
 import dataclasses
 import functools
 import logging
-import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from bert_tf import files, textfiles
 from bert_tf.checkpoints.checkpoint import Checkpoint
-from bert_tf.checkpoints.name_table import part_of
-from bert_tf.data import batching
+from bert_tf.checkpoints.name_table import top_layer
 from bert_tf.data.batching import Examples, TrainingData
-from bert_tf.data.pretraining.corpus import CorpusOptions
-from bert_tf.data.pretraining.examples import InstanceOptions, Source
+from bert_tf.data.pretraining import corpus
+from bert_tf.data.pretraining.corpus import Corpus
+from bert_tf.data.pretraining.examples import Source
 from bert_tf.data.pretraining.sources import open_source
 from bert_tf.data.pretraining.text_source import TextSource
+from bert_tf.errors import UserError
+from bert_tf.options.data import CorpusOptions, InstanceOptions
+from bert_tf.options.fields import Given, fill, options_of, pick, refuse
+from bert_tf.options.training import PretrainingOptions, PretrainingRecipe
+from bert_tf.tasks.base import Evaluation, Infer
 from bert_tf.tasks.pretraining import Pretraining
-from bert_tf.tasks.task import Evaluation, Infer
 from bert_tf.text import vocabulary
 from bert_tf.training import initialization, ownership, recipes, reports
+from bert_tf.training.added_words import add_words
 from bert_tf.training.job import Job
-from bert_tf.training.plan import Plan, TrainOptions
-from bert_tf.training.recipes import PretrainingRecipe
+from bert_tf.training.plan import Plan
 from bert_tf.training.resume import Checkpoints
 
 log = logging.getLogger(__name__)
 
-_EVAL_SEED = 0  # Every run is scored on the same pairs and masks.
-_SCORED_MASKING = 0.15  # Under `auto`, whatever share training masks, so that runs can be compared.
+# Records are already paired and masked.
+_TEXT_ONLY = [name for name in options_of(CorpusOptions, InstanceOptions) if not name.startswith("max_")]
 
 
-@dataclasses.dataclass(frozen=True)
-class Request:
-    """What the user asked for."""
-
-    input_file: Sequence[str]
-    eval_file: Sequence[str] | None
-    corpus: CorpusOptions
-    instances: InstanceOptions
-    options: TrainOptions
-    do_train: bool
-    do_eval: bool
-    eval_examples: int
-    recipe: str | None
-    given: dict[str, Any]  # Those of the recipe's settings that the user set, and `num_train_epochs`.
+def run(job: Job, start: Checkpoint, given: Given) -> None:
+    options, word_metrics = fill(PretrainingOptions, given), dict[str, float]()
+    left_to_right = given.get("left_to_right", start.config.left_to_right)
+    start = dataclasses.replace(start, config=dataclasses.replace(start.config, left_to_right=left_to_right))
+    if options.words_to_add:
+        text = Corpus(corpus.expand(options.input_file), fill(CorpusOptions, given), job.devices.hosts)
+        start, word_metrics = add_words(start, options.words_to_add, text)
+    length = {"max_seq_length": InstanceOptions.max_seq_length}
+    task = Pretraining.for_checkpoint(start, **length | pick(Pretraining, given))
+    if left_to_right and task.next_sentence:
+        raise UserError(
+            "The paper's left-to-right model has no next-sentence loss. Add --next_sentence=false."
+        )
+    pretraining = PretrainingRun(job, task, start, given)
+    if not (pretraining.input.is_text or (options.evaluates and pretraining.eval_source.is_text)):
+        refuse(given, _TEXT_ONLY, "on records, which are already masked")
+    if options.do_train:
+        pretraining.train()
+    else:
+        pretraining.load()
+    if options.do_eval or pretraining.reports_always:
+        pretraining.report(word_metrics)
 
 
 class PretrainingRun:
     """Opens the files. `train` then trains or resumes, and `evaluate` scores the job's model."""
 
-    def __init__(self, job: Job, task: Pretraining, start: Checkpoint, request: Request) -> None:
-        self._job, self._task, self._start, self._request = job, task, start, request
+    def __init__(self, job: Job, task: Pretraining, start: Checkpoint, given: Given) -> None:
+        self._job, self._task, self._start = job, task, start
+        self._options = options = fill(PretrainingOptions, given)
+        self._corpus = fill(CorpusOptions, given)
+        masked = not start.config.left_to_right
+        self._instances = fill(InstanceOptions, given, next_sentence=task.next_sentence, masked=masked)
+        self._settings = pick(PretrainingRecipe, given)  # Those of the recipe that the user set.
+        if "num_train_epochs" in given:
+            self._settings["num_train_epochs"] = options.num_train_epochs
         self._prepare = functools.partial(task.examples, left_to_right=start.config.left_to_right)
-        cache_dir = job.path("cache") if request.do_train else None
-        scores_only_eval_file = request.eval_file and not request.do_train
-        self.input = self._open(request.eval_file if scores_only_eval_file else request.input_file, cache_dir)
+        cache_dir = job.path("cache") if options.do_train else None
+        scores_only_eval_file = options.eval_file and not options.do_train
+        self.input = self._open(options.eval_file if scores_only_eval_file else options.input_file, cache_dir)
         self._scored: Examples = {}
         self.reports_always = False
 
     @functools.cached_property
     def eval_source(self) -> Source:
-        is_other = self._request.do_train and self._request.eval_file
-        return self._open(self._request.eval_file) if is_other else self.input
+        is_other = self._options.do_train and self._options.eval_file
+        return self._open(self._options.eval_file) if is_other else self.input
 
     def _open(self, patterns: Any, cache_dir: str | None = None) -> Source:
-        request, hosts = self._request, self._job.devices.hosts
+        hosts, tokenizer = self._job.devices.hosts, self._task.tokenizer
         return open_source(
-            patterns,
-            self._task.tokenizer,
-            request.instances,
-            _EVAL_SEED,
-            request.corpus,
-            cache_dir=cache_dir,
-            hosts=hosts,
+            patterns, tokenizer, self._instances, 0, self._corpus, cache_dir=cache_dir, hosts=hosts
         )
 
     def plan(self) -> Plan:
@@ -85,27 +96,28 @@ class PretrainingRun:
         if notes is None:
             return self._plan({})
         plan = self._plan(notes.get("recipe", {"name": "original"}))
-        replaces = self._request.options.overwrite_output_dir
+        replaces = self._options.overwrite_output_dir
         if replaces and not self._job.devices.from_chief(ownership.would_resume(folder, plan)):
             return self._plan({})
         return plan
 
     def _plan(self, earlier: dict[str, Any]) -> Plan:
-        request, start, source = self._request, self._start, self.input
-        name = request.recipe or earlier.get("name") or ("auto" if source.is_text else "original")
+        options = self._options.evaluating_every(self._options.save_checkpoints_steps)
+        start, source = self._start, self.input
+        name = options.recipe or earlier.get("name") or ("auto" if source.is_text else "original")
         held_out = None
-        if name == "auto" and isinstance(source, TextSource) and not request.eval_file:
+        if name == "auto" and isinstance(source, TextSource) and not options.eval_file:
             source, held_out = source.hold_out() or (source, None)
         recipe, notes = self._choose(name, source, earlier.get("chosen", {}))
         if held_out:
             notes["recipe"]["held_out_from"] = source.checksum
-        if request.do_eval or request.options.eval_every_steps or name == "auto":
-            self._choose_scored(
-                held_out or self.eval_source, name, _SCORED_MASKING if name == "auto" else None
-            )
+        if options.do_eval or options.eval_every_steps or name == "auto":
+            # Under `auto` the usual 15% is scored, whatever training masks, so that runs can be compared.
+            scored = held_out or self.eval_source
+            self._choose_scored(scored, name, InstanceOptions.masked_lm_prob if name == "auto" else None)
 
         instances = dataclasses.replace(
-            request.instances,
+            self._instances,
             masked_lm_prob=recipe.masked_lm_prob,
             max_predictions_per_seq=recipe.max_predictions_per_seq,
         )
@@ -117,13 +129,11 @@ class PretrainingRun:
             source.checksum,
         )
         self.source, self.held_out = source, held_out
-        plan = Plan(
-            self._task, start, data, recipe, request.options, self.evaluate, name == "auto", notes=notes
-        )
+        plan = Plan(self._task, start, data, recipe, options, self.evaluate, name == "auto", notes=notes)
         if recipe.initialization == "corpus":
             plan = dataclasses.replace(plan, initial_weights=functools.partial(self._initial_weights, source))
         if not self._task.next_sentence:
-            pooler = {name: value for name, value in start.weights.items() if part_of(name) == "pooler"}
+            pooler = {name: value for name, value in start.weights.items() if top_layer(name) == "pooler"}
             plan = dataclasses.replace(plan, kept_weights=pooler)
         return plan
 
@@ -131,7 +141,7 @@ class PretrainingRun:
         self, name: str, source: Source, chosen: dict[str, Any]
     ) -> tuple[PretrainingRecipe, dict[str, Any]]:
         """The recipe's settings, and what the model folder stores of them."""
-        given = self._request.given
+        given = self._settings
         if name == "original":
             return recipes.original_pretraining(
                 given, source.num_examples if "num_train_epochs" in given else 0
@@ -164,7 +174,7 @@ class PretrainingRun:
             log.warning("Records keep their random pairs without --next_sentence. Text has none.")
         if recipe.num_warmup_steps > recipe.num_train_steps:
             log.warning("The run ends before its warm-up does. Lower --num_warmup_steps.")
-        if self._request.eval_file and not self._scored:
+        if self._options.eval_file and not self._scored:
             log.warning("--eval_file is not read without --do_eval.")
         if plan.kept_weights:
             log.info("The checkpoint's pooler is kept as it is.")
@@ -173,7 +183,7 @@ class PretrainingRun:
         chosen = dict(plan.notes["recipe"]["chosen"])
         if not (source.is_text and source.options.masked):
             chosen.pop("masked_lm_prob", None)
-        if "num_train_epochs" in self._request.given:
+        if "num_train_epochs" in self._settings:
             del chosen["num_train_steps"]
         log.info(
             "--recipe=auto chose: %s",
@@ -189,7 +199,7 @@ class PretrainingRun:
                 "Holding out %s tokens to score on. --eval_file names other text.",
                 f"{self.held_out.num_tokens:,}",
             )
-        elif not self._request.eval_file:
+        elif not self._options.eval_file:
             cause = (
                 "The corpus is too small to hold any out" if source.is_text else "Records cannot be held out"
             )
@@ -201,15 +211,15 @@ class PretrainingRun:
         sample = source.first(initialization.SAMPLE_TOKENS // self._task.max_seq_length)
         weights = initialization.initial_weights(self._start.config, sample, markers, source.seed)
         unused = () if self._task.next_sentence else ("pooler", "next_sentence")
-        return {name: value for name, value in weights.items() if part_of(name) not in unused}
+        return {name: value for name, value in weights.items() if top_layer(name) not in unused}
 
     def load(self) -> None:
         """For a job that only scores. A model is scored as its own run scored it, unless flags say otherwise."""
         stored, source = self._start.settings.get("recipe", {}), self.input
-        name = self._request.recipe or stored.get("name", "original")
+        name = self._options.recipe or stored.get("name", "original")
         if (
             isinstance(source, TextSource)
-            and not self._request.eval_file
+            and not self._options.eval_file
             and stored.get("held_out_from") == source.checksum
         ):
             log.info("Scoring on the text that the model's training held out.")
@@ -218,13 +228,8 @@ class PretrainingRun:
         self._job.load(self._task, self._start)
 
     def _choose_scored(self, source: Source, recipe: str, masked_lm_prob: float | None) -> None:
-        options = source.options
-        if recipe == "auto" and source.is_text:
-            share = masked_lm_prob or options.masked_lm_prob
-            most = max(options.max_predictions_per_seq, math.ceil(share * options.max_seq_length))
-            options = dataclasses.replace(options, masked_lm_prob=share, max_predictions_per_seq=most)
-        source = source.with_options(options, _EVAL_SEED)
-        self._scored = self._prepare(batching.concatenate(list(source.first(self._request.eval_examples))))
+        count = self._options.max_eval_steps * self._options.eval_batch_size
+        self._scored = self._task.scored_examples(source, count, recipe, masked_lm_prob)
 
     def evaluate(self, infer: Infer) -> Evaluation:
         return self._task.evaluate(self._scored, infer)
@@ -232,8 +237,8 @@ class PretrainingRun:
     def report(self, more: dict[str, float]) -> None:
         """Writes the scores, `more`, and the losses from before training if this run took them."""
         job = self._job
-        metrics = self.evaluate(job.infer(self._request.options.eval_batch_size)).metrics
-        if self._request.do_train and files.gfile.exists(path := job.path(reports.METRICS_BEFORE)):
+        metrics = self.evaluate(job.infer(self._options.eval_batch_size)).metrics
+        if self._options.do_train and files.gfile.exists(path := job.path(reports.METRICS_BEFORE)):
             before = textfiles.read_json(path)
             metrics |= {f"{name}_before": value for name, value in before.items() if name.endswith("loss")}
             log.info("The eval loss went from %.4f to %.4f.", before["loss"], metrics["loss"])

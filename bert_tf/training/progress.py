@@ -1,4 +1,4 @@
-"""A progress bar on a terminal, and plain lines elsewhere."""
+"""A progress bar on a terminal or in a notebook, and plain lines elsewhere."""
 
 import logging
 import sys
@@ -17,7 +17,7 @@ class Progress:
         self._bar = tqdm(
             total=total_steps,
             initial=first_step,
-            disable=not sys.stderr.isatty(),
+            disable=not (sys.stderr.isatty() or "ipykernel" in sys.modules),
             dynamic_ncols=True,
             bar_format="Training {bar} {n}/{total}{postfix}",
         )

@@ -9,18 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from bert_tf.modeling.config import BertConfig
-from bert_tf.training.optimizer import Recipe
-
-
-@dataclasses.dataclass(frozen=True)
-class PretrainingRecipe(Recipe):
-    """The defaults are the original's."""
-
-    num_train_steps: int = 100_000
-    num_warmup_steps: int = 10_000
-    initialization: str = "random"
-    masked_lm_prob: float = 0.15
-    max_predictions_per_seq: int = 20
+from bert_tf.options.training import PretrainingRecipe, Recipe
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 
 from bert_tf import files
 from bert_tf.data.tables import write_table
-from bert_tf.tasks.task import Evaluation
+from bert_tf.tasks.base import Evaluation
 from bert_tf.training.resume import RunState
 
 if TYPE_CHECKING:

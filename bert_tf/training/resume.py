@@ -21,7 +21,7 @@ from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.model_folder import write_model_folder
 from bert_tf.checkpoints.stored import Notes, read_object
 from bert_tf.checkpoints.tensor_bundle import open_tensors
-from bert_tf.data.batching import Place
+from bert_tf.data.batching import DataPosition
 from bert_tf.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ class RunState:
 
     identity: dict[str, Any]  # What must be the same for a command to be the same run.
     step: int = 0
-    place: tuple[int, ...] = dataclasses.field(default_factory=Place)
+    place: tuple[int, ...] = dataclasses.field(default_factory=DataPosition)
     loss_scale: float | None = None
     losses: list[tuple[int, float]] = dataclasses.field(default_factory=list)
     evaluations: list[tuple[int, float]] = dataclasses.field(default_factory=list)  # Of the deciding metric.

@@ -10,12 +10,14 @@ import tensorflow as tf
 from orbit.utils import loop_fns
 
 from bert_tf.devices.strategy import Devices
-from bert_tf.modeling.bert import Bert
+from bert_tf.errors import UserError
+from bert_tf.modeling.bert import Bert, Tensors
 from bert_tf.modeling.packing import Packing
 from bert_tf.modeling.weights import named_weights
-from bert_tf.tasks.task import Task
+from bert_tf.options.training import Recipe
+from bert_tf.tasks.base import BaseTask
 from bert_tf.training.batches import LoopInputs, ReplicaInputs, weight_names
-from bert_tf.training.optimizer import Gradient, Optimizer, Recipe, merge_rows
+from bert_tf.training.optimizer import Gradient, Optimizer, merge_rows
 
 STEPS_TO_DOUBLE_SCALE = 2000
 _FIRST_LOSS_SCALE, _LEAST_LOSS_SCALE = 2.0**15, 2.0**-8
@@ -30,7 +32,7 @@ class TrainStep:
     """The update depends on the batch alone, not on how it is split over replicas and microbatches."""
 
     def __init__(
-        self, task: Task, model: Bert, devices: Devices, recipe: Recipe, recompute: bool = False
+        self, task: BaseTask, model: Bert, devices: Devices, recipe: Recipe, recompute: bool = False
     ) -> None:
         self._task, self._model, self._devices = task, model, devices
         self._mode = dataclasses.replace(devices.mode, recompute=recompute, dropout_rate=recipe.dropout)
@@ -39,11 +41,11 @@ class TrainStep:
         trainable = {name: weight.value for name, weight in named_weights(model).items() if weight.trainable}
         with devices.strategy.scope():
             self.optimizer = Optimizer(trainable, recipe)
-            self._overflow = tf.Variable(
-                0.0, trainable=False
-            )  # NaN from a float16 overflow to the loop's end.
+            # Turns NaN when float16 overflows, which makes the rest of that loop leave the weights alone.
+            self._overflow = tf.Variable(0.0, trainable=False)
 
-        # XLA cannot sum over replicas on every kind of device, so several compile what is on either side of the sum.
+        # One replica compiles the whole step. On some devices XLA cannot sum over replicas, so with several
+        # the gradients and the update are compiled apart, and the sum stands between them.
         whole = devices.replicas == 1
         self._step = devices.compiled(self._replica_step) if whole else self._replica_step
         self._gradients = self._batch_gradients if whole else devices.compiled(self._batch_gradients)
@@ -51,6 +53,7 @@ class TrainStep:
         self.loop: Any = None  # Traced on the first inputs.
 
     def _replica_step(self, inputs: ReplicaInputs, schedule: tf.Tensor, loss_scale: tf.Tensor) -> tf.Tensor:
+        """One update. Each loss is divided by its weights' sum over the whole batch, on all replicas."""
         (weight_sums,) = self._sum_over_replicas([inputs.weight_sums])
         loss, *gradients = self._sum_over_replicas(
             self._gradients(inputs, tf.maximum(weight_sums, 1), loss_scale)
@@ -88,12 +91,17 @@ class TrainStep:
         divisors = dict(zip(weight_names(batch), tf.unstack(weight_sums), strict=True))
         with tf.GradientTape() as tape:
             losses = self._task.losses(batch, self._task.forward(self._model, batch, mode))
+            _check_losses(losses, batch)
             loss = sum(
-                tf.reduce_sum(values * batch[f"{name}_weights"]) / divisors[f"{name}_weights"]
+                tf.reduce_sum(tf.cast(values, tf.float32) * batch[f"{name}_weights"])
+                / divisors[f"{name}_weights"]
                 for name, values in losses.items()
             )
             scaled = loss * scale
-        return [loss, *tape.gradient(scaled, list(self.optimizer.variables.values()))]
+        return [
+            loss,
+            *tape.gradient(scaled, list(self.optimizer.variables.values()), unconnected_gradients="zero"),
+        ]
 
     def _apply(self, gradients: list[Gradient], schedule: tf.Tensor, loss_scale: tf.Tensor) -> tf.Tensor:
         """Updates the weights, and returns the gradients' norm."""
@@ -171,6 +179,20 @@ class TrainStep:
         return tf.function(loop, autograph=False).get_concrete_function(
             specs, tf.TensorSpec([None, 3]), tf.TensorSpec([])
         )
+
+
+def _check_losses(losses: Tensors, batch: Tensors) -> None:
+    """A user's loss of another shape than its weights would be broadcast, and train on nonsense."""
+    if not losses:
+        raise UserError("The task has no losses to train on. Give it a `losses` method.")
+    for name, values in losses.items():
+        if (weights := batch.get(f"{name}_weights")) is None:
+            raise UserError(f"The task's loss {name!r} has no target of that name. Rename one of them.")
+        if not values.shape.is_compatible_with(weights.shape):
+            raise UserError(
+                f"The task's loss {name!r} has the shape {values.shape}. "
+                f"Return one value for each example, {weights.shape}, and leave the mean to the trainer."
+            )
 
 
 def _add(total: tf.Tensor, gradient: Gradient) -> tf.Tensor:

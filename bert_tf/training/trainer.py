@@ -16,15 +16,15 @@ from typing import Any
 import tensorflow as tf
 
 from bert_tf.checkpoints.loading import load_checkpoint
-from bert_tf.data.batching import Place
+from bert_tf.data.batching import DataPosition
 from bert_tf.devices.inference import Inference
 from bert_tf.devices.strategy import Devices
 from bert_tf.errors import Stopped, UserError
 from bert_tf.modeling.bert import Bert
 from bert_tf.modeling.weights import assign_weights
-from bert_tf.tasks.task import Evaluation
+from bert_tf.tasks.base import Evaluation
 from bert_tf.training.batches import Batches, LoopInputs
-from bert_tf.training.plan import Plan, merit
+from bert_tf.training.plan import Plan, signed_score
 from bert_tf.training.progress import Progress
 from bert_tf.training.resume import Checkpoints, RunState
 from bert_tf.training.step import STEPS_TO_DOUBLE_SCALE, TrainStep
@@ -77,7 +77,7 @@ class Trainer:
         plan, state, total = self._plan, self._state, self._recipe.num_train_steps
         accumulation_steps = self._options.gradient_accumulation_steps
         batches = Batches(
-            plan.task, plan.data, plan.recipe, self._devices, accumulation_steps, Place(*state.place)
+            plan.task, plan.data, plan.recipe, self._devices, accumulation_steps, DataPosition(*state.place)
         )
         logs = os.path.join(self._output_dir, "logs")
         writer = (
@@ -175,7 +175,9 @@ class Trainer:
         self._check_patience()
 
     def _best_step(self) -> int:
-        return max(self._state.evaluations, key=lambda point: merit(str(self._state.metric), point[1]))[0]
+        return max(
+            self._state.evaluations, key=lambda point: signed_score(str(self._state.metric), point[1])
+        )[0]
 
     def _check_patience(self) -> None:
         state, patience = self._state, self._options.early_stopping_patience

@@ -205,7 +205,9 @@ def test_the_six_choices_of_features(choice, layers):
         checkpoint, feature_layers=choice, labels=("O", "B-X"), max_seq_length=8
     )
     model, batch = task.build_model(checkpoint.config), task.encode(task.tensors([{"text": " ".join(CUES)}]))
-    expected = np.concatenate([model.encode(batch, mode).sequence(layer)[0, 1:4] for layer in layers], axis=1)
+    expected = np.concatenate(
+        [model.hidden_states(batch, mode).sequence(layer)[0, 1:4] for layer in layers], axis=1
+    )
     np.testing.assert_allclose(task.features(model, batch, mode)["word_features"][0, :3], expected, atol=1e-6)
     assert task.forward(model, batch, mode)["logits"].shape == [1, 8, 2]
 

@@ -9,8 +9,9 @@ import tensorflow as tf
 from sklearn import metrics
 
 import bert_tf
-from bert_tf.binaries import cli, run_classifier
+from bert_tf.binaries import cli
 from bert_tf.data.glue import GLUE_TASKS
+from bert_tf.tasks.options import GLUE_NAMES
 from bert_tf.training.resume import Checkpoints
 from bert_tf.training.step import TrainStep
 from tests import samples
@@ -214,7 +215,7 @@ def test_truncation_is_reported_and_remembered(quick, tmp_path, capsys):
 
 
 @needs_shared
-@pytest.mark.parametrize("name", run_classifier.TASK_NAMES[:9])
+@pytest.mark.parametrize("name", GLUE_NAMES[:9])
 def test_each_glue_task(quick, name, tmp_path):
     for path in (SHARED / "data" / "glue" / name).glob("*.tsv"):
         (tmp_path / path.name).write_bytes(b"".join(path.read_bytes().splitlines(keepends=True)[:25]))
@@ -235,7 +236,7 @@ def test_each_glue_task(quick, name, tmp_path):
 
 
 def test_the_help_names_every_glue_task():
-    assert sorted(run_classifier.TASK_NAMES) == sorted(task.name for task in GLUE_TASKS.values())
+    assert sorted(GLUE_NAMES) == sorted(task.name for task in GLUE_TASKS.values())
 
 
 @pytest.mark.parametrize(
@@ -280,6 +281,8 @@ assert cli.run(["--help"]) == 0
 for binary in {cli.BINARIES}:
     assert (cli.run([binary, "--help"]), cli.run([binary]), cli.run([binary, "--no_such_flag"])) == (0, 2, 2)
 assert cli.run(["run_classifier", "--output_dir=x", "--do_eval", "--task_name=imdb"]) == 2
+assert cli.run(["run_ner", "--output_dir=x", "--do_eval", "--eval_file=absent.conll"]) == 2
+assert cli.run(["run_pretraining", "--output_dir=x", "--do_eval", "--input_file=absent/*"]) == 2
 assert "tensorflow" not in sys.modules
 """
     result = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)

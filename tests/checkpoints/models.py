@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from bert_tf.checkpoints.checkpoint import Checkpoint
-from bert_tf.checkpoints.name_table import OPTIONAL_PARTS, part_of, weight_shapes
+from bert_tf.checkpoints.name_table import OPTIONAL_LAYERS, top_layer, weight_shapes
 from bert_tf.modeling import ops
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.encoder import Encoder
@@ -28,7 +28,7 @@ def random_checkpoint(task=None, parts=("pooler",), outputs=3, config=None, **fi
     weights = {
         name: random.normal(name.endswith("gamma"), 0.3, shape).astype(np.float32)
         for name, shape in weight_shapes(config, outputs).items()
-        if part_of(name) in parts or part_of(name) not in OPTIONAL_PARTS
+        if top_layer(name) in parts or top_layer(name) not in OPTIONAL_LAYERS
     }
     return Checkpoint(config, weights, **{"vocab": VOCAB, "do_lower_case": True, "task": task} | fields)
 
@@ -49,7 +49,7 @@ def outputs_of(checkpoint, inputs=INPUTS):
 
     encoder = Encoder(config, pooler=checkpoint.has("pooler"))
     assign_weights(encoder, weights)
-    encoded = encoder.encode(**inputs)
+    encoded = encoder.hidden_states(**inputs)
     found = {"sequence": encoded.sequence().numpy()}
     if checkpoint.has("pooler"):
         found["pooled"] = encoder.pool(encoded).numpy()

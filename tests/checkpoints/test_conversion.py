@@ -35,9 +35,9 @@ def test_heads_labels_casing_and_gelu_survive(tmp_path, format_name):
 def test_it_prints_the_fate_of_every_variable(tmp_path, capsys):
     run("convert_checkpoint", init_checkpoint=SMALL_CLASSIFIER, output_dir=tmp_path / "out")
     *lines, last = capsys.readouterr().out.splitlines()
-    fates = dict(map(str.strip, line.split(" -> ")) for line in lines)
-    assert fates.keys() == dict(tf.train.list_variables(str(SMALL_CLASSIFIER))).keys()
-    assert (fates["output_weights"], fates["output_weights/adam_m"]) == (
+    variable_map = dict(map(str.strip, line.split(" -> ")) for line in lines)
+    assert variable_map.keys() == dict(tf.train.list_variables(str(SMALL_CLASSIFIER))).keys()
+    assert (variable_map["output_weights"], variable_map["output_weights/adam_m"]) == (
         "classifier.weight",
         "(optimizer state)",
     )
@@ -53,7 +53,7 @@ def test_tf1_keeps_a_tagger_and_says_what_googles_code_would_miss(tmp_path):
 
 def test_a_head_that_the_format_cannot_hold_is_reported(tmp_path):
     report = convert(random_checkpoint("squad", ("span",)), "keras_hub", str(tmp_path))
-    assert report.fates["span/kernel"] == "(not held by the format)"
+    assert report.variable_map["span/kernel"] == "(not held by the format)"
     assert all(cause in " ".join(report.warnings) for cause in ("the span head", "expects a pooler"))
     assert load_checkpoint(str(tmp_path)).task is None
 
@@ -83,8 +83,8 @@ def test_nothing_is_overwritten(tmp_path, capsys):
 
 
 def test_a_copy_that_fails_the_check_is_not_published(tmp_path, monkeypatch):
-    write = name_table.Place.write
-    monkeypatch.setattr(name_table.Place, "write", lambda place, weight: write(place, weight) * 2)
+    write = name_table.StoredName.write
+    monkeypatch.setattr(name_table.StoredName, "write", lambda entry, weight: write(entry, weight) * 2)
     with pytest.raises(UserError, match="nothing was written"):
         convert(random_checkpoint(), "tf1", str(tmp_path / "out"))
     assert os.listdir(tmp_path) == []

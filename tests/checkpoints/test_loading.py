@@ -9,7 +9,8 @@ import pytest
 import tensorflow as tf
 
 from bert_tf.checkpoints import archive
-from bert_tf.checkpoints.loading import load_checkpoint, read_config
+from bert_tf.checkpoints.config_files import read_config
+from bert_tf.checkpoints.loading import load_checkpoint
 from bert_tf.checkpoints.model_folder import write_model_folder
 from bert_tf.errors import UserError
 from tests.checkpoints.models import VOCAB, assert_same, random_checkpoint
@@ -65,7 +66,7 @@ def test_a_training_folder_brings_its_head_and_accounts_for_its_slots(caplog):
         300,
         True,
     )
-    assert checkpoint.fates.keys() == dict(tf.train.list_variables(str(SMALL_CLASSIFIER))).keys()
+    assert checkpoint.variable_map.keys() == dict(tf.train.list_variables(str(SMALL_CLASSIFIER))).keys()
     assert "optimizer state (82)" in caplog.text
 
 

@@ -75,7 +75,7 @@ def test_a_bilstm_and_its_head_are_kept_from_transformers(tmp_path):
     write_model_folder(checkpoint, str(tmp_path))
     loaded = load_checkpoint(str(tmp_path))
     assert_same(loaded, checkpoint)
-    assert {"bert_tf.bilstm.forward_0.cell.kernel", "bert_tf.classifier.kernel"} < loaded.fates.keys()
+    assert {"bert_tf.bilstm.forward_0.cell.kernel", "bert_tf.classifier.kernel"} < loaded.variable_map.keys()
 
 
 def test_old_spellings_buffers_and_tied_copies(folder):
@@ -93,8 +93,8 @@ def test_old_spellings_buffers_and_tied_copies(folder):
     edit_tensors(folder, respell)
     loaded = load_checkpoint(str(folder))
     assert_same(loaded, PRETRAINED)
-    assert loaded.fates["cls.predictions.decoder.weight"] == "tied copy"
-    assert loaded.fates["embeddings.position_ids"] == "index buffer"
+    assert loaded.variable_map["cls.predictions.decoder.weight"] == "tied copy"
+    assert loaded.variable_map["embeddings.position_ids"] == "index buffer"
 
 
 def test_float16(folder):

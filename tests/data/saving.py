@@ -6,7 +6,7 @@ import io
 import openpyxl
 
 from bert_tf.data.own_files import load_own_files
-from bert_tf.data.tables import TableOptions
+from bert_tf.options.data import TableOptions
 
 
 def save(path, content):

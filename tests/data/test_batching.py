@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bert_tf.data import batching
-from bert_tf.data.batching import Chunk, Place, Stream, TrainingData
+from bert_tf.data.batching import Chunk, DataPosition, Stream, TrainingData
 from bert_tf.errors import UserError
 
 
@@ -15,7 +15,7 @@ def numbered(sizes):
 
 @given(st.lists(st.integers(1, 9), min_size=1, max_size=4), st.integers(1, 12), st.integers(0, 8))
 def test_a_stream_covers_each_epoch_once_and_resumes_anywhere(sizes, batch_size, steps):
-    total, stream = sum(sizes), Stream(numbered(sizes), 7, Place())
+    total, stream = sum(sizes), Stream(numbered(sizes), 7, DataPosition())
     seen = [n for _ in range(steps) for n in stream.take(batch_size)["n"]]
     resumed = Stream(numbered(sizes), 7, stream.place)
     rest = list(stream.take(2 * total)["n"])
@@ -25,14 +25,14 @@ def test_a_stream_covers_each_epoch_once_and_resumes_anywhere(sizes, batch_size,
 
 
 def test_the_order_depends_on_the_seed_and_the_epoch():
-    first, second = (Stream(numbered([50]), seed, Place()).take(100)["n"].tolist() for seed in (1, 2))
+    first, second = (Stream(numbered([50]), seed, DataPosition()).take(100)["n"].tolist() for seed in (1, 2))
     assert first != second
     assert first[:50] != first[50:]
 
 
 def test_no_examples_is_an_error():
     with pytest.raises(UserError, match="no examples"):
-        Stream(TrainingData(lambda epoch, skip: iter([]), ""), 0, Place())
+        Stream(TrainingData(lambda epoch, skip: iter([]), ""), 0, DataPosition())
 
 
 @given(st.lists(st.integers(-5, 2**31 - 1), min_size=1, max_size=9), st.integers(0, 12), st.integers(1, 5))

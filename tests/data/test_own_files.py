@@ -6,11 +6,12 @@ import tracemalloc
 
 import pytest
 
-from bert_tf.binaries import flagset, table_flags
+from bert_tf.binaries import flagset
 from bert_tf.data.records import read_records
 from bert_tf.data.rows import MULTI_LABEL, REGRESSION, SINGLE_LABEL, Schema
-from bert_tf.data.tables import TableOptions
 from bert_tf.errors import UserError
+from bert_tf.options.data import TableOptions
+from bert_tf.options.fields import fill
 from tests.data.saving import as_csv, content, load, save
 from tests.support import SHARED, needs_shared
 
@@ -179,11 +180,11 @@ def test_a_line_that_lacks_a_field(tmp_path):
 
 def test_each_option_has_a_flag():
     flags = flagset.Flags()
-    table_flags.define_table_flags(flagset.Define(flags))
+    flagset.Define(flags).options(TableOptions)
     flags(["test", "--delimiter=Tab"])
-    assert flagset.fill(TableOptions, flags) == TableOptions(delimiter="tab")
+    assert fill(TableOptions, flagset.given(flags)) == TableOptions(delimiter="tab")
     fields = {field.name for field in dataclasses.fields(TableOptions)}
-    assert set(flags) == fields == {*table_flags.TABLE_FLAGS, "encoding"}
+    assert set(flags) == fields
 
 
 @needs_shared

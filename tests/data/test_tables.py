@@ -15,8 +15,9 @@ from bert_tf.data.conll import read_conll
 from bert_tf.data.records import read_records
 from bert_tf.data.squad import read_squad
 from bert_tf.data.swag import read_swag
-from bert_tf.data.tables import TableOptions, write_table
+from bert_tf.data.tables import write_table
 from bert_tf.errors import UserError
+from bert_tf.options.data import TableOptions
 from tests.data.saving import as_csv, content, load, save
 
 TEXTS = ["Café, très bon; oui", 'He said "no"', '"Quoted" start', "NA", "null", "007"]

@@ -15,8 +15,8 @@ from bert_tf.data.conll import read_conll, to_iob2
 from bert_tf.data.records import read_records
 from bert_tf.data.squad import Answer, read_squad
 from bert_tf.data.swag import read_swag
-from bert_tf.data.tables import TableOptions
 from bert_tf.errors import UserError
+from bert_tf.options.data import TableOptions
 from bert_tf.text.vocabulary import read_vocabulary
 from tests.data.saving import content, load, save
 from tests.support import SHARED, needs_shared

@@ -5,8 +5,9 @@ import pytest
 import tensorflow as tf
 
 from bert_tf.devices.inference import Inference
-from bert_tf.devices.strategy import DeviceOptions, Devices
+from bert_tf.devices.strategy import Devices
 from bert_tf.errors import UserError
+from bert_tf.options.model import DeviceOptions
 
 
 @pytest.mark.parametrize("xla", [False, True])

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bert_tf import BertConfig, UserError
-from bert_tf.checkpoints.loading import read_config
+from bert_tf.checkpoints.config_files import read_config
 from bert_tf.modeling import ops
 from bert_tf.modeling.encoder import Encoder
 from bert_tf.modeling.layout import PackedLayout
@@ -34,7 +34,8 @@ def test_packing_changes_no_state_whatever_the_mask(mask):
     mask = np.array(mask)
     ids = tf.constant(np.random.default_rng(0).integers(0, 50, mask.shape), tf.int32)
     packed, padded = (
-        ENCODER.encode(ids, mask, ids % 2, Mode(fixed_shapes=not flag)).sequence() for flag in (True, False)
+        ENCODER.hidden_states(ids, mask, ids % 2, Mode(fixed_shapes=not flag)).sequence()
+        for flag in (True, False)
     )
     np.testing.assert_allclose(packed[mask], padded[mask], atol=1e-5)
 
@@ -49,7 +50,7 @@ def test_short_examples_share_a_row_and_padding_has_no_place():
 def test_left_to_right_never_sees_ahead(packed):
     encoder = Encoder(dataclasses.replace(SMALL, left_to_right=True))
     ids = tf.constant([[1, 2, 3, 4, 0], [1, 2, 9, 9, 0]])
-    encoded = encoder.encode(ids, ids > 0, 0 * ids, Mode(fixed_shapes=not packed))
+    encoded = encoder.hidden_states(ids, ids > 0, 0 * ids, Mode(fixed_shapes=not packed))
     states, pooled = encoded.sequence(), encoder.pool(encoded)
     np.testing.assert_allclose(states[0, :2], states[1, :2], atol=1e-6)
     assert np.abs(pooled[0] - pooled[1]).max() > 0.01

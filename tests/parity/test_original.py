@@ -12,12 +12,13 @@ from huggingface_hub import hf_hub_download
 from bert_tf.checkpoints.loading import load_checkpoint
 from bert_tf.data.squad import read_squad
 from bert_tf.modeling.ops import Mode
+from bert_tf.options.training import Recipe
+from bert_tf.tasks.base import TOKEN_INPUTS
 from bert_tf.tasks.pretraining import Pretraining
 from bert_tf.tasks.squad import Squad
-from bert_tf.tasks.task import TOKEN_INPUTS
 from bert_tf.tasks.weights import load_model
 from bert_tf.text.tokenizer import WordPieceTokenizer
-from bert_tf.training.optimizer import Optimizer, Recipe
+from bert_tf.training.optimizer import Optimizer
 from tests import samples
 from tests.support import (
     GOOGLE_TINY,
@@ -67,7 +68,7 @@ def test_every_layer_and_both_heads(packed):
     arrays = np.load(REFERENCE / "tiny_outputs.npz")
     for case in read_json(REFERENCE / "tiny_outputs.json")["cases"]:
         batch = {name: tf.constant([case[name]]) for name in task.forward_inputs}
-        encoded = model.encode(batch, mode)
+        encoded = model.hidden_states(batch, mode)
         compared = np.array(case["input_mask"], bool) | (not packed)
         for layer, name in enumerate(["embedding_output", "layer_0", "layer_1"]):
             assert_close(

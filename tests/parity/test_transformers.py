@@ -15,11 +15,11 @@ from bert_tf.devices.strategy import Devices
 from bert_tf.modeling.encoder import Encoder
 from bert_tf.modeling.ops import Mode
 from bert_tf.modeling.weights import assign_weights
+from bert_tf.options.training import Recipe
+from bert_tf.tasks.base import TOKEN_INPUTS
 from bert_tf.tasks.embedding import Embedding
-from bert_tf.tasks.task import TOKEN_INPUTS
 from bert_tf.tasks.weights import load_model, snapshot
 from bert_tf.training.batches import Batches
-from bert_tf.training.optimizer import Recipe
 from bert_tf.training.step import TrainStep
 from tests import samples
 from tests.parity.test_original import assert_close
@@ -75,7 +75,7 @@ def test_base_uncased(world):
     task, encoder = Embedding.for_checkpoint(checkpoint), Encoder(checkpoint.config)
     assign_weights(encoder, checkpoint.weights)
     features = task.encode(task.tensors([{"text": text} for text in TEXTS]))
-    encoded = encoder.encode(*(features[name] for name in TOKEN_INPUTS))
+    encoded = encoder.hidden_states(*(features[name] for name in TOKEN_INPUTS))
     assert_close(encoded.sequence()[:, : theirs["base_states"].shape[1]], theirs["base_states"])
     assert_close(encoder.pool(encoded), theirs["base_pooled"])
 

@@ -1,15 +1,17 @@
 """`BertEncoder` and the reusable SavedModel, inside users' own models."""
 
 import dataclasses
+import functools
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from bert_tf import BertConfig, BertEncoder, UserError
+from bert_tf import BertConfig, BertEncoder, Tokenizer, UserError
 from bert_tf.checkpoints.loading import load_checkpoint
 from bert_tf.checkpoints.model_folder import write_model_folder
+from bert_tf.modeling.weights import named_layers, named_weights
 from tests.serving.models import Served
 from tests.support import SMALL_CLASSIFIER, read_json, run
 
@@ -85,6 +87,66 @@ def test_a_frozen_encoder_stays_frozen(tmp_path):
         == len(keras.saving.load_model(tmp_path / "model.keras").trainable_weights)
         == 2
     )
+
+
+def test_layers_are_listed_configured_and_frozen_one_by_one(tmp_path):
+    encoder, lines = BertEncoder(CONFIG), []
+    encoder.summary(print_fn=lambda line, **_: lines.append(line))
+    assert [layer.name for layer in encoder.layers] == ["embeddings", "layer_0", "pooler"]
+    assert all(f"{layer.count_params():,}" in "".join(lines) for layer in encoder.layers)
+    for _, layer in named_layers(encoder.encoder):
+        copy = keras.layers.deserialize(keras.layers.serialize(layer))
+        assert [weight.shape for weight in copy.weights] == [weight.shape for weight in layer.weights]
+
+    encoder.get_layer("embeddings").trainable = False
+    model, before = functional(encoder), encoder.layers[0].get_weights()
+    fit(model, 2)
+    assert all(map(np.array_equal, before, encoder.layers[0].get_weights()))
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    assert len(loaded.trainable_weights) == len(model.trainable_weights) == len(model.weights) - 5
+
+
+def test_lora_trains_only_its_own_weights_and_survives_saving(tmp_path):
+    keras.utils.set_random_seed(0)
+    encoder = BertEncoder.from_pretrained(SMALL_CLASSIFIER)
+    before, outputs = (
+        {name: weight.numpy() for name, weight in named_weights(encoder).items()},
+        encoder(INPUTS),
+    )
+    encoder.enable_lora(2)
+    np.testing.assert_array_equal(encoder(INPUTS)["pooled_output"], outputs["pooled_output"])
+    assert sum(weight.numpy().size for weight in encoder.trainable_weights) == 2 * 2 * 2 * 32 * 2
+    fit(model := functional(encoder), 3)
+    assert all(np.array_equal(named_weights(encoder)[name], value) for name, value in before.items())
+    assert np.abs(encoder(INPUTS)["pooled_output"] - outputs["pooled_output"]).max() > 1e-3
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    np.testing.assert_allclose(loaded(INPUTS), model(INPUTS), atol=1e-5)
+    assert len(loaded.trainable_weights) == len(model.trainable_weights)
+
+
+def test_quantizing_is_refused():
+    for model in (BertEncoder(CONFIG), functional()):
+        with pytest.raises(UserError, match="cannot be quantized"):
+            model.quantize("int8")
+
+
+def test_the_tokenizer_gives_the_originals_inputs_also_in_tf_data():
+    tokenizer = Tokenizer.from_pretrained(SMALL_CLASSIFIER)
+    first, second = ([row[name] for row in EXAMPLES] for name in ("text_a", "text_b"))
+    pairs = tf.data.Dataset.from_tensor_slices((first, second))
+    call = functools.partial(tokenizer, max_seq_length=48)
+    for inputs in (
+        call(first, second),
+        call(list(zip(first, second, strict=True))),
+        next(iter(pairs.batch(6).map(lambda a, b: call(a, b)))),
+        next(iter(pairs.map(lambda a, b: call(a, b)).batch(6))),
+    ):
+        np.testing.assert_equal({name: values.numpy() for name, values in inputs.items()}, INPUTS)
+    assert tokenizer(["a", "a a a"])["input_mask"].numpy().tolist() == [[1, 1, 1, 0, 0], [1] * 5]
+    with pytest.raises(UserError, match="Text 1 is 'nan'"):
+        tokenizer(["a", float("nan")])
 
 
 def test_mixed_precision_trains_and_survives_saving(tmp_path):

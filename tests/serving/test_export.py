@@ -1,6 +1,7 @@
 """The folder that `export_saved_model` writes, and the check that guards it."""
 
 import dataclasses
+import logging
 import os
 import shutil
 import subprocess
@@ -83,12 +84,17 @@ def test_the_server_can_read_its_files(exported):
     assert (notes["format_version"], notes["labels"]) == (1, ["contradiction", "entailment", "neutral"])
 
 
-def test_python_loads_it_without_warnings(exported, caplog):
+def test_python_loads_it_without_warnings(exported, caplog, monkeypatch):
     model = exported("regressor")
+    for name in ("tensorflow", "absl"):  # The binaries silence these, which would leave nothing to find.
+        monkeypatch.setattr(logging.getLogger(name), "filters", [])
+        monkeypatch.setattr(logging.getLogger(name), "propagate", True)
+        caplog.set_level(logging.WARNING, name)
     loaded = tf.saved_model.load(str(model.folder))
     score = loaded.signatures["serving_default"](text=tf.constant(["A boat."]))["score"]
     np.testing.assert_allclose(score, model.served(text=["A boat."])["score"], atol=1e-5)
     assert "gradient" not in caplog.text
+    assert b"_gradient_op_type" not in (model.folder / "saved_model.pb").read_bytes()
 
 
 @needs_shared

@@ -9,10 +9,11 @@ import numpy as np
 
 from bert_tf.data import batching
 from bert_tf.data.batching import Chunk, TrainingData
-from bert_tf.devices.strategy import DeviceOptions, Devices
+from bert_tf.devices.strategy import Devices
+from bert_tf.options.model import DeviceOptions
+from bert_tf.options.training import Recipe
 from bert_tf.tasks.weights import load_model, snapshot
 from bert_tf.training.batches import Batches
-from bert_tf.training.optimizer import Recipe
 from bert_tf.training.step import TrainStep
 from tests import samples
 

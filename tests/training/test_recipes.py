@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bert_tf.modeling.config import BertConfig
-from bert_tf.training.optimizer import Recipe
+from bert_tf.options.training import Recipe
 from bert_tf.training.recipes import PretrainingFacts, auto_pretraining, original_pretraining
 
 FACTS = st.builds(

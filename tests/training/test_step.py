@@ -12,8 +12,9 @@ import tensorflow as tf
 from bert_tf.data import batching
 from bert_tf.devices.inference import Inference
 from bert_tf.modeling.ops import Mode
+from bert_tf.options.training import Recipe
 from bert_tf.training import batches
-from bert_tf.training.optimizer import Optimizer, Recipe
+from bert_tf.training.optimizer import Optimizer
 from tests import samples
 from tests.support import ROOT, cluster
 from tests.training.steps import pretrain, set_up

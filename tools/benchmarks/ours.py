@@ -13,12 +13,13 @@ from .worker import BATCH_SIZE, Entry, Job
 def train(job: Job, xla: bool = False, packs: bool = True) -> Entry:
     from bert_tf.checkpoints.loading import load_checkpoint
     from bert_tf.data import batching
-    from bert_tf.devices.strategy import DeviceOptions, Devices
+    from bert_tf.devices.strategy import Devices
+    from bert_tf.options.model import DeviceOptions
+    from bert_tf.options.training import Recipe
     from bert_tf.tasks.classification import Classification
     from bert_tf.tasks.pretraining import Pretraining
     from bert_tf.tasks.weights import load_model
     from bert_tf.training.batches import Batches
-    from bert_tf.training.optimizer import Recipe
     from bert_tf.training.step import TrainStep
 
     devices, start, examples = Devices(DeviceOptions(xla=xla)), load_checkpoint(job.model), job.examples()

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import copy
-import dataclasses
 import hashlib
 import itertools
 import json
@@ -20,9 +19,9 @@ from bert_tf.data.pretraining import records, shard_names, table_text
 from bert_tf.data.pretraining.fingerprints import digest, sample_file
 from bert_tf.data.pretraining.sentences import break_sentences, ends_sentence, has_several_sentences
 from bert_tf.data.pretraining.wikipedia import running_text
-from bert_tf.data.tables import TableOptions
 from bert_tf.data.tfds import is_tfds, read_tfds
 from bert_tf.errors import UserError
+from bert_tf.options.data import CorpusOptions
 
 logger = logging.getLogger(__name__)
 
@@ -30,23 +29,6 @@ END = ""  # Stands between documents, as the blank line does in the original's f
 BATCH_CHARACTERS = 1 << 19  # Tokenized at once. It takes about twenty bytes for each.
 _UNFINISHED = re.compile(r"\..*\.partial")  # What a killed writer leaves. TensorFlow's globs match it.
 _WIKITEXT_TITLE = re.compile(r"\s*= [^=].* =\s*")
-
-
-@dataclasses.dataclass(frozen=True)
-class CorpusOptions:
-    input_format: str = "auto"
-    text_field: str = "text"
-    encoding: str | None = None
-    tfds_data_dir: str | None = None
-    text_column: str | None = None
-    delimiter: str | None = None
-    quoting: str | None = None
-    sheet: str | None = None
-
-    @property
-    def table(self) -> TableOptions:
-        names = ("text_column", "encoding", "delimiter", "quoting", "sheet")
-        return TableOptions(**{name: getattr(self, name) for name in names})
 
 
 class Part(NamedTuple):

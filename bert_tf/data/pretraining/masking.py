@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bert_tf.data.batching import Examples
-from bert_tf.data.pretraining.examples import InstanceOptions
+from bert_tf.options.data import InstanceOptions
 from bert_tf.text import vocabulary
 from bert_tf.text.tokenizer import WordPieceTokenizer
 

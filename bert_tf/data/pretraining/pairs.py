@@ -3,8 +3,8 @@
 import numpy as np
 
 from bert_tf.data.batching import Examples
-from bert_tf.data.pretraining.examples import InstanceOptions
 from bert_tf.data.pretraining.store import Passages
+from bert_tf.options.data import InstanceOptions
 
 
 def choose_pairs(

@@ -16,8 +16,8 @@ from google.protobuf.message import DecodeError
 
 from bert_tf import files
 from bert_tf.data.batching import Examples
-from bert_tf.data.pretraining.examples import InstanceOptions
 from bert_tf.errors import UserError
+from bert_tf.options.data import InstanceOptions
 from bert_tf.text import vocabulary
 from bert_tf.text.tokenizer import WordPieceTokenizer
 

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 from bert_tf import files
 from bert_tf.data.hosts import Hosts
 from bert_tf.data.pretraining import records, shard_names
-from bert_tf.data.pretraining.corpus import Corpus, CorpusOptions, expand
-from bert_tf.data.pretraining.examples import InstanceOptions, Source
+from bert_tf.data.pretraining.corpus import Corpus, expand
+from bert_tf.data.pretraining.examples import Source
 from bert_tf.data.pretraining.fingerprints import digest, sample_file
 from bert_tf.data.pretraining.record_source import RecordSource
 from bert_tf.data.pretraining.text_source import TextSource
 from bert_tf.data.tfds import is_tfds
 from bert_tf.errors import UserError
+from bert_tf.options.data import CorpusOptions, InstanceOptions
 from bert_tf.text.tokenizer import WordPieceTokenizer
 
 logger = logging.getLogger(__name__)

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from bert_tf import textfiles
 from bert_tf.data import columns
 from bert_tf.data.cells import as_text, count_known, is_blank, key
-from bert_tf.data.tables import Table, TableOptions, extension, open_table
+from bert_tf.data.tables import Table, extension, open_table
 from bert_tf.errors import UserError
+from bert_tf.options.data import TableOptions
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +26,7 @@ def is_table(path: str, options: TableOptions) -> bool:
     return not first.startswith("{") and count_known(re.split("[,;\t]", first), names) > ("\t" not in first)
 
 
-def read_documents(path: str, options: TableOptions) -> Iterator[str]:
+def read_documents(path: str | Table, options: TableOptions) -> Iterator[str]:
     """Each row's text. Several columns are its paragraphs."""
     names = [*columns.expected_names(options), *(options.text_column or "").split(",")]
     table = open_table(path, options, filter(None, names))

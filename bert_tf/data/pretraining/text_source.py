@@ -13,9 +13,10 @@ from bert_tf.data.hosts import Hosts
 from bert_tf.data.pretraining import pairs, store
 from bert_tf.data.pretraining.cache import tokenized
 from bert_tf.data.pretraining.corpus import Corpus
-from bert_tf.data.pretraining.examples import InstanceOptions, Source
+from bert_tf.data.pretraining.examples import Source
 from bert_tf.data.pretraining.masking import Masker
 from bert_tf.errors import UserError
+from bert_tf.options.data import InstanceOptions
 from bert_tf.text import vocabulary
 from bert_tf.text.tokenizer import WordPieceTokenizer
 
@@ -73,8 +74,8 @@ class TextSource(Source):
     def num_examples(self) -> int:
         """Counted in one chunk of an epoch, which is all of it up to about 12,000 examples."""
         blocks = split_into_chunks(np.random.default_rng(0).permutation(self._blocks))[0]
-        share = self._store.block_sizes[blocks].sum() / self.num_tokens
-        return round(self.chunk(blocks, np.random.default_rng(0)).size / share)
+        fraction = self._store.block_sizes[blocks].sum() / self.num_tokens
+        return round(self.chunk(blocks, np.random.default_rng(0)).size / fraction)
 
     def lazy_chunks(self, epoch: int, skip: int = 0) -> Iterator[Chunk]:
         chunks = split_into_chunks(self.shuffled_blocks(epoch))

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bert_tf.binaries.corpus_flags import INPUT_FORMATS
-from bert_tf.data.pretraining.corpus import Corpus, CorpusOptions, expand
+from bert_tf.data.pretraining.corpus import Corpus, expand
 from bert_tf.data.pretraining.sentences import break_sentences
 from bert_tf.data.pretraining.wikipedia import running_text
 from bert_tf.errors import UserError
+from bert_tf.options.data import INPUT_FORMATS, CorpusOptions
 from tests.support import SHARED, needs_shared
 
 DOCUMENTS = [

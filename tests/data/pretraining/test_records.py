@@ -14,9 +14,9 @@ from hypothesis.extra.numpy import arrays
 from bert_tf import files
 from bert_tf.data.batching import concatenate
 from bert_tf.data.pretraining import record_source, sources
-from bert_tf.data.pretraining.examples import InstanceOptions
 from bert_tf.data.pretraining.serialization import serialize
 from bert_tf.errors import UserError
+from bert_tf.options.data import InstanceOptions
 from bert_tf.text.tokenizer import WordPieceTokenizer
 from tests.support import GOOGLE_TINY, SHARED, needs_shared, refusal, run
 

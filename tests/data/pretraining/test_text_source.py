@@ -6,9 +6,9 @@ import pytest
 
 from bert_tf.data.batching import concatenate, select
 from bert_tf.data.pretraining import sources, store, text_source
-from bert_tf.data.pretraining.examples import InstanceOptions
 from bert_tf.data.pretraining.masking import unmask
 from bert_tf.errors import UserError
+from bert_tf.options.data import InstanceOptions
 from bert_tf.text.tokenizer import WordPieceTokenizer
 from tests.support import GOOGLE_TINY, SHARED, needs_shared
 

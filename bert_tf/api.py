@@ -1,0 +1,91 @@
+"""`bert_tf.train`: from Python's keywords and objects to the run that the binaries make from flags."""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from bert_tf.data import in_memory
+from bert_tf.errors import UserError
+from bert_tf.options.data import CorpusOptions
+from bert_tf.options.fields import Given, checked, closest_names, fill, options_of
+from bert_tf.options.training import FINE_TUNING, PRETRAINING, PretrainingOptions
+from bert_tf.serving.predictor import Predictor
+from bert_tf.tasks import catalog
+from bert_tf.tasks.pretraining import Pretraining
+from bert_tf.tasks.task import Task
+from bert_tf.training import train as training
+
+
+def train(
+    task: str | type[Task],
+    init_checkpoint: str | os.PathLike[str] | None,
+    train_data: Any,
+    *,
+    eval_data: Any = None,
+    output_dir: str | os.PathLike[str],
+    **options: Any,
+) -> Predictor:
+    """Trains a model as the task's binary does, or resumes the same call's run, and opens the result.
+
+    >>> model = train("classification", "google-bert/bert-base-uncased", reviews, output_dir="out")
+    >>> model.predict(["A charming film."])[0]["label"]
+    'positive'
+
+    Args:
+        task: "classification", "tagging", "question_answering", "multiple_choice", "pretraining",
+            or a subclass of `Task`.
+        init_checkpoint: anything that `--init_checkpoint` takes. None starts from nothing, and needs
+            `bert_config_file` and `vocab_file`.
+        train_data: a path, a DataFrame, a list of dicts, or a Hugging Face, Arrow or Polars table.
+            Pretraining also takes a list or Series of texts, and a list of `pathlib.Path`s.
+        eval_data: the same, to score on. The scores go to `metrics.json`.
+        output_dir: where the model, its checkpoints and the results go.
+        **options: the binary's flags by name, such as `learning_rate=2e-5`, and the fields of your `Task`.
+    """
+    stated = {"init_checkpoint": init_checkpoint, "output_dir": output_dir, "do_train": True}
+    stated |= {"do_eval": eval_data is not None} | options
+    stated = {name: value for name, value in stated.items() if value is not None}
+    if task == Pretraining.name:
+        _pretrain(stated, train_data, eval_data)
+        return Predictor(output_dir)
+    cls = catalog.task_class(task, catalog.TRAINABLE, also=[Pretraining.name])
+    scored = cls.file_options.eval_option
+    unlabelled = stated.pop("predict_file", None) if scored != "predict_file" or eval_data is None else None
+    own_fields = [] if isinstance(task, str) else [field.name for field in dataclasses.fields(cls)]
+    given = _checked_keywords(stated, (*FINE_TUNING, cls.file_options, cls), own_fields)
+    for option, name, data in (
+        ("train_file", "train_data", train_data),
+        (scored, "eval_data", eval_data),
+        ("predict_file", "predict_file", unlabelled),
+    ):
+        if data is not None:
+            given[option] = in_memory.as_source(data, name)
+    given.setdefault("do_predict", unlabelled is not None)
+    cls.file_options.check_all(given)
+    training.run(cls, given)
+    return Predictor(output_dir, cls)
+
+
+def _pretrain(stated: Given, train_data: Any, eval_data: Any) -> None:
+    given = _checked_keywords(stated, PRETRAINING)
+    with contextlib.ExitStack() as stack:
+        corpus = fill(CorpusOptions, given)
+        given["input_file"] = stack.enter_context(in_memory.as_corpus(train_data, "train_data", corpus))
+        if eval_data is not None:
+            given["eval_file"] = stack.enter_context(in_memory.as_corpus(eval_data, "eval_data", corpus))
+        fill(PretrainingOptions, given).check(given)
+        training.run(Pretraining.name, given)
+
+
+def _checked_keywords(stated: Given, groups: Sequence[type], others: Sequence[str] = ()) -> dict[str, Any]:
+    known = [name for name in (*options_of(*groups), *others) if name != "tokenizer"]
+    for name in stated:
+        if name in ("train_file", "input_file", "eval_file", "predict_file"):
+            raise UserError(f"{name} is given as train_data or eval_data. Leave it out.")
+        if name not in known:
+            closest = closest_names(name, known)
+            hint = f"Did you mean {' or '.join(closest)}?" if closest else "The binary's --help lists them."
+            raise UserError(f"This task has no option {name}. {hint}")
+    return checked(stated, *groups)

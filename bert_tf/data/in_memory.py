@@ -1,0 +1,106 @@
+"""Python objects as tables: DataFrames, lists of dicts, arrays, Arrow, Polars and Hugging Face's datasets."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bert_tf import files
+from bert_tf.data.pretraining import table_text
+from bert_tf.data.records import read_table_records
+from bert_tf.data.tables import Table
+from bert_tf.errors import UserError
+from bert_tf.options.data import CorpusOptions, TableOptions
+
+
+def as_source(data: Any, name: str) -> str | Table:
+    """A path as it is, and anything else as a table that messages call `name`."""
+    if isinstance(data, str | os.PathLike):
+        return os.path.expanduser(data)
+    frame = _as_frame(data)
+    if frame is None and isinstance(data, list | tuple) and all(isinstance(row, Mapping) for row in data):
+        frame = pd.DataFrame(list(data), dtype=object)
+    if frame is None:
+        raise UserError(
+            f"{name} is a {type(data).__name__}. Give a path, a DataFrame, a list of dicts or one split of a dataset."
+        )
+    if frame.empty:
+        raise UserError(f"{name} has no rows.")
+    return _as_table(frame, list(map(str, frame.columns)), name)
+
+
+def read_inputs(data: Any, options: TableOptions, fields: Sequence[str]) -> Iterable[Any]:
+    """The items of a list, Series or array as they are, or each row of a table as a dict of its `fields`."""
+    frame, is_named = _as_frame(data), options.text_column or options.text_b_column
+    if frame is None:
+        if is_named:
+            raise UserError("text_column and text_b_column are for tables. Leave them out.")
+        return data.tolist() if isinstance(data, np.ndarray) else data
+    columns = list(map(str, frame.columns))
+    if not is_named and len(columns) == len(fields) and (len(columns) == 1 or all(map(str.isdigit, columns))):
+        columns = list(fields)  # Nothing else could be meant.
+    table = _as_table(frame, columns, "The table")
+    if not is_named and all(columns.count(field) == 1 for field in fields):
+        return (dict(zip(columns, cells, strict=True)) for _, cells in table.rows())
+    return (record for _, record in read_table_records(table, options, fields))
+
+
+@contextlib.contextmanager
+def as_corpus(data: Any, name: str, options: CorpusOptions) -> Iterator[list[str]]:
+    """The files of a corpus. A table's rows, or a list's texts, are documents in a temporary file."""
+    items = [data] if isinstance(data, str | os.PathLike) else data
+    if items is not data or (
+        isinstance(data, list | tuple) and data and all(isinstance(item, os.PathLike) for item in data)
+    ):
+        yield [os.path.expanduser(item) for item in items]
+        return
+    if _as_frame(data) is None and isinstance(data, list | tuple | pd.Series | np.ndarray):
+        data = [item if isinstance(item, Mapping) else {"text": item} for item in data]
+    with tempfile.TemporaryDirectory() as folder:
+        with files.writing(path := os.path.join(folder, f"{name}.jsonl")) as file:
+            for text in table_text.read_documents(as_source(data, name), options.table):
+                file.write(files.to_json({options.text_column or options.text_field: text}) + "\n")
+        yield [path]
+
+
+def _as_frame(data: Any) -> pd.DataFrame | None:
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        return pd.DataFrame(data)
+    frame = data.to_pandas() if hasattr(data, "to_pandas") else data
+    if not isinstance(frame, pd.DataFrame):
+        return None
+    # Hugging Face stores a class as its number, and the names apart. -1 is its mark for no label.
+    features = {} if frame is data else getattr(data, "features", {})
+    for column, feature in features.items():
+        if names := getattr(getattr(feature, "feature", feature), "names", None):
+            frame[column] = [_named(cell, names) for cell in frame[column]]
+    return frame
+
+
+def _named(cell: Any, names: Sequence[str]) -> Any:
+    if np.ndim(cell):
+        return [_named(number, names) for number in cell]
+    return names[int(cell)] if cell >= 0 else None
+
+
+def _as_table(frame: pd.DataFrame, columns: list[str], name: str) -> Table:
+    def rows() -> Iterator[tuple[str, list[Any]]]:
+        for number, cells in enumerate(frame.itertuples(index=False, name=None)):
+            yield f"{name}, row {number}", list(map(_plain, cells))
+
+    return Table(name, columns, name, rows)
+
+
+def _plain(cell: Any) -> Any:
+    """A cell as JSON would give it."""
+    if isinstance(cell, Mapping):
+        return {name: _plain(value) for name, value in cell.items()}
+    if isinstance(cell, np.ndarray | list | tuple | set):
+        return list(map(_plain, cell))
+    if pd.isna(cell):
+        return None
+    return cell.item() if isinstance(cell, np.generic) else cell

@@ -1,0 +1,169 @@
+"""The built-in tasks' options. They stand apart from the tasks so that `--help` need not import TensorFlow.
+
+A task inherits its `...Options`, which are stored with the model. Its `...Files` say what one run reads.
+"""
+
+import dataclasses
+import math
+from typing import Any, ClassVar
+
+from bert_tf.data.cells import key
+from bert_tf.errors import UserError
+from bert_tf.options.data import EncodingOptions, TableOptions, TextColumnOptions, TfdsOptions, check_exists
+from bert_tf.options.fields import Given, fill, option, options_of, refuse, require
+from bert_tf.options.training import FineTuningOptions
+
+GLUE_NAMES = ("CoLA", "SST-2", "MRPC", "STS-B", "QQP", "MNLI", "QNLI", "RTE", "WNLI", "XNLI")
+_LENGTH_HELP = "Tokens in a sequence. A trained model remembers its own."
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SequenceOptions:
+    max_seq_length: int = option(128, _LENGTH_HELP, minimum=5)
+    bilstm: bool = option(False, "Put a BiLSTM on the encoder, as one of the paper's ablations does.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TruncationOptions(SequenceOptions):
+    truncation: str = option(
+        "head",
+        "The part of a long text to keep. A model remembers its own.",
+        choices=("head", "tail", "head_and_tail"),
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TaggingOptions(SequenceOptions):
+    document_context: bool = option(False, "Let each sentence see its document. A model remembers its own.")
+    feature_layers: str | None = option(
+        None,
+        "Freeze the encoder, and train a BiLSTM on these layers.",
+        choices=("embeddings", "last", "second_to_last", "sum_last_four", "concat_last_four", "sum_all"),
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SquadOptions(SequenceOptions):
+    max_seq_length: int = option(384, _LENGTH_HELP, minimum=5)
+    doc_stride: int = option(128, "Tokens between the starts of two windows on a long context.")
+    max_query_length: int = option(64, "A longer question is cut to this many tokens.")
+    max_answer_length: int = option(30, "The most tokens in an answer.")
+    version_2_with_negative: bool = option(False, "Some questions have no answer, as in SQuAD 2.0.")
+    null_score_diff_threshold: float = option(
+        0.0, "Give no answer if that outscores the best span by more.", minimum=-math.inf
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EmbeddingOptions(SequenceOptions):
+    pooling: str = option(
+        "mean", "An embedding is the mean of the tokens' states, or [CLS]'s.", choices=("mean", "cls")
+    )
+    normalize: bool = option(False, "Scale each embedding to length 1.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FillMaskOptions(SequenceOptions):
+    top_k: int = option(5, "Guesses for each [MASK].")
+
+
+ANSWERING = (
+    SquadOptions,
+    TruncationOptions,
+    EmbeddingOptions,
+    FillMaskOptions,
+)  # Of `predict` and the export.
+
+
+@dataclasses.dataclass(frozen=True)
+class Files(EncodingOptions):
+    """Each file is a path or, from Python, a `Table`."""
+
+    eval_option: ClassVar[str] = "eval_file"  # The one that names the data to score on.
+
+    train_file: Any = option(None, "A labelled CSV, TSV, JSON Lines or xlsx file.")
+    eval_file: Any = option(None, "The same, to score on.")
+    predict_file: Any = option(None, "The same, to answer. It needs no labels.")
+
+    def needs(self, run: FineTuningOptions) -> dict[str, bool]:
+        """Whether `run` reads each file."""
+        return {"train_file": run.do_train, "eval_file": run.evaluates, "predict_file": run.do_predict}
+
+    def check(self, run: FineTuningOptions, given: Given) -> None:
+        require(given, "train_file", run.do_train, "--do_train")
+        require(given, "eval_file", run.evaluates, "Evaluation")
+        require(given, "predict_file", run.do_predict, "--do_predict")
+
+    @classmethod
+    def check_all(cls, given: Given) -> None:
+        """Finds the mistakes of a fine-tuning run that show without reading anything."""
+        run, files = fill(FineTuningOptions, given), fill(cls, given)
+        run.check(given)
+        files.check(run, given)
+        for name, needed in files.needs(run).items():
+            check_exists(needed and getattr(files, name))
+
+
+@dataclasses.dataclass(frozen=True)
+class TableFiles(TextColumnOptions, Files):
+    pass
+
+
+@dataclasses.dataclass(frozen=True)
+class ClassificationFiles(TfdsOptions, TableOptions, Files):
+    eval_file: Any = option(None, "The same, to score on. Without it, a tenth of --train_file is held out.")
+    task_name: str | None = option(None, f"One of {', '.join(GLUE_NAMES)}, in any letter case.")
+    data_dir: str | None = option(None, "The folder of that task's official files. Without it, TFDS is used.")
+    xnli_language: str = option("zh", "XNLI's language.")
+
+    def check(self, run: FineTuningOptions, given: Given) -> None:
+        if self.task_name:
+            if key(self.task_name) not in map(key, GLUE_NAMES):
+                raise UserError(
+                    f"--task_name={self.task_name} is not one of {', '.join(GLUE_NAMES)}. "
+                    "For your own data, give --train_file."
+                )
+            own = [name for name in options_of(Files, TableOptions) if name != "encoding"]
+            refuse(given, own, "with --task_name")
+            return
+        refuse(given, ["data_dir", "tfds_data_dir", "xnli_language"], "without --task_name")
+        require(given, "train_file", run.do_train, "Without --task_name, --do_train")
+        require(given, "eval_file", run.do_eval and not run.do_train, "Without --do_train, --do_eval")
+        require(given, "predict_file", run.do_predict, "--do_predict")
+
+
+@dataclasses.dataclass(frozen=True)
+class ChoiceFiles(Files):
+    train_file: Any = option(None, "SWAG's CSV, or a table of context, choice0, choice1, ... and label.")
+
+
+@dataclasses.dataclass(frozen=True)
+class TaggingFiles(TfdsOptions, Files):
+    train_file: Any = option(None, "A CoNLL file in IOB1, IOB2 or BIOES, or tfds:conll2003:train.")
+
+    def check(self, run: FineTuningOptions, given: Given) -> None:
+        super().check(run, given)
+        if given.get("feature_layers"):
+            require(given, "init_checkpoint", run.do_train, "--feature_layers freezes the encoder, so it")
+            refuse(given, ["bilstm"], "with --feature_layers, which has its own")
+
+
+@dataclasses.dataclass(frozen=True)
+class SquadFiles(TfdsOptions, Files):
+    eval_option = "predict_file"
+
+    train_file: Any = option(None, "A JSON file in SQuAD's format, or tfds:squad/v1.1:train.")
+    eval_file: Any = None
+    predict_file: Any = option(None, "The questions to answer. If they have answers, they are scored too.")
+    n_best_size: int = option(20, "Answers for each question in nbest_predictions.json.")
+    store_best_threshold: bool = option(False, "Keep the best null threshold on --predict_file in the model.")
+    verbose_logging: bool = option(False, "Log every question's answer.")
+
+    def needs(self, run: FineTuningOptions) -> dict[str, bool]:
+        return {"train_file": run.do_train, "predict_file": run.do_predict or run.evaluates}
+
+    def check(self, run: FineTuningOptions, given: Given) -> None:
+        require(given, "train_file", run.do_train, "--do_train")
+        require(given, "predict_file", self.needs(run)["predict_file"], "Prediction or evaluation")
+        if self.store_best_threshold and not (run.do_predict or run.do_eval):
+            raise UserError("--store_best_threshold needs --do_predict.")

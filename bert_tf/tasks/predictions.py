@@ -1,0 +1,39 @@
+"""The files of answers that `--do_predict` writes, each with one row for each input row, in order."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from bert_tf import files
+
+log = logging.getLogger(__name__)
+
+Answer = dict[str, Any]
+
+
+def write_answers(
+    folder: str | None,
+    answers: Iterable[Answer],
+    numbers: Callable[[Answer], Iterable[float]] | None = None,
+    suffix: str = "",
+) -> str | None:
+    """Writes predictions.jsonl and returns its path. With `numbers`, also the original's test_results.tsv."""
+    if folder is None:
+        for _ in answers:  # This worker writes nothing, but the chief's batches need every worker.
+            pass
+        return None
+    path, table_path = (
+        os.path.join(folder, name) for name in (f"predictions{suffix}.jsonl", f"test_results{suffix}.tsv")
+    )
+    with (
+        files.writing(path) as lines,
+        files.writing(table_path) if numbers else contextlib.nullcontext() as table,
+    ):
+        for answer in answers:
+            lines.write(files.to_json(answer) + "\n")
+            if numbers and table:
+                table.write("\t".join(map(str, numbers(answer))) + "\n")
+    log.info("Wrote %s%s.", path, f" and test_results{suffix}.tsv" if numbers else "")
+    return path
