@@ -21,14 +21,6 @@ STDIN = "-"
 MAX_LINE_LENGTH = 1 << 28  # Characters. SQuAD's training file is one line of 42 million.
 MAX_JSON_DEPTH = 100
 
-_CHUNK_SIZE = 1 << 18
-_BYTE_ORDER_MARKS = {  # UTF-32's come first, because one of them begins with UTF-16's.
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-}
 _NOT_TEXT = {
     b"PK\x03\x04": "a zip archive or a workbook",
     b"\xd0\xcf\x11\xe0": "an old or encrypted Office file",
@@ -41,6 +33,8 @@ _NOT_TEXT = {
 }
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+# No decoded text holds a lone surrogate, so one can mark a bad byte until its line is known.
+codecs.register_error("bert_tf_mark", lambda error: ("\ud800", error.end))  # type: ignore[attr-defined]
 
 
 def name_of(path: str) -> str:
@@ -53,19 +47,25 @@ def where(path: str, line: int) -> str:
 
 def read_lines(path: str, encoding: str | None = None) -> Iterator[str]:
     """The lines of a file, without their line ends, which are LF, CRLF and CR and no others."""
-    number, pieces, length = 1, [], 0  # The line that is still incomplete.
-    for text in _read_text(path, encoding):
-        lines = text.split("\n")
-        pieces.append(lines[0])
-        length += len(lines[0])
-        if length > MAX_LINE_LENGTH:
-            raise UserError(f"{where(path, number)} has over {MAX_LINE_LENGTH:,} characters. Split it up.")
-        if len(lines) > 1:
-            lines[0], pieces = "".join(pieces), [lines.pop()]
-            number, length = number + len(lines), len(pieces[0])
-            yield from lines
-    if length:
-        yield "".join(pieces)
+    with _open_unzipped(path) as stream:
+        codec = _codec(path, stream, encoding)
+        text = io.TextIOWrapper(stream, codec, "bert_tf_mark")
+        try:
+            for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_LENGTH + 1), ""), 1):
+                if len(line := line.removesuffix("\n")) > MAX_LINE_LENGTH:
+                    raise UserError(
+                        f"{where(path, number)} has over {MAX_LINE_LENGTH:,} characters. Split it up."
+                    )
+                if "\ud800" in line:
+                    raise UserError(
+                        f"{where(path, number)} is not valid {codec.removesuffix('-sig').upper()}. "
+                        "Save the file as UTF-8 or, if it is a data file, name its encoding, "
+                        "as in --encoding=cp1252 or --encoding=gb18030."
+                    )
+                yield line.lstrip("\ufeff") if number == 1 else line
+        finally:
+            if not text.closed:
+                text.detach()  # Or it would close standard input.
 
 
 def read_json(path: str, encoding: str | None = None) -> Any:
@@ -105,72 +105,45 @@ def parse_json(text: str, path: str, line: int | None = None) -> Any:
     return value
 
 
-def _read_text(path: str, encoding: str | None) -> Iterator[str]:
-    """The file's text in pieces, with LF for every line end."""
-    chunks = _read_chunks(path)
-    head = next(chunks, b"")
-    codec = _choose_codec(path, head, encoding)
-    decoder = codecs.getincrementaldecoder(codec)()
-    line_ends = io.IncrementalNewlineDecoder(None, translate=True)
-    line, doubtful = 1, not codec.startswith("utf")
-    for position, chunk in enumerate(itertools.chain([head], chunks, [b""])):
-        if doubtful and not chunk.isascii():
-            # One flag covers all of a command's files, and they need not all have been saved alike.
-            if _is_plainly_utf8(chunk, codec):
-                _warn_once(f"{name_of(path)} is UTF-8, so --encoding={encoding} is not applied to it.")
-                codec, decoder = "utf-8", codecs.getincrementaldecoder("utf-8")()
-            doubtful = False
+@contextlib.contextmanager
+def _open_unzipped(path: str) -> Iterator[Any]:
+    with contextlib.nullcontext(sys.stdin.buffer) if path == STDIN else files.open_bytes(path) as stream:
+        is_zipped = stream.peek(2).startswith(b"\x1f\x8b")  # type: ignore[attr-defined]
         try:
-            text = line_ends.decode(decoder.decode(chunk, final=not chunk), final=not chunk)
-        except UnicodeDecodeError as error:
-            line += line_ends.decode(error.object[: error.start].decode(codec, "ignore"), True).count("\n")
-            raise UserError(
-                f"{where(path, line)} is not valid {codec.upper()}. Save the file as UTF-8 or, if it is a "
-                "data file, name its encoding, as in --encoding=cp1252 or --encoding=gb18030."
-            ) from None
-        line += text.count("\n")
-        yield text if position else text.lstrip("\ufeff")
-
-
-def _read_chunks(path: str) -> Iterator[bytes]:
-    """The file's bytes, unzipped, as soon as they arrive."""
-    with contextlib.ExitStack() as stack:
-        stream: Any = sys.stdin.buffer if path == STDIN else stack.enter_context(files.open_bytes(path))
-        if hasattr(stream, "peek") and stream.peek(2).startswith(b"\x1f\x8b"):
-            stream = stack.enter_context(gzip.GzipFile(fileobj=stream))
-        try:
-            while chunk := stream.read1(_CHUNK_SIZE):
-                yield chunk
+            yield io.BufferedReader(gzip.GzipFile(fileobj=stream), 1 << 18) if is_zipped else stream
         except (EOFError, zlib.error, gzip.BadGzipFile):
             raise UserError(f"{name_of(path)} is a damaged or cut-off gzip file. Fetch it again.") from None
 
 
-def _choose_codec(path: str, head: bytes, encoding: str | None) -> str:
-    named = _look_up(encoding or "utf-8")
+def _codec(path: str, stream: Any, encoding: str | None) -> str:
+    head = stream.peek(4)
     for magic, kind in _NOT_TEXT.items():
         if head.startswith(magic):
             raise UserError(f"{name_of(path)} is {kind}, not text. Give its content as a plain text file.")
-    for mark, codec in _BYTE_ORDER_MARKS.items():
-        if head.startswith(mark):
-            return codec
-    if named.startswith(("utf-16-", "utf-32-")):
-        return named
-    if b"\0" in head[:2] and head.count(0) > len(head) // 4:  # UTF-16 or UTF-32 without a mark.
-        return json.detect_encoding(head)
+    unicode = json.detect_encoding(head)  # The standard library's reading of byte-order marks and zero bytes.
+    if not encoding:
+        return unicode
+    try:
+        "".encode(encoding)  # Refuses base64 and the like, which `lookup` accepts.
+    except (LookupError, ValueError):
+        raise UserError(f"--encoding={encoding} is unknown. Try a name such as cp1252 or gb18030.") from None
+    # One flag covers all of a command's files, which need not all have been saved alike.
+    named = codecs.lookup(encoding).name
+    if unicode != "utf-8":
+        return named if named.endswith(("-le", "-be")) and unicode.endswith(("-le", "-be")) else unicode
+    if not named.startswith("utf") and _is_plainly_utf8(path, head, named):
+        _warn_once(f"{name_of(path)} is UTF-8, so --encoding={encoding} is not applied to it.")
+        return "utf-8"
     return f"{named}-le" if named in ("utf-16", "utf-32") else named
 
 
-def _look_up(encoding: str) -> str:
+def _is_plainly_utf8(path: str, head: bytes, codec: str) -> bool:
+    """By the first bytes that are not ASCII. Standard input can show only its `head`."""
+    if head.isascii() and path != STDIN:
+        with _open_unzipped(path) as stream:
+            head = next(itertools.dropwhile(bytes.isascii, iter(lambda: stream.read(1 << 18), b"")), b"")
     try:
-        "".encode(encoding)  # Refuses base64 and the like, which `lookup` accepts.
-        return codecs.lookup(encoding).name.removesuffix("-sig")
-    except (LookupError, ValueError):
-        raise UserError(f"--encoding={encoding} is unknown. Try a name such as cp1252 or gb18030.") from None
-
-
-def _is_plainly_utf8(chunk: bytes, codec: str) -> bool:
-    try:
-        text = codecs.getincrementaldecoder("utf-8")().decode(chunk)
+        text = codecs.getincrementaldecoder("utf-8")().decode(head)
     except UnicodeDecodeError:
         return False
     # In East Asian encodings, a few characters can be valid UTF-8 by chance.

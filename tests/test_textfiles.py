@@ -1,14 +1,10 @@
 import codecs
 import gzip
-import io
 import json
 import os
 import sys
-import types
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from bert_tf import textfiles
 from bert_tf.errors import UserError
@@ -32,16 +28,6 @@ def test_unicode_needs_no_flag(saved, codec, mark, end):
     content = (mark + end.join(LINES)).encode(codec)
     assert list(textfiles.read_lines(saved(content))) == LINES
     assert list(textfiles.read_lines(saved(gzip.compress(content)))) == LINES
-
-
-@given(st.text("aé中😀\r\n\u2028 "), st.integers(4, 9), st.sampled_from(["utf-8-sig", "utf-16"]))
-def test_lines_equal_pythons_wherever_the_chunks_end(text, size, codec):
-    content = text.encode(codec)
-    expected = [line.removesuffix("\n") for line in io.TextIOWrapper(io.BytesIO(content), codec)]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(textfiles, "_CHUNK_SIZE", size)
-        patch.setattr(sys, "stdin", types.SimpleNamespace(buffer=io.BytesIO(content)))
-        assert list(textfiles.read_lines("-")) == expected
 
 
 @pytest.mark.parametrize(("codec", "text"), [("cp1252", "café €"), ("gb18030", "中文评论")])

@@ -65,8 +65,13 @@ def open_table(path: str | Table, options: TableOptions, names: Iterable[str]) -
         if file.peek(4).startswith(b"PK\x03\x04"):
             return _open_workbook(path, options, keys)
     lines = (line.lstrip() for line in textfiles.read_lines(path, options.encoding))
-    start = next(filter(None, lines), "")[:2]
-    if start == '{"' or (start and extension(path) in (".json", ".jsonl", ".ndjson")):
+    first, second = (next(filter(None, lines), "")[:100] for _ in range(2))
+    start = first[:2]
+    if (
+        start == '{"'
+        or re.match(r"\[\s*{", first + second)
+        or (start and extension(path) in (".json", ".jsonl", ".ndjson"))
+    ):
         return _open_json(path, options.encoding, is_list=start[0] == "[")
     text = _open_delimited(path, options, keys)
     return _with_header(path, f"{path}, line", text.header, text.has_title, text.records, text.delimiter)

@@ -167,7 +167,7 @@ def test_rows_to_predict_are_checked_first_and_never_held(tmp_path):
     ],
 )
 def test_records(tmp_path, monkeypatch, name, text, fields, expected):
-    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(text.encode()))))
     records = read_records(name if name == "-" else save(tmp_path / name, text), TableOptions(), fields)
     assert list(records) == [dict(zip(fields, values, strict=True)) for values in expected]
 

@@ -1,4 +1,5 @@
 import doctest
+import tempfile
 
 import keras
 
@@ -8,7 +9,8 @@ from tests.support import ROOT
 PAGE = ROOT / "docs" / "python-api.md"
 
 
-def test_the_examples_in_the_docs_run(monkeypatch):
+def test_the_examples_in_the_docs_run(monkeypatch, tmp_path, quick_check):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.chdir(ROOT)
     keras.utils.set_random_seed(0)
     results = doctest.testfile(str(PAGE), module_relative=False, encoding="utf-8")
