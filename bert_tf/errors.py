@@ -2,7 +2,10 @@
 
 
 class UserError(ValueError):
-    """A mistake in the input. The message names the file, line or flag, and the remedy."""
+    """A mistake in the input. The message names the file, line or flag, and the remedy.
+
+    >>> raise UserError("reviews.csv, line 3 has an empty label. Fill it in or delete the row.")
+    """
 
 
 class Stopped(Exception):

@@ -34,7 +34,7 @@ _NOT_TEXT = {
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 # No decoded text holds a lone surrogate, so one can mark a bad byte until its line is known.
-codecs.register_error("bert_tf_mark", lambda error: ("\ud800", error.end))  # type: ignore[attr-defined]
+codecs.register_error("bert_tf_mark", lambda error: ("\ud800", error.end))
 
 
 def name_of(path: str) -> str:
@@ -107,8 +107,9 @@ def parse_json(text: str, path: str, line: int | None = None) -> Any:
 
 @contextlib.contextmanager
 def _open_unzipped(path: str) -> Iterator[Any]:
+    stream: Any
     with contextlib.nullcontext(sys.stdin.buffer) if path == STDIN else files.open_bytes(path) as stream:
-        is_zipped = stream.peek(2).startswith(b"\x1f\x8b")  # type: ignore[attr-defined]
+        is_zipped = stream.peek(2).startswith(b"\x1f\x8b")
         try:
             yield io.BufferedReader(gzip.GzipFile(fileobj=stream), 1 << 18) if is_zipped else stream
         except (EOFError, zlib.error, gzip.BadGzipFile):

@@ -2,6 +2,7 @@
 
 import uuid
 
+import numpy as np
 import pytest
 
 from bert_tf import files
@@ -58,4 +59,4 @@ def test_a_checkpoint_whose_upload_was_cut_short_is_never_used(uploads, bucket, 
     assert Checkpoints(bucket).steps() == [2]
     run("run_pretraining", **flags)
     assert "Resuming from step 2" in capsys.readouterr().err
-    assert all((load_checkpoint(bucket).weights[name] == unbroken[name]).all() for name in ("pooler/kernel",))
+    np.testing.assert_equal(load_checkpoint(bucket).weights, unbroken)

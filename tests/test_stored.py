@@ -9,8 +9,12 @@ import pytest
 import bert_tf
 from bert_tf.checkpoints.loading import load_checkpoint
 from tests.support import ROOT, read_json, read_json_lines, run
+from tools.star_rating_task import StarRating
 
 STORED = ROOT / "tests" / "stored" / "version_1"
+ADDED = (
+    ROOT / "tests" / "stored" / "auto_and_custom"
+)  # Also version 1, with what --recipe=auto and a Task add.
 
 
 def test_a_model_folder_gives_the_answers_it_gave():
@@ -40,3 +44,24 @@ def test_a_checkpoint_resumes_on_its_records_to_the_same_end(tmp_path, capsys):
     ours, stored = (load_checkpoint(str(folder)).weights for folder in (tmp_path, STORED / "end"))
     for name, expected in stored.items():
         np.testing.assert_allclose(ours[name], expected, atol=1e-4)
+
+
+def test_an_auto_run_resumes_with_the_settings_that_it_chose(tmp_path, capsys):
+    shutil.copytree(ADDED / "checkpoints", tmp_path / "checkpoints")
+    run(
+        "run_pretraining",
+        flagfile=ADDED / "pretraining.flags",
+        bert_config_file=STORED / "start/config.json",
+        vocab_file=STORED / "start/vocab.txt",
+        input_file=ADDED / "corpus.txt",
+        output_dir=tmp_path,
+    )
+    assert "Resuming from step 3 of 6" in capsys.readouterr().err
+    ours, stored = (load_checkpoint(str(folder)).weights for folder in (tmp_path, ADDED / "end"))
+    for name, expected in stored.items():
+        np.testing.assert_allclose(ours[name], expected, atol=1e-3)
+
+
+def test_a_custom_tasks_folder_gives_the_answers_it_gave():
+    answers = bert_tf.Predictor(ADDED / "star_rating", task=StarRating).predict(list("abcdef"))
+    assert [answer["stars"] for answer in answers] == [1, 2, 3, 1, 2, 3]

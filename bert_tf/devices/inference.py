@@ -21,7 +21,13 @@ ForwardWithMode = Callable[[Mapping[str, tf.Tensor], Mode], Mapping[str, tf.Tens
 
 
 class Inference:
-    """Maps examples to their outputs: one row for each, in order, on every worker."""
+    """Maps examples to their outputs: one row for each, in order, on every worker.
+
+    Args:
+        forward: from a batch and a `Mode` to outputs with the batch first.
+        inputs: the names of the examples' arrays that `forward` reads.
+        batch_size: examples at once, over all replicas.
+    """
 
     def __init__(
         self, devices: Devices, forward: ForwardWithMode, inputs: Sequence[str], batch_size: int

@@ -28,8 +28,13 @@ class BertConfig:
 
     >>> BertConfig(hidden_size=128, num_hidden_layers=2, num_attention_heads=2, intermediate_size=512)
 
-    `hidden_act="gelu"` is the original's tanh form; `"gelu_erf"` is the form that Hub configs call "gelu".
-    With `left_to_right`, a token attends only to itself and the tokens before it.
+    Args:
+        vocab_size, max_position_embeddings, type_vocab_size: rows of the word, position and segment embeddings.
+        hidden_size: the width of each token's state, which `num_attention_heads` must divide.
+        intermediate_size: the width inside each layer's feed-forward network.
+        hidden_act: "gelu" is the original's tanh form, and "gelu_erf" what Hub configs call "gelu".
+        initializer_range: the deviation of new weights.
+        left_to_right: a token attends only to itself and the tokens before it.
     """
 
     vocab_size: int = 30522

@@ -15,19 +15,19 @@ INPUT_FORMATS = (
 )  # fmt: skip
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class EncodingOptions:
     encoding: str | None = option(
         None, "Encoding of the data files, such as cp1252 or gb18030, if not Unicode."
     )
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class TfdsOptions:
     tfds_data_dir: str | None = option(None, "The folder of TFDS's prepared data sets.")
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class FormatOptions(EncodingOptions):
     delimiter: str | None = option(
         None, "Found from the header if unset.", choices=("comma", "semicolon", "tab", "pipe")
@@ -38,13 +38,13 @@ class FormatOptions(EncodingOptions):
     sheet: str | None = option(None, "The sheet to read from an xlsx workbook that has several.")
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class TextColumnOptions(FormatOptions):
     text_column: str | None = option(None, "The column of texts, where the header doesn't make it plain.")
     text_b_column: str | None = option(None, "The column of second texts, for pairs.")
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class TableOptions(TextColumnOptions):
     label_column: str | None = option(
         None, "The column of labels, or a,b,c for one column of 0 and 1 per label."
@@ -59,7 +59,7 @@ class TableOptions(TextColumnOptions):
     )
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class CorpusOptions(TfdsOptions, FormatOptions):
     input_format: str = option(
         "auto",

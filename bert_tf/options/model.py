@@ -6,7 +6,7 @@ from bert_tf.errors import UserError
 from bert_tf.options.fields import option
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelOptions:
     init_checkpoint: str | None = option(
         None,
@@ -22,7 +22,7 @@ class ModelOptions:
     )
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class DeviceOptions:
     distribution_strategy: str | None = option(
         None,

@@ -65,7 +65,7 @@ class PretrainingRecipe(Recipe):
     max_predictions_per_seq: int = InstanceOptions.max_predictions_per_seq
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainOptions:
     """What a run does, and how it goes about it."""
 
@@ -134,7 +134,7 @@ class TrainOptions:
         fill(DeviceOptions, given).check()
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class FineTuningOptions(TrainOptions):
     do_predict: bool = option(False, "Write the model's answers.")
     predict_batch_size: int = option(8, "Examples at once in prediction. It changes no result.")
@@ -143,7 +143,7 @@ class FineTuningOptions(TrainOptions):
     num_restarts: int = option(1, "Train with this many seeds, and keep the model that evaluates best.")
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class PretrainingOptions(TrainOptions):
     input_file: tuple[str, ...] = option(None, f"Records or text. {CORPUS_HELP}")
     eval_file: tuple[str, ...] = option(

@@ -25,7 +25,7 @@ from bert_tf.tasks import catalog
 from bert_tf.tasks.base import Record
 from bert_tf.tasks.pretraining import Pretraining
 from bert_tf.tasks.task import CHUNK_SIZE, Request, Task
-from bert_tf.tasks.weights import load_model, snapshot, with_numbered_labels
+from bert_tf.tasks.weights import load_model, snapshot
 
 
 class LoadedTask:
@@ -70,7 +70,7 @@ class Predictor:
         cls = None if task is None else catalog.task_class(task)
         if batch_size < 1:
             raise UserError(f"batch_size is {batch_size}; it must be 1 or more.")
-        checkpoint = with_numbered_labels(load_checkpoint(os.fspath(source)))
+        checkpoint = load_checkpoint(os.fspath(source))
         self._devices, self._batch_size = (
             Devices(DeviceOptions(distribution_strategy="one_device")),
             batch_size,

@@ -75,7 +75,7 @@ ANSWERING = (
 )  # Of `predict` and the export.
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Files(EncodingOptions):
     """Each file is a path or, from Python, a `Table`."""
 
@@ -104,12 +104,12 @@ class Files(EncodingOptions):
             check_exists(needed and getattr(files, name))
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class TableFiles(TextColumnOptions, Files):
     pass
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class ClassificationFiles(TfdsOptions, TableOptions, Files):
     eval_file: Any = option(None, "The same, to score on. Without it, a tenth of --train_file is held out.")
     task_name: str | None = option(None, f"One of {', '.join(GLUE_NAMES)}, in any letter case.")
@@ -132,12 +132,12 @@ class ClassificationFiles(TfdsOptions, TableOptions, Files):
         require(given, "predict_file", run.do_predict, "--do_predict")
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class ChoiceFiles(Files):
     train_file: Any = option(None, "SWAG's CSV, or a table of context, choice0, choice1, ... and label.")
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class TaggingFiles(TfdsOptions, Files):
     train_file: Any = option(None, "A CoNLL file in IOB1, IOB2 or BIOES, or tfds:conll2003:train.")
 
@@ -148,7 +148,7 @@ class TaggingFiles(TfdsOptions, Files):
             refuse(given, ["bilstm"], "with --feature_layers, which has its own")
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class SquadFiles(TfdsOptions, Files):
     eval_option = "predict_file"
 

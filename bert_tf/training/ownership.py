@@ -96,7 +96,7 @@ def claim(folder: str, identity: Identity, overwrite: bool) -> int:
     changed = _differences(state.identity, identity)
     if changed == [_STEPS] and identity[_STEPS] > state.identity[_STEPS] and not overwrite:
         log.warning(
-            "The run grows from %d steps to %d, which stretches its decay.",
+            "The run grows from %d steps to %d, so its rate falls more slowly.",
             state.identity[_STEPS],
             identity[_STEPS],
         )

@@ -32,7 +32,7 @@ def original_pretraining(given: Mapping[str, Any], num_examples: int = 0) -> Pre
 
 
 def auto_pretraining(given: Mapping[str, Any], facts: PretrainingFacts) -> PretrainingRecipe:
-    """The rules were set on models of 2 to 12 layers and 128 to 256 columns, and runs of up to 8,000 steps."""
+    """The rules come from short runs of small models. For larger ones they are scaled by theory, not measured."""
     values, config = dict(given), facts.config
     choose = values.setdefault
     parameters, epoch_tokens = _parameters(config), facts.num_examples * facts.max_seq_length

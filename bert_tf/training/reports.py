@@ -76,8 +76,8 @@ def _plot_confusion(path: str, labels: Sequence[str], counts: np.ndarray) -> Non
     side = 3 + 0.45 * len(labels)
     figure = _figure(side, side)
     axes = figure.subplots()
-    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    fractions = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    axes.imshow(fractions, cmap="Blues", vmin=0, vmax=1)
     axes.set_xticks(range(len(names)), names, rotation=45, ha="right", parse_math=False)
     axes.set_yticks(range(len(names)), names, parse_math=False)
     axes.set(xlabel="predicted", ylabel="true")
@@ -88,7 +88,7 @@ def _plot_confusion(path: str, labels: Sequence[str], counts: np.ndarray) -> Non
             str(count),
             ha="center",
             va="center",
-            color="white" if shares[row, column] > 0.5 else "black",
+            color="white" if fractions[row, column] > 0.5 else "black",
         )
     _save(figure, path)
 

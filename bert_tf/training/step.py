@@ -29,7 +29,13 @@ class StepResult(NamedTuple):
 
 
 class TrainStep:
-    """The update depends on the batch alone, not on how it is split over replicas and microbatches."""
+    """Takes steps on the inputs that `Batches.take` makes, and returns each one's loss and gradient norm.
+
+    >>> results = TrainStep(task, model, devices, recipe)(batches.take(range(10)))
+
+    The update depends on the batch alone, not on how it is split over replicas and microbatches.
+    With `recompute`, each layer runs again in the backward pass, which saves memory.
+    """
 
     def __init__(
         self, task: BaseTask, model: Bert, devices: Devices, recipe: Recipe, recompute: bool = False

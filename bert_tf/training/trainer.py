@@ -37,7 +37,14 @@ SECONDS_PER_LOOP, _BYTES_PER_LOOP = 2.0, 1 << 27
 
 
 class Trainer:
-    """Runs loops of steps on the devices. Between two loops it logs, evaluates, saves or stops."""
+    """Runs loops of steps on the devices. Between two loops it logs, evaluates, saves or stops.
+
+    Args:
+        plan: the task, its data and the settings.
+        model: made in the scope of `devices`, with the weights of `state.step`.
+        output_dir: gets `checkpoints/` and `logs/`.
+        state: a new `RunState`, or a checkpoint's. It is updated in place.
+    """
 
     def __init__(self, plan: Plan, model: Bert, devices: Devices, output_dir: str, state: RunState) -> None:
         task, recipe, options = plan.task, plan.recipe, plan.options

@@ -26,14 +26,14 @@ def tokenized(
     if not cache_dir or (hosts.count == 1 and not files.is_local(cache_dir)):
         return _temporary(store.encode(corpus, tokenizer, threads))
 
-    def tokenize(part: Corpus) -> str:
+    def tokenize(subset: Corpus) -> str:
         # The name covers every byte of the text, so that no edit can find the tokens of what it replaced.
         name = (
-            digest(store.VERSION, part.content_digest(), tokenizer.vocab, tokenizer.do_lower_case) + _ENDING
+            digest(store.VERSION, subset.content_digest(), tokenizer.vocab, tokenizer.do_lower_case) + _ENDING
         )
         if not files.gfile.exists(os.path.join(cache_dir, name)):
             with files.writing(os.path.join(cache_dir, name)) as file:
-                for data in store.encode(part, tokenizer, threads):
+                for data in store.encode(subset, tokenizer, threads):
                     file.write(data)
         return name
 
@@ -53,7 +53,7 @@ def tokenized(
 
 def _split(corpus: Corpus, count: int) -> list[Corpus]:
     """At most `count` runs of whole files, of about one size. No document spans two, so their tokens can be joined."""
-    sizes = np.array([part.size + 1 for part in corpus.parts])
+    sizes = np.array([file.size + 1 for file in corpus.files])
     owners = (np.cumsum(sizes) - sizes / 2) * count // sizes.sum()
     return [corpus.only(np.flatnonzero(owners == owner)) for owner in np.unique(owners)]
 

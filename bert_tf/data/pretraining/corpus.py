@@ -31,7 +31,7 @@ _UNFINISHED = re.compile(r"\..*\.partial")  # What a killed writer leaves. Tenso
 _WIKITEXT_TITLE = re.compile(r"\s*= [^=].* =\s*")
 
 
-class Part(NamedTuple):
+class CorpusFile(NamedTuple):
     """A file or a TFDS split."""
 
     name: str
@@ -62,34 +62,34 @@ class Corpus:
 
     def __init__(self, names: Sequence[str], options: CorpusOptions, hosts: Hosts | None = None) -> None:
         self.options = options
-        self.parts = [Part(*part) for part in (hosts or Hosts()).map(self._inspect, names)]
+        self.files = [CorpusFile(*file) for file in (hosts or Hosts()).map(self._inspect, names)]
         shard_names.warn_if_incomplete(names)
-        for format, count in collections.Counter(part.format for part in self.parts).items():
-            first = next(part.name for part in self.parts if part.format == format)
+        for format, count in collections.Counter(file.format for file in self.files).items():
+            first = next(file.name for file in self.files if file.format == format)
             others = f" and {count - 1} more" if count > 1 else ""
             guessed = options.input_format == "auto" and format != "tfds"
             advice = " --input_format overrides that." if guessed else ""
             logger.info("Reading %s%s as %r.%s", first, others, format, advice)
 
     def __str__(self) -> str:
-        return self.parts[0].name + (f" and {len(self.parts) - 1} more" if len(self.parts) > 1 else "")
+        return self.files[0].name + (f" and {len(self.files) - 1} more" if len(self.files) > 1 else "")
 
     @property
     def fingerprint(self) -> str:
-        return digest(self.options.text_field, *(part.fingerprint for part in self.parts))
+        return digest(self.options.text_field, *(file.fingerprint for file in self.files))
 
     def content_digest(self) -> str:
         """Covers how the files are read and, unlike `fingerprint`, every byte of them."""
         contents = []
-        for part in self.parts:
-            if part.format != "tfds":  # Its name has the version of a set that never changes.
-                with files.open_bytes(part.name) as file:
-                    contents.append(hashlib.file_digest(file, "sha256").hexdigest())
+        for file in self.files:
+            if file.format != "tfds":  # Its name has the version of a set that never changes.
+                with files.open_bytes(file.name) as stream:
+                    contents.append(hashlib.file_digest(stream, "sha256").hexdigest())
         return digest(self.fingerprint, self.options, *contents)
 
     def only(self, numbers: Iterable[int]) -> Self:
         other = copy.copy(self)
-        other.parts = [self.parts[number] for number in numbers]
+        other.files = [self.files[number] for number in numbers]
         return other
 
     def batches(self, characters: int = BATCH_CHARACTERS) -> Iterator[list[str]]:
@@ -106,14 +106,14 @@ class Corpus:
 
     def sentences(self) -> Iterator[str]:
         """Every sentence in order, with at least one `END` after each document."""
-        for name, format, *_ in self.parts:
+        for name, format, *_ in self.files:
             for text in self.texts(name, format):
                 for sentence in (text,) if text == END or format == "sentences" else break_sentences(text):
                     yield from _in_pieces(sentence) if len(sentence) > BATCH_CHARACTERS else (sentence,)
             yield END
 
     def texts(self, name: str, format: str) -> Iterator[str]:
-        """The paragraphs of one part, with `END` between its documents."""
+        """The paragraphs of one file, with `END` between its documents."""
         if format == "tfds":
             examples = enumerate(read_tfds(name, self.options.tfds_data_dir)[0], 1)
             return self._from_rows(examples, f"{name}, example", name.startswith("tfds:wikipedia"))
@@ -145,15 +145,17 @@ class Corpus:
             yield from filter(None, lines)
             yield END
 
-    def _inspect(self, name: str) -> Part:
+    def _inspect(self, name: str) -> CorpusFile:
         if is_tfds(name):
-            return Part(name, "tfds", 0, digest(name, *itertools.islice(self.texts(name, "tfds"), 1000)))
+            return CorpusFile(
+                name, "tfds", 0, digest(name, *itertools.islice(self.texts(name, "tfds"), 1000))
+            )
         with files.open_bytes(name) as file:
             head, sample, size = file.peek(), sample_file(file), file.seek(0, os.SEEK_END)
         if records.starts_as_records(head):
             raise UserError(f"{name} holds records, not text. Leave it out of --input_file.")
         format = self._format_of(name)
-        return Part(name, format, size, digest(format, sample))
+        return CorpusFile(name, format, size, digest(format, sample))
 
     def _format_of(self, name: str) -> str:
         if self.options.input_format != "auto":

@@ -26,22 +26,22 @@ def write_shards(
 ) -> Iterator[tuple[str, int]]:
     """Writes those of `paths` whose numbers are `wanted`, and yields each with its number of records.
 
-    The blocks of all the passes over the corpus are divided into a share for each file. Where
-    the corpus is too small for that, several files take turns at the examples of one share.
+    The blocks of all the passes over the corpus are divided into a group for each file. Where
+    the corpus is too small for that, several files take turns at the examples of one group.
     """
     blocks = np.concatenate([source.shuffled_blocks(epoch) for epoch in range(dupe_factor)])
-    num_shares = max(1, min(len(blocks) // _FEWEST_BLOCKS, len(paths)))
-    shares = [split_into_chunks(share) for share in np.array_split(blocks, num_shares)]
+    num_groups = max(1, min(len(blocks) // _FEWEST_BLOCKS, len(paths)))
+    groups = [split_into_chunks(group) for group in np.array_split(blocks, num_groups)]
 
     def make(job: tuple[int, int]) -> tuple[int, list[bytes]]:
         shard, chunk = job
-        turn, share = divmod(shard, num_shares)
-        rng = np.random.default_rng([source.seed, share, chunk + 1])
-        examples = source.chunk(shares[share][chunk], rng)
-        sharers = len(range(share, len(paths), num_shares))
-        return shard, serialize(examples.take(np.arange(turn, examples.size, sharers)))
+        turn, group = divmod(shard, num_groups)
+        rng = np.random.default_rng([source.seed, group, chunk + 1])
+        examples = source.chunk(groups[group][chunk], rng)
+        readers = len(range(group, len(paths), num_groups))
+        return shard, serialize(examples.take(np.arange(turn, examples.size, readers)))
 
-    jobs = [(shard, chunk) for shard in wanted for chunk in range(len(shares[shard % num_shares]))]
+    jobs = [(shard, chunk) for shard in wanted for chunk in range(len(groups[shard % num_groups]))]
     done = tqdm(
         ordered_map(make, jobs, workers), "Writing", len(jobs), leave=False, unit="chunk", disable=None
     )

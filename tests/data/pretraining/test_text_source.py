@@ -201,7 +201,7 @@ def test_a_long_line_is_tokenized_in_pieces_that_change_no_token(
     tokenizer, tmp_path, monkeypatch, input_format
 ):
     (tmp_path / "a").write_text("d1 wxx s2 " * 3000 + "\n\nd2 w")
-    text = sources.Corpus([str(tmp_path / "a")], sources.CorpusOptions(input_format))
+    text = sources.Corpus([str(tmp_path / "a")], sources.CorpusOptions(input_format=input_format))
     whole = b"".join(store.encode(text, tokenizer, 1))
     monkeypatch.setattr("bert_tf.data.pretraining.corpus.BATCH_CHARACTERS", 2000)
     assert max(map(len, text.sentences())) <= 2000
