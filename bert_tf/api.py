@@ -9,7 +9,7 @@ from typing import Any
 from bert_tf.data import in_memory
 from bert_tf.errors import UserError
 from bert_tf.options.data import CorpusOptions
-from bert_tf.options.fields import Given, checked, closest_names, fill, options_of
+from bert_tf.options.fields import Given, checked, fill, options_of, refuse_unknown, require
 from bert_tf.options.training import FINE_TUNING, PRETRAINING, PretrainingOptions
 from bert_tf.serving.predictor import Predictor
 from bert_tf.tasks import catalog
@@ -80,12 +80,8 @@ def _pretrain(stated: Given, train_data: Any, eval_data: Any) -> None:
 
 
 def _checked_keywords(stated: Given, groups: Sequence[type], others: Sequence[str] = ()) -> dict[str, Any]:
-    known = [name for name in (*options_of(*groups), *others) if name != "tokenizer"]
-    for name in stated:
-        if name in ("train_file", "input_file", "eval_file", "predict_file"):
-            raise UserError(f"{name} is given as train_data or eval_data. Leave it out.")
-        if name not in known:
-            closest = closest_names(name, known)
-            hint = f"Did you mean {' or '.join(closest)}?" if closest else "The binary's --help lists them."
-            raise UserError(f"This task has no option {name}. {hint}")
+    for name in {"train_file", "input_file", "eval_file", "predict_file"} & set(stated):
+        raise UserError(f"{name} is given as train_data or eval_data. Leave it out.")
+    refuse_unknown(stated, [name for name in (*options_of(*groups), *others) if name != "tokenizer"])
+    require(stated, "output_dir", True, "Training")
     return checked(stated, *groups)

@@ -138,6 +138,32 @@ def test_a_head_named_as_a_standard_one_stays_private(blank, tmp_path):
     assert len({answer["stars"] for answer in model.predict(samples.CUES)}) == 3
 
 
+def test_a_loss_is_a_weighted_mean_however_small_the_weights(blank, tmp_path):
+    @frozen
+    class Light(StarRating):
+        def targets(self, records):
+            return super().targets(records) | {"stars_weights": np.full(len(records), 2.0**-12)}
+
+    states, options = [], OPTIONS | {"num_train_epochs": 1, "eval_data": ratings(1)}
+    for task in (StarRating, Light):
+        bert_tf.train(task, blank, ratings(0), output_dir=(folder := tmp_path / task.__name__), **options)
+        losses = read_json(folder / "checkpoints/step-4/state.json")["losses"]
+        states.append([*np.ravel(losses), read_json(folder / "metrics.json")["loss"]])
+    np.testing.assert_allclose(*states, rtol=1e-5)
+
+
+@frozen
+class Regularized(StarRating):
+    def heads(self, config):
+        return [keras.layers.Dense(4, kernel_regularizer="l2", name="rating")]
+
+
+@frozen
+class Worded(StarRating):
+    def targets(self, records):
+        return {"stars": ["five" for _ in records]}
+
+
 @frozen
 class Unnamed(StarRating):
     def heads(self, config):
@@ -163,6 +189,8 @@ class Undecorated(StarRating):
     ("task", "options", "message"),
     [
         (Unnamed, {}, "Give each layer, inner ones too, a name="),
+        (Regularized, {}, "has a regularizer"),
+        (Worded, {}, "target 'stars' must be finite numbers"),
         (Averaged, {}, "one value for each example"),
         (Borrowed, {}, "needs a name of its own"),
         (Undecorated, {}, "margin is no option"),

@@ -57,6 +57,24 @@ def test_a_dataframe_gives_the_binarys_model_and_changes_nothing_else(tmp_path, 
     np.testing.assert_allclose(served["probabilities"], expected, atol=1e-5)
 
 
+def test_a_model_remembers_the_columns_that_were_named(tmp_path, capsys):
+    frame = pd.DataFrame(samples.reviews(16), columns=["cleaned", "verdict"]).assign(
+        text="raw", label="other"
+    )
+    options = {"text_column": "cleaned", "label_column": "verdict", **QUICK}
+    bert_tf.train("classification", SMALL_CLASSIFIER, frame, output_dir=tmp_path, **options)
+    model = Predictor(tmp_path)
+    expected = model.predict(frame["cleaned"])
+    assert model.predict(frame) == expected != model.predict(frame, text_column="text")
+    assert model.evaluate(frame) == model.evaluate(frame, text_column="cleaned", label_column="verdict")
+    assert model.predict(frame[["text", "label"]]) == model.predict(frame["text"])
+    frame.to_csv(tmp_path / "rows.csv")
+    run("predict", init_checkpoint=tmp_path, input_file=tmp_path / "rows.csv")
+    assert list(map(json.loads, capsys.readouterr().out.splitlines())) == expected
+    with pytest.raises(UserError, match="Did you mean label_column"):
+        model.evaluate(frame, label_col="verdict")
+
+
 def tagged(path):
     sentences = [sentence for document in read_conll(str(path)) for sentence in document]
     names = sorted({tag for sentence in sentences for tag in sentence.tags})
@@ -149,6 +167,7 @@ def test_pretraining_takes_texts(tmp_path):
         ({"task": "ner"}, "one of classification, tagging, .*pretraining"),
         ({"learning_rat": 1}, "Did you mean learning_rate"),
         ({"doc_stride": 64}, "no option doc_stride"),
+        ({"output_dir": None}, "needs --output_dir"),
         ({"learning_rate": "high"}, "must be a number"),
         ({"train_batch_size": 0}, "whole number of 1 or more"),
         ({"optimizer": "sgd"}, "one of adamw"),
@@ -156,7 +175,10 @@ def test_pretraining_takes_texts(tmp_path):
         ({"train_data": "absent.csv"}, "absent.csv does not exist"),
         ({"train_data": ["a text"]}, "train_data is a list"),
         ({"train_data": pd.DataFrame({"text": []})}, "no rows"),
-        ({"train_data": pd.DataFrame({"text": ["a", "b"], "label": [1, np.nan]})}, "row 1 has no 'label'"),
+        (
+            {"train_data": pd.DataFrame({"text": ["a", "b"], "label": [1, np.nan]}, [9, 4])},
+            "row 4 has no 'label'",
+        ),
     ],
 )
 def test_mistakes_are_explained(tmp_path, change, message):

@@ -72,16 +72,17 @@ def main(flags: Flags) -> None:
     checkpoint = load_named(fill(ModelOptions, given(flags)))
     fills = checkpoint.task == "pretraining" and any("[MASK]" in text for text in flags.text or ())
     task = answer_flags.task_from_flags(flags, checkpoint, default="fill_mask" if fills else None)
+    options = fill(TableOptions, given(flags), trained_columns=task.trained_columns(checkpoint))
     names, chunk_size = list(task.input_specs), CHUNK_SIZE
     if given(flags, *_INPUT_FLAGS.values()):
         inputs: Any = _from_flags(flags, names)
     elif flags.input_file not in (None, "-"):
         # Finds a bad row before the work.
-        for _ in read_records(flags.input_file, fill(TableOptions, given(flags)), names):
+        for _ in read_records(flags.input_file, options, names):
             pass
-        inputs = read_records(flags.input_file, fill(TableOptions, given(flags)), names)
+        inputs = read_records(flags.input_file, options, names)
     else:
-        inputs = read_records("-", fill(TableOptions, given(flags)), names)
+        inputs = read_records("-", options, names)
         chunk_size = 1 if sys.stdin.isatty() else flags.batch_size
 
     loaded = LoadedTask(task, checkpoint, devices, flags.batch_size)

@@ -1,7 +1,9 @@
 """Which of a table's columns hold the texts and the label."""
 
+import dataclasses
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from bert_tf.data.cells import key
 from bert_tf.data.tables import Table
@@ -50,7 +52,19 @@ _HEADER_NEEDED = "The first row of a table must name its columns."
 def expected_names(options: TableOptions) -> list[str]:
     """The names by which a header is recognised."""
     given = [options.text_column, options.text_b_column, *(options.label_column or "").split(",")]
+    given += options.trained_columns.values()
     return [*filter(None, given), *_FAMILIAR]
+
+
+def as_in_training(table: Table, options: TableOptions) -> TableOptions:
+    """`options`, naming the columns that training read, where the user names none and the table has them."""
+    named: dict[str, Any] = {
+        option: names
+        for option, names in options.trained_columns.items()
+        if not getattr(options, option)
+        and any(all(table.find(name) is not None for name in each) for each in ([names], names.split(",")))
+    }
+    return dataclasses.replace(options, **named)
 
 
 def find_texts(table: Table, options: TableOptions, pair: bool | None) -> list[int]:

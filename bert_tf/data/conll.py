@@ -122,7 +122,7 @@ def _check(cells: list[str], width: int, where: str) -> None:
 
 def _from_table(table: Table) -> Iterator[Sentence]:
     """A row for each sentence, with a list of words and one of tags."""
-    remedy = "Give each sentence a list of tokens, and a list of tags such as O, B-PER or I-PER."
+    remedy = "Give each sentence a list of tokens, and as many tags, by name: O, or a type after B- or I-."
     words_at, tags_at = (
         next((position for position in map(table.find, names) if position is not None), None)
         for names in (("tokens", "words"), (*_TAG_COLUMNS, "labels"))

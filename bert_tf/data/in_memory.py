@@ -26,7 +26,8 @@ def as_source(data: Any, name: str) -> str | Table:
         frame = pd.DataFrame(list(data), dtype=object)
     if frame is None:
         raise UserError(
-            f"{name} is a {type(data).__name__}. Give a path, a DataFrame, a list of dicts or one split of a dataset."
+            f"{name} is a {type(data).__name__} without named columns. "
+            "Give a path, a DataFrame, a list of dicts or one split of a dataset."
         )
     if frame.empty:
         raise UserError(f"{name} has no rows.")
@@ -44,7 +45,7 @@ def read_inputs(data: Any, options: TableOptions, fields: Sequence[str]) -> Iter
     if not is_named and len(columns) == len(fields) and (len(columns) == 1 or all(map(str.isdigit, columns))):
         columns = list(fields)  # Nothing else could be meant.
     table = _as_table(frame, columns, "The table")
-    if not is_named and all(columns.count(field) == 1 for field in fields):
+    if not (is_named or options.trained_columns) and all(columns.count(field) == 1 for field in fields):
         return (dict(zip(columns, cells, strict=True)) for _, cells in table.rows())
     return (record for _, record in read_table_records(table, options, fields))
 
@@ -89,8 +90,8 @@ def _named(cell: Any, names: Sequence[str]) -> Any:
 
 def _as_table(frame: pd.DataFrame, columns: list[str], name: str) -> Table:
     def rows() -> Iterator[tuple[str, list[Any]]]:
-        for number, cells in enumerate(frame.itertuples(index=False, name=None)):
-            yield f"{name}, row {number}", list(map(_plain, cells))
+        for label, *cells in frame.itertuples(name=None):  # The index's label, as `frame.loc` takes it.
+            yield f"{name}, row {label}", list(map(_plain, cells))
 
     return Table(name, columns, name, rows)
 

@@ -54,8 +54,8 @@ def load_own_files(
 def _open(path: str | Table, options: TableOptions, chosen: dict[str, str]) -> tuple[Table, TableOptions]:
     """The table, and options that name the training file's `chosen` columns if this file has them too."""
     table = open_table(path, options, [*columns.expected_names(options), *chosen.values()])
-    shared = {option: name for option, name in chosen.items() if table.find(name) is not None}
-    return table, dataclasses.replace(options, **shared)
+    shared: dict[str, Any] = {option: name for option, name in chosen.items() if table.find(name) is not None}
+    return table, columns.as_in_training(table, dataclasses.replace(options, **shared))
 
 
 def _read_labelled(

@@ -42,6 +42,7 @@ def read_table_records(
     table: Table, options: TableOptions, fields: Sequence[str], labels: Sequence[str] = ()
 ) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each row's place, and its `fields` as texts and `labels` as they stand."""
+    options = columns.as_in_training(table, options)
     if "choices" in fields:
         for row in swag.read_choices(table, labelled=False):
             yield row.where, {"context": row.context, "choices": list(row.choices)}

@@ -64,6 +64,8 @@ def _from_table(table: Table) -> Iterator[Question]:
     positions |= {
         name: at for name in ("id", "answers", "is_impossible") if (at := table.find(name)) is not None
     }
+    if "answers" not in positions and table.find("answer") is not None:
+        raise table.error("has no column 'answers'", remedy)
     for number, (where, cells) in enumerate(table.rows()):
         item = {"id": number} | {name: cells[at] for name, at in positions.items()}
         if isinstance(answers := item.get("answers"), dict):

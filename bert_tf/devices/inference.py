@@ -1,5 +1,6 @@
 """Running a model over examples, on any number of replicas."""
 
+import functools
 import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -41,7 +42,10 @@ class Inference:
                 return outputs
             return {name: devices.strategy.gather(values, axis=0) for name, values in outputs.items()}
 
-        self.step = tf.function(step, autograph=False, reduce_retracing=not devices.mode.fixed_shapes)
+        # Through `partial`, or TensorFlow would count all models' traces as one function's, and warn.
+        self.step = tf.function(
+            functools.partial(step), autograph=False, reduce_retracing=not devices.mode.fixed_shapes
+        )
 
     def __call__(self, examples: Examples) -> Examples:
         examples = {name: examples[name] for name in self._inputs if name in examples}

@@ -4,6 +4,7 @@ import dataclasses
 import glob
 import math
 import os
+from collections.abc import Mapping
 
 from bert_tf.errors import UserError
 from bert_tf.options.fields import fill, option
@@ -42,6 +43,8 @@ class FormatOptions(EncodingOptions):
 class TextColumnOptions(FormatOptions):
     text_column: str | None = option(None, "The column of texts, where the header doesn't make it plain.")
     text_b_column: str | None = option(None, "The column of second texts, for pairs.")
+    # The column options that the model was trained with. They hold in any table that has those columns.
+    trained_columns: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -110,6 +110,13 @@ def require(given: Given, name: str, when: Any, purpose: str) -> None:
         raise UserError(f"{purpose} needs --{name}.")
 
 
+def refuse_unknown(given: Given, known: Sequence[str]) -> None:
+    for name in (name for name in given if name not in known):
+        closest = closest_names(name, known)
+        hint = f"Did you mean {' or '.join(closest)}?" if closest else "The binary's --help lists them."
+        raise UserError(f"There is no option {name} here. {hint}")
+
+
 def closest_names(name: str, known: Iterable[str]) -> list[str]:
     known = list(known)
     return [other for other in known if name in other][:3] or difflib.get_close_matches(name, known, 1)

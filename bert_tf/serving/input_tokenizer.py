@@ -40,6 +40,7 @@ class Tokenizer(WordPieceTokenizer):
         tokenizer._positions = config.max_position_embeddings
         return tokenizer
 
+    @tf.autograph.experimental.do_not_convert  # It branches only on what is known when tracing.
     def __call__(
         self, text: Any, text_b: Any = None, *, max_seq_length: int | None = None
     ) -> dict[str, tf.Tensor]:

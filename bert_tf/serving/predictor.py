@@ -17,7 +17,7 @@ from bert_tf.devices.strategy import Devices
 from bert_tf.errors import UserError
 from bert_tf.modeling.weights import named_weights
 from bert_tf.options.data import CorpusOptions, InstanceOptions, TableOptions
-from bert_tf.options.fields import Given, Group, checked, fill, options_of, refuse
+from bert_tf.options.fields import Given, checked, fill, options_of, refuse, refuse_unknown
 from bert_tf.options.model import DeviceOptions
 from bert_tf.options.training import FineTuningOptions, PretrainingOptions
 from bert_tf.serving import export, reusable
@@ -78,6 +78,7 @@ class Predictor:
         self._loaded = LoadedTask(
             catalog.text_task(checkpoint, cls, **options), checkpoint, self._devices, batch_size
         )
+        self._columns = self._loaded.task.trained_columns(checkpoint)
         used = named_weights(self._loaded.model)
         unused = {name: value for name, value in checkpoint.weights.items() if name not in used}
         self._rest = dataclasses.replace(checkpoint, weights=unused)
@@ -98,8 +99,12 @@ class Predictor:
             text_column, text_b_column: a table's columns, where their names are not usual ones.
         """
         if isinstance(inputs, str | Mapping):
-            raise TypeError("predict takes a list of inputs: write predict([input]).")
-        options = TableOptions(text_column=text_column, text_b_column=text_b_column)
+            raise TypeError(
+                "predict takes a list or a table, not a path or one input: write predict([input])."
+            )
+        options = TableOptions(
+            text_column=text_column, text_b_column=text_b_column, trained_columns=self._columns
+        )
         items = in_memory.read_inputs(inputs, options, list(self._loaded.task.input_specs))
         return list(self._loaded.answer(self._record(item, number) for number, item in enumerate(items)))
 
@@ -114,10 +119,13 @@ class Predictor:
         """
         checkpoint, task = self._checkpoint(), self._loaded.task
         if checkpoint.task == Pretraining.name:
-            metrics = self._evaluate_pretraining(checkpoint, data, _reading(CorpusOptions, options))
+            metrics = self._evaluate_pretraining(
+                checkpoint, data, fill(CorpusOptions, _reading(CorpusOptions, options))
+            )
         else:
-            scored: dict[str, Any] = {task.file_options.eval_option: in_memory.as_source(data, "data")}
-            files = dataclasses.replace(_reading(task.file_options, options), **scored)
+            source = {task.file_options.eval_option: in_memory.as_source(data, "data")}
+            reading = _reading(task.file_options, options)
+            files = fill(task.file_options, reading | source | {"trained_columns": self._columns})
             request = Request(checkpoint, files, task.settings(), FineTuningOptions(do_eval=True))
             metrics = task.prepare(request).evaluate(self._loaded.infer).metrics
         return metrics | {"global_step": checkpoint.global_step}
@@ -184,14 +192,8 @@ def _fits(spec: tf.TensorSpec, value: Any) -> bool:
     return isinstance(texts, list | tuple) and len(texts) > 0 and all(isinstance(text, str) for text in texts)
 
 
-def _reading(group: type[Group], options: Given) -> Group:
-    """`options` as the dataclass `group`, less those of its fields that name files or change the model."""
-    known = set(options_of(group)) - {
-        "train_file",
-        "eval_file",
-        "predict_file",
-        "task_name",
-        "store_best_threshold",
-    }
-    refuse(options, sorted(set(options) - known), "in evaluate")
-    return fill(group, checked(options, group))
+def _reading(group: type, options: Given) -> dict[str, Any]:
+    """`options`, which must be those of `group` that neither name data nor change the model."""
+    others = ("train_file", "eval_file", "predict_file", "task_name", "store_best_threshold")
+    refuse_unknown(options, [name for name in options_of(group) if name not in others])
+    return checked(options, group)

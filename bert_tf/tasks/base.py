@@ -110,7 +110,7 @@ class BaseTask(SequenceOptions, abc.ABC):
         batch = batching.as_batch(labels, 0, batching.count(examples))
         return {
             name: float(np.sum(loss * batch[f"{name}_weights"], dtype=np.float64))
-            / max(float(batch[f"{name}_weights"].sum()), 1)
+            / (float(batch[f"{name}_weights"].sum()) or 1)
             for name, loss in self.losses(batch, outputs).items()
         }
 

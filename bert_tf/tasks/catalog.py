@@ -49,8 +49,10 @@ def task_class(task: Any, known: dict[str, type[Task]] = TASKS, also: Sequence[s
             f"{task.__name__}.{name} is no option, and would not be stored. "
             "Put @dataclasses.dataclass(frozen=True, kw_only=True) above the class."
         )
-    if len(task.input_names) not in (1, 2):
-        raise UserError(f"{task.__name__}.input_names must name one or two texts.")
+    if isinstance(task.label_columns, str) or isinstance(task.input_names, str) or len(task.input_names) > 2:
+        raise UserError(
+            f'{task.__name__} needs tuples, such as ("text",), of label_columns and of up to two input_names.'
+        )
     return task
 
 
@@ -79,13 +81,21 @@ def check_storable(task: Task, config: BertConfig) -> None:
         json.dumps(settings)
     except TypeError as error:
         raise UserError(f"The options of {kind} are stored as JSON, but: {error}.") from None
-    for name in set(settings) & {"format_version", *(field.name for field in dataclasses.fields(Notes))}:
+    for name in set(settings) & {
+        "format_version",
+        "columns",
+        *(field.name for field in dataclasses.fields(Notes)),
+    }:
         raise UserError(f"A model folder has its own {name!r}. Give that option of {kind} another name.")
     # Keras numbers the layers that have no name, so theirs differ between two builds.
     first, second = (task.build_heads(config) for _ in range(2))
     names, again = (
         [f"{head.name}/{name}" for head in heads for name in named_weights(head)] for heads in (first, second)
     )
+    if any(weight.regularizer or weight.constraint for head in first for weight in head.weights):
+        raise UserError(
+            f"{kind}.heads has a regularizer or a constraint, which training ignores. Use weight_decay."
+        )
     is_whole = len(set(names)) == sum(len(head.weights) for head in first)
     if not (is_whole and names == again and all(is_head(name) and "." not in name for name in names)):
         raise UserError(

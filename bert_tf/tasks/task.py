@@ -136,6 +136,11 @@ class Task(BaseTask):
     # Training and scoring
 
     @classmethod
+    def trained_columns(cls, checkpoint: Checkpoint) -> dict[str, str]:
+        """The column options that were given when this model was trained for this task."""
+        return checkpoint.settings.get("columns", {}) if checkpoint.task == cls.name else {}
+
+    @classmethod
     def prepare(cls, request: Request) -> Prepared:
         """Reads and checks all the files, before any training."""
         files = request.files
@@ -174,6 +179,15 @@ class Task(BaseTask):
 
     def examples(self, records: Sequence[Any]) -> Examples:
         targets = {name: np.asarray(values) for name, values in self.targets(records).items()}
+        for name, values in targets.items():
+            if (
+                values.dtype.kind not in "biuf"
+                or values.shape[:1] != (len(records),)
+                or not np.isfinite(values).all()
+            ):
+                raise UserError(
+                    f"The task's target {name!r} must be finite numbers, with a row for each record."
+                )
         weights = {f"{name}_weights": np.ones(len(records), np.float32) for name in targets}
         return self.encode_all(records) | weights | targets
 
@@ -183,7 +197,10 @@ class Task(BaseTask):
 
     def evaluate(self, examples: Examples, infer: Infer) -> Evaluation:
         outputs = infer(examples)
-        scores = {name: float(value) for name, value in self.scores(examples, outputs).items()}
+        scores = self.scores(examples, outputs)
+        for name in (name for name, value in scores.items() if np.ndim(value)):
+            raise UserError(f"The task's score {name!r} must be one number.")
+        scores = {name: float(value) for name, value in scores.items()}
         return Evaluation(scores | {"loss": sum(self.mean_losses(examples, outputs).values())})
 
     # Answering

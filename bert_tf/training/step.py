@@ -62,7 +62,7 @@ class TrainStep:
         """One update. Each loss is divided by its weights' sum over the whole batch, on all replicas."""
         (weight_sums,) = self._sum_over_replicas([inputs.weight_sums])
         loss, *gradients = self._sum_over_replicas(
-            self._gradients(inputs, tf.maximum(weight_sums, 1), loss_scale)
+            self._gradients(inputs, tf.where(weight_sums > 0, weight_sums, 1), loss_scale)
         )
         return tf.stack([loss, self._update(gradients, schedule, loss_scale)])
 

@@ -11,6 +11,7 @@ from bert_tf.checkpoints.loading import load_named
 from bert_tf.data import batching
 from bert_tf.data.batching import TrainingData
 from bert_tf.errors import UserError
+from bert_tf.options.data import TableOptions
 from bert_tf.options.fields import Given, fill, options_of, pick
 from bert_tf.options.model import DeviceOptions, ModelOptions
 from bert_tf.options.training import FineTuningOptions, Recipe, TrainOptions
@@ -40,7 +41,8 @@ def run(task: str | type[Task], given: Given) -> None:
 
 
 def fine_tune(job: Job, cls: type[Task], start: Checkpoint, given: Given) -> None:
-    options, files = fill(FineTuningOptions, given), fill(cls.file_options, given)
+    options, columns = fill(FineTuningOptions, given), cls.trained_columns(start)
+    files = fill(cls.file_options, {**given, "trained_columns": {} if options.do_train else columns})
     unread: dict[str, Any] = {name: None for name, needed in files.needs(options).items() if not needed}
     for name in filter(given.get, unread):
         # The original's command lines name every file whatever they do, so this is no error.
@@ -78,8 +80,17 @@ def _plan(prepared: Prepared, start: Checkpoint, options: FineTuningOptions, giv
     settings = {name: given[name] for name in options_of(Recipe) if name in given}
     recipe = Recipe(steps, int(steps * options.warmup_proportion), **settings)
     data = TrainingData.in_memory(prepared.examples)
+    columns = {
+        name: given[name] for name in options_of(TableOptions) if name.endswith("_column") and given.get(name)
+    }
     return Plan(
-        prepared.task, start, data, recipe, options.evaluating_every(max(round(epoch), 1)), prepared.evaluate
+        prepared.task,
+        start,
+        data,
+        recipe,
+        options.evaluating_every(max(round(epoch), 1)),
+        prepared.evaluate,
+        notes={"columns": columns} if columns else {},
     )
 
 

@@ -184,7 +184,7 @@ def test_each_option_has_a_flag():
     flags(["test", "--delimiter=Tab"])
     assert fill(TableOptions, flagset.given(flags)) == TableOptions(delimiter="tab")
     fields = {field.name for field in dataclasses.fields(TableOptions)}
-    assert set(flags) == fields
+    assert set(flags) == fields - {"trained_columns"}
 
 
 @needs_shared
