@@ -31,8 +31,8 @@ from bert_tf.tasks.weights import load_model, snapshot
 class LoadedTask:
     """A task with its trained model, on some devices."""
 
-    def __init__(self, task: Task, checkpoint: Checkpoint, devices: Devices, batch_size: int) -> None:
-        self.task = task
+    def __init__(self, task: Any, checkpoint: Checkpoint, devices: Devices, batch_size: int) -> None:
+        self.task: Task = task
         with devices.scope():
             self.model = load_model(task, checkpoint)
         self.infer = Inference(
@@ -71,16 +71,13 @@ class Predictor:
         if batch_size < 1:
             raise UserError(f"batch_size is {batch_size}; it must be 1 or more.")
         checkpoint = load_checkpoint(os.fspath(source))
-        self._devices, self._batch_size = (
-            Devices(DeviceOptions(distribution_strategy="one_device")),
-            batch_size,
-        )
-        self._loaded = LoadedTask(
-            catalog.text_task(checkpoint, cls, **options), checkpoint, self._devices, batch_size
-        )
+        devices = Devices(DeviceOptions(distribution_strategy="one_device"))
+        self._load = functools.partial(LoadedTask, devices=devices, batch_size=batch_size)
+        self._loaded = self._load(catalog.text_task(checkpoint, cls, **options), checkpoint)
         self._columns = self._loaded.task.trained_columns(checkpoint)
         used = named_weights(self._loaded.model)
         unused = {name: value for name, value in checkpoint.weights.items() if name not in used}
+        # All of the checkpoint that the model does not hold, such as other heads.
         self._rest = dataclasses.replace(checkpoint, weights=unused)
 
     @property
@@ -159,19 +156,14 @@ class Predictor:
         self, checkpoint: Checkpoint, data: Any, corpus: CorpusOptions
     ) -> dict[str, float]:
         task = Pretraining.for_checkpoint(checkpoint, next_sentence=checkpoint.has("next_sentence"))
-        masked, recipe = (
-            not checkpoint.config.left_to_right,
-            checkpoint.settings.get("recipe", {}).get("name"),
-        )
+        masked = not checkpoint.config.left_to_right
+        recipe = checkpoint.settings.get("recipe", {}).get("name")
         instances = InstanceOptions(task.max_seq_length, next_sentence=task.next_sentence, masked=masked)
         with in_memory.as_corpus(data, "data", corpus) as patterns:
             source = open_source(patterns, task.tokenizer, instances, 0, corpus)
             count = PretrainingOptions.max_eval_steps * PretrainingOptions.eval_batch_size
             examples = task.scored_examples(source, count, recipe)
-        forward = functools.partial(task.forward, load_model(task, checkpoint))
-        return task.evaluate(
-            examples, Inference(self._devices, forward, task.forward_inputs, self._batch_size)
-        ).metrics
+        return task.evaluate(examples, self._load(task, checkpoint).infer).metrics
 
     def _record(self, item: Any, number: int) -> Record:
         specs = self._loaded.task.input_specs

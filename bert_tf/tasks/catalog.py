@@ -43,8 +43,7 @@ def task_class(task: Any, known: dict[str, type[Task]] = TASKS, also: Sequence[s
     name = getattr(task, "name", None)
     if not isinstance(name, str) or name == Pretraining.name or not issubclass(task, TASKS.get(name, Task)):
         raise UserError(f'{task.__name__} needs a name of its own. Add a line such as: name = "my_task"')
-    fields = {field.name for field in dataclasses.fields(task)}
-    for name in set(inspect.get_annotations(task)) - fields - set(dir(Task)):
+    for name in set(inspect.get_annotations(task)) - set(task.__dataclass_fields__):
         raise UserError(
             f"{task.__name__}.{name} is no option, and would not be stored. "
             "Put @dataclasses.dataclass(frozen=True, kw_only=True) above the class."

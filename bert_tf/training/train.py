@@ -58,16 +58,13 @@ def fine_tune(job: Job, cls: type[Task], start: Checkpoint, given: Given) -> Non
         job.train(_plan(prepared, start, options, given))
     else:
         job.load(prepared.task, start)
-    if options.do_eval or (options.do_predict and not prepared.predict):
-        job.report(
-            prepared.evaluate(
-                job.infer(options.eval_batch_size if options.do_eval else options.predict_batch_size)
-            )
-        )
+    if options.do_eval:
+        job.report(prepared.evaluate(job.infer(options.eval_batch_size)))
     if options.do_predict and prepared.predict:
-        prepared.predict(
-            job.infer(options.predict_batch_size), job.output_dir if job.devices.is_chief else None
-        )
+        folder = job.output_dir if job.devices.is_chief else None
+        prepared.predict(job.infer(options.predict_batch_size), folder)
+    elif options.do_predict and not options.do_eval:
+        job.report(prepared.evaluate(job.infer(options.predict_batch_size)))
 
 
 def _plan(prepared: Prepared, start: Checkpoint, options: FineTuningOptions, given: Given) -> Plan:
@@ -83,15 +80,8 @@ def _plan(prepared: Prepared, start: Checkpoint, options: FineTuningOptions, giv
     columns = {
         name: given[name] for name in options_of(TableOptions) if name.endswith("_column") and given.get(name)
     }
-    return Plan(
-        prepared.task,
-        start,
-        data,
-        recipe,
-        options.evaluating_every(max(round(epoch), 1)),
-        prepared.evaluate,
-        notes={"columns": columns} if columns else {},
-    )
+    options, notes = options.evaluating_every(max(round(epoch), 1)), {"columns": columns} if columns else {}
+    return Plan(prepared.task, start, data, recipe, options, prepared.evaluate, notes=notes)
 
 
 def starting_point(model: ModelOptions, options: TrainOptions) -> Checkpoint:
@@ -113,10 +103,8 @@ def starting_point(model: ModelOptions, options: TrainOptions) -> Checkpoint:
             )
     if model.init_checkpoint:
         return load_named(model)
-    config, vocab = (
-        read_config(str(model.bert_config_file)),
-        vocabulary.read_vocabulary(str(model.vocab_file)),
-    )
+    config = read_config(str(model.bert_config_file))
+    vocab = vocabulary.read_vocabulary(str(model.vocab_file))
     if len(vocab) != config.vocab_size:
         log.warning(
             "Setting vocab_size to %d, the size of %s, in place of %d.",

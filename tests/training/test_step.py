@@ -136,7 +136,7 @@ def test_each_step_compiles_whole_and_once_under_xla(name, tmp_path, monkeypatch
         losses = {"train": np.array([result.loss for result in setup.take(4)])}
         results.append(setup.weights() | task.mean_losses(setup.examples, infer(setup.examples)) | losses)
     assert_same(*results, tolerance=1e-4)
-    assert (setup.batches.capacity is None) == (name == "feature_tagging")
+    assert setup.batches.capacity, "The batches must have been packed."
     for function in (setup.step._step, infer.step):
         (concrete,) = function._list_all_concrete_functions()
         assert all(
