@@ -174,8 +174,12 @@ class TrainStep:
                 results = strategy.run(self._step, (inputs, schedule, loss_scale))
                 return strategy.experimental_local_results(results)[0]
 
+            # The autotuner has nothing to tune, and the loop's end can wait for its thread, which sleeps for seconds.
+            options = tf.data.Options()
+            options.autotune.enabled = False
             with tf.device(self._devices.input_device):
-                iterator = iter(tf.data.Dataset.from_tensor_slices((replicas, schedules)))
+                dataset = tf.data.Dataset.from_tensor_slices((replicas, schedules))
+                iterator = iter(dataset.with_options(options))
             run_steps = tf.autograph.to_graph(
                 loop_fns.create_tf_while_loop_fn_with_state(step), recursive=False
             )
