@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import regex
 import tensorflow as tf
 import tensorflow_text as tf_text
 
@@ -17,11 +18,21 @@ MAX_WORD_CHARACTERS = 200
 _SPACE = r"[\t\n\r\p{Zs}\x{2028}\x{2029}]"
 _INVISIBLE = r"[\p{Cc}\p{Cf}\x{FFFD}]"
 _MARK = r"\p{Mn}"
+# Any long run of marks holds one of these. RE2 is slow with as many repeats of Unicode's own class.
+_LONG_RUN = r"[^\x00-\x7F]{100}"
 _CJK = (
     r"([\x{3400}-\x{4DBF}\x{4E00}-\x{9FFF}\x{F900}-\x{FAFF}\x{20000}-\x{2A6DF}"
     r"\x{2A700}-\x{2CEAF}\x{2F800}-\x{2FA1F}])"
 )
 _PUNCTUATION = r"([\p{P}!-/:-@\[-`{-~])"
+# What `normalize` sets apart, for Python. It spells code points as \U0000XXXX.
+_WORD = regex.compile(
+    re.sub(
+        r"\\x{(\w+)}",
+        lambda code: f"\\U{code[1].zfill(8)}",
+        f"{_CJK}|{_PUNCTUATION}|[^{_SPACE[1:-1]}{_CJK[2:-2]}{_PUNCTUATION[2:-2]}]+",
+    )
+)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -57,9 +68,16 @@ def normalize(texts: tf.Tensor, do_lower_case: bool) -> tf.Tensor:
     texts = tf.strings.regex_replace(texts, _INVISIBLE, "")
     texts = tf.strings.regex_replace(texts, _CJK, r" \1 ")
     if do_lower_case:
+        # NFD sorts a run of marks in quadratic time. U+034F ends a run, and goes when the accents are stripped.
+        texts = tf.strings.regex_replace(texts, _LONG_RUN, "\\0\u034f")
         texts = tf_text.normalize_utf8(tf.strings.lower(texts, encoding="utf-8"), "NFD")
         texts = tf.strings.regex_replace(texts, _MARK, "")
     return tf.strings.regex_replace(texts, _PUNCTUATION, r" \1 ")
+
+
+def word_spans(text: str) -> list[tuple[int, int]]:
+    """The characters of each word that WordPiece would see in `text`."""
+    return [word.span() for word in _WORD.finditer(text)]
 
 
 def split_at_spaces(texts: tf.Tensor) -> tf.RaggedTensor:

@@ -1,5 +1,9 @@
+import itertools
+import unicodedata
+
 import pytest
 import tensorflow as tf
+import tensorflow_text as tf_text
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -98,3 +102,15 @@ def test_windows_give_each_piece_one_owner_in_order(sizes, length, stride):
         range(100, 100 + sum(sizes))
     )
     assert set(windows.text.numpy()) == set(range(len(sizes)))
+
+
+def test_a_long_run_of_marks_is_cut_before_it_is_sorted(monkeypatch):
+    seen, sort = [], tf_text.normalize_utf8
+    monkeypatch.setattr(
+        tf_text, "normalize_utf8", lambda texts, form: seen.append(texts) or sort(texts, form)
+    )
+    texts = ["a" + "\u0301\u0316" * 500 + "b", "a" + "\U0001d16d\U0001d165" * 500]
+    assert normalize(as_tensor(texts), do_lower_case=True).numpy()[0] == b"ab"
+    for text in seen[0].numpy():
+        runs = itertools.groupby(text.decode(), lambda character: unicodedata.combining(character) > 0)
+        assert max(len(list(run)) for _, run in runs) <= 100
