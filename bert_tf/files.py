@@ -1,19 +1,31 @@
 """Bytes in and out of any path that `tf.io.gfile` knows, local or `gs://`."""
 
 import contextlib
+import errno
+import functools
 import io
 import json
 import os
+import re
+import socket
 import tempfile
+import time
 import uuid
+import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import psutil
 import tensorflow as tf
 
 from bert_tf.errors import UserError
 
 gfile = tf.io.gfile
+
+# The hidden name of a file or folder that is being written. The first release's names have no writer in them.
+PARTIAL = re.compile(r"\.(?P<name>[^/]+)\.(?:(?P<host>[0-9a-f]{8})-(?P<pid>\d{1,9})-)?[0-9a-f]{8}\.partial")
+_HOST = f"{zlib.crc32(socket.gethostname().encode()):08x}"
+_SECONDS_UNTIL_ABANDONED = 24 * 3600
 
 
 def is_local(path: str) -> bool:
@@ -90,24 +102,52 @@ def remove(path: str) -> None:
         gfile.remove(path)
 
 
+def remove_abandoned(folder: str) -> None:
+    """Deletes what killed writers left in `folder`. A writer on another machine is given a day."""
+    for name in gfile.listdir(folder) if gfile.isdir(folder) else ():
+        if match := PARTIAL.fullmatch(name.rstrip("/")):
+            path = os.path.join(folder, match[0])
+            with contextlib.suppress(
+                tf.errors.OpError
+            ):  # Its writer has just finished, or it is not ours to delete.
+                if match["host"] == _HOST:
+                    is_abandoned = not psutil.pid_exists(int(match["pid"]))
+                else:
+                    age = time.time() - gfile.stat(path).mtime_nsec / 1e9
+                    is_abandoned = not match["host"] or age > _SECONDS_UNTIL_ABANDONED
+                if is_abandoned:
+                    remove(path)
+
+
+_remove_abandoned_once = functools.cache(remove_abandoned)  # A folder may get thousands of shards.
+
+
+def _cause(error: Exception) -> str:
+    """The system's own words, without the paths and op names that libraries put around them."""
+    message = getattr(error, "message", str(error))
+    known = [words for words in map(os.strerror, errno.errorcode) if words in message]
+    return max(known, key=len) if known else re.sub(r"{{.*?}} *| *\[Op:.*", "", message)
+
+
 @contextlib.contextmanager
 def _explaining_failure(path: str) -> Iterator[None]:
     try:
         yield
     except (tf.errors.OpError, OSError) as error:
-        cause = getattr(error, "message", str(error))
-        raise UserError(f"Cannot write {path} ({cause}). Free some space or choose another place.") from error
+        message = f"Cannot write {path} ({_cause(error)}). Free some space or choose another place."
+        raise UserError(PARTIAL.sub(r"\g<name>", message)) from error
 
 
 @contextlib.contextmanager
 def _renaming(path: str) -> Iterator[str]:
     folder, name = os.path.split(path.rstrip("/"))
-    temporary = os.path.join(folder, f".{name}.{uuid.uuid4().hex[:8]}.partial")
+    temporary = os.path.join(folder, f".{name}.{_HOST}-{os.getpid()}-{uuid.uuid4().hex[:8]}.partial")
     try:
         with _explaining_failure(path):
             if gfile.exists(folder) and not gfile.isdir(folder):
                 raise NotADirectoryError(f"{folder} is a file")
             gfile.makedirs(folder or ".")
+            _remove_abandoned_once(folder or ".")
         yield temporary
         with _explaining_failure(path):
             gfile.rename(temporary, path, overwrite=True)
@@ -144,7 +184,7 @@ def new_folder(path: str, *markers: str) -> Iterator[str]:
             with contextlib.suppress(tf.errors.OpError):
                 remove(path)
             raise UserError(
-                f"Cannot write {path} ({error.message}). Check the bucket and its permissions."
+                f"Cannot write {path} ({_cause(error)}). Check the bucket and its permissions."
             ) from error
 
 
@@ -195,8 +235,9 @@ def check_writable(folder: str) -> None:
             file.write(b"\n")
         gfile.remove(probe)
     except tf.errors.OpError as error:
-        cause = error.message.rpartition("; ")[2]
-        raise UserError(f"Cannot write to the folder {folder} ({cause}). Choose another place.") from None
+        raise UserError(
+            f"Cannot write to the folder {folder} ({_cause(error)}). Choose another place."
+        ) from None
 
 
 def check_outputs(outputs: Iterable[str], inputs: Iterable[str]) -> None:

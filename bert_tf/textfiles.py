@@ -25,6 +25,13 @@ _NOT_TEXT = {
     b"PK\x03\x04": "a zip archive or a workbook",
     b"\xd0\xcf\x11\xe0": "an old or encrypted Office file",
     b"PAR1\x15": "a Parquet file",
+    b"ARROW1": "an Arrow file",
+    b"\xff\xff\xff\xff": "an Arrow stream",
+    b"SQLite format 3\0": "an SQLite database",
+    b"\x80\x04\x95": "a Python pickle",
+    b"\x80\x05\x95": "a Python pickle",
+    b"\x93NUMPY": "a NumPy array",
+    b"Obj\x01": "an Avro file",
     b"%PDF-": "a PDF file",
     b"BZh91AY": "compressed with bzip2",
     b"\xfd7zXZ": "compressed with xz",
@@ -90,6 +97,11 @@ def parse_json(text: str, path: str, line: int | None = None) -> Any:
         if text.count("[") + text.count("{") > MAX_JSON_DEPTH and _depth(value) > MAX_JSON_DEPTH:
             raise RecursionError
     except json.JSONDecodeError as error:
+        if error.msg == "Extra data" and text[error.pos] in "{[":
+            raise UserError(
+                f"{place} holds several JSON values in a row, as JSON Lines does. "
+                f"Write {'one on each line' if line else 'one list of them, or one on each line if they are rows'}."
+            ) from None
         raise UserError(
             f"{where(path, line or error.lineno)}, column {error.colno} is not valid JSON "
             f"({error.msg.removesuffix(' at')}): {text[error.pos : error.pos + 30]!r}. Correct it."

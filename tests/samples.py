@@ -10,10 +10,10 @@ import numpy as np
 
 from bert_tf.checkpoints.loading import load_checkpoint
 from bert_tf.checkpoints.model_folder import write_model_folder
-from bert_tf.data.conll import read_conll
 from bert_tf.data.rows import Row
 from bert_tf.data.squad import read_squad
 from bert_tf.data.swag import read_swag
+from bert_tf.data.tagging_files import read_tagged
 from bert_tf.modeling.encoder import Encoder
 from bert_tf.modeling.weights import named_weights
 from bert_tf.tasks.classification import Classification
@@ -136,7 +136,7 @@ def task_with_examples(name, checkpoint, folder):
     if name == "multiple_choice":
         task = MultipleChoice.for_checkpoint(checkpoint, max_seq_length=24)
         return task, task.examples(read_swag(str(write_choices(folder / "choices.jsonl"))))
-    documents = read_conll(str(write_conll(folder / "train.conll")))
+    documents = read_tagged(str(write_conll(folder / "train.conll")))
     options = {"labels": labels_of(documents), "max_seq_length": 16}
     if name == "tagging":
         task = Tagging.for_checkpoint(checkpoint, **options)

@@ -14,6 +14,7 @@ from bert_tf.binaries import cli
 
 ROOT = Path(__file__).parent.parent
 REFERENCE = ROOT / "tests" / "reference"
+INPUTS = ROOT / "tests" / "inputs"
 SHARED = ROOT.parent / "shared"
 PEERS_PYTHON = ROOT / ".venv-peers" / "bin" / "python"
 

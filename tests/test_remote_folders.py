@@ -46,6 +46,12 @@ def test_a_conversion_is_uploaded_with_its_config_last(uploads, bucket):
     assert load_checkpoint(bucket).weights.keys() == load_checkpoint(str(SMALL_CLASSIFIER)).weights.keys()
 
 
+@pytest.mark.parametrize("format", ["tf1", "keras_hub"])
+def test_a_conversion_to_another_format_loads_again(bucket, format):
+    run("convert_checkpoint", init_checkpoint=SMALL_CLASSIFIER, output_dir=bucket, format=format)
+    np.testing.assert_equal(load_checkpoint(bucket).weights, load_checkpoint(str(SMALL_CLASSIFIER)).weights)
+
+
 def test_a_checkpoint_whose_upload_was_cut_short_is_never_used(uploads, bucket, tmp_path, capsys):
     flags = {
         "init_checkpoint": SMALL_CLASSIFIER, "input_file": samples.write_corpus(tmp_path / "corpus.txt"),

@@ -11,8 +11,8 @@ import pytest
 
 import bert_tf
 from bert_tf import Predictor, UserError
-from bert_tf.data.conll import read_conll
 from bert_tf.data.squad import read_squad
+from bert_tf.data.tagging_files import read_tagged
 from bert_tf.serving import export
 from tests import samples
 from tests.serving.models import Served
@@ -76,7 +76,7 @@ def test_a_model_remembers_the_columns_that_were_named(tmp_path, capsys):
 
 
 def tagged(path):
-    sentences = [sentence for document in read_conll(str(path)) for sentence in document]
+    sentences = [sentence for document in read_tagged(str(path)) for sentence in document]
     names = sorted({tag for sentence in sentences for tag in sentence.tags})
     columns = {
         "tokens": [sentence.words for sentence in sentences],

@@ -4,13 +4,14 @@
       --input_file=sentences.txt --output_file=vectors.npy --normalize
 """
 
+import functools
 import io
 import logging
 from collections.abc import Iterator
 
 from bert_tf.binaries.flagset import Define, Flags, given
 from bert_tf.errors import UserError
-from bert_tf.options.data import EncodingOptions, check_exists
+from bert_tf.options.data import TableOptions, TextColumnOptions, check_all_exist
 from bert_tf.options.fields import fill, refuse
 from bert_tf.options.model import DeviceOptions, ModelOptions
 from bert_tf.tasks.options import EmbeddingOptions
@@ -21,11 +22,16 @@ _DEFAULT_LAYERS = 4
 
 
 def define_flags(define: Define) -> None:
-    define.string("input_file", None, "A text on each line, or two with ` ||| ` between them.", required=True)
+    define.string(
+        "input_file",
+        None,
+        "A table, or a text on each line, or two with ` ||| ` between them.",
+        required=True,
+    )
     define.string(
         "output_file", None, "The file to write. A name that ends in .npy gets vectors.", required=True
     )
-    define.options(EncodingOptions)
+    define.options(TextColumnOptions)
     define.options(ModelOptions, required=["init_checkpoint"])
     define.strings("layers", None, "Layers, with -1 the last. The default is -1,-2,-3,-4, or -1 for .npy.")
     define.options(EmbeddingOptions, only=["pooling", "normalize", "max_seq_length"])
@@ -38,7 +44,7 @@ def define_flags(define: Define) -> None:
 
 def check_flags(flags: Flags) -> None:
     fill(DeviceOptions, given(flags)).check()
-    check_exists(flags.input_file)
+    check_all_exist(flags.input_file)
     if not flags.output_file.endswith(".npy"):
         refuse(given(flags), ["pooling", "normalize"], "unless --output_file ends in .npy")
     if not all(layer.removeprefix("-").isdecimal() for layer in flags.layers or ()):
@@ -48,19 +54,17 @@ def check_flags(flags: Flags) -> None:
 def main(flags: Flags) -> None:
     import numpy as np
 
-    from bert_tf import files, textfiles
+    from bert_tf import files
     from bert_tf.checkpoints.loading import load_named
+    from bert_tf.data import formats
+    from bert_tf.data.records import read_texts
     from bert_tf.devices.strategy import Devices
     from bert_tf.serving.predictor import LoadedTask
     from bert_tf.tasks.embedding import SentenceVectors, TokenFeatures
 
-    def inputs() -> Iterator[dict[str, str]]:
-        for line in textfiles.read_lines(flags.input_file, flags.encoding):
-            first, bars, second = line.strip().rpartition(" ||| ")
-            yield {"text": first, "text_b": second} if bars else {"text": second}
-
+    inputs = functools.partial(read_texts, flags.input_file, fill(TableOptions, given(flags)))
     devices = Devices(fill(DeviceOptions, given(flags)))
-    files.check_outputs([flags.output_file], [flags.input_file])
+    files.check_outputs([flags.output_file], formats.expand(flags.input_file))
     as_vectors = flags.output_file.endswith(".npy")
     if as_vectors and flags.input_file == "-":
         raise UserError("A .npy file starts with its number of rows, so --input_file must be a file.")

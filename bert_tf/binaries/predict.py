@@ -14,7 +14,7 @@ from typing import Any
 from bert_tf.binaries import answer_flags
 from bert_tf.binaries.flagset import Define, Flags, given
 from bert_tf.errors import UserError
-from bert_tf.options.data import TableOptions, check_exists
+from bert_tf.options.data import TableOptions, check_all_exist
 from bert_tf.options.fields import fill, options_of, refuse
 from bert_tf.options.model import DeviceOptions, ModelOptions
 
@@ -34,7 +34,7 @@ def define_flags(define: Define) -> None:
     define.repeated("question", "A question about --context. Repeat the flag for more.")
     define.repeated("context", "The passage that holds the answer, or that the choices continue.")
     define.repeated("choice", "One of the choices. Repeat the flag for each.")
-    define.string("input_file", None, "A CSV, TSV, JSON Lines, xlsx or text file of inputs.")
+    define.string("input_file", None, "A table or a text file of inputs, or a glob of several.")
     define.string("output_file", None, "Where to write the answers. The default is standard output.")
     define.integer(
         "batch_size",
@@ -48,12 +48,16 @@ def define_flags(define: Define) -> None:
 
 def check_flags(flags: Flags) -> None:
     fill(DeviceOptions, given(flags)).check()
-    check_exists(flags.input_file)
+    check_all_exist(flags.input_file)
     if (flags.output_file or "").lower().endswith((".csv", ".tsv", ".xlsx")):
         raise UserError(
             "predict writes JSON Lines, so name a .jsonl file. For a CSV, use run_classifier --do_predict."
         )
-    refuse(given(flags), ["label_column", "problem_type", "decimal_mark"], "in prediction")
+    refuse(
+        given(flags),
+        ["label_column", "problem_type", "decimal_mark", "label_names", "missing_labels"],
+        "in prediction",
+    )
     if given(flags, *_INPUT_FLAGS.values()):
         refuse(given(flags), ["input_file", *options_of(TableOptions)], "when the inputs are given as flags")
 
@@ -61,13 +65,14 @@ def check_flags(flags: Flags) -> None:
 def main(flags: Flags) -> None:
     from bert_tf import files
     from bert_tf.checkpoints.loading import load_named
+    from bert_tf.data import formats
     from bert_tf.data.records import read_records
     from bert_tf.devices.strategy import Devices
     from bert_tf.serving.predictor import LoadedTask
     from bert_tf.tasks.task import CHUNK_SIZE
 
     if flags.output_file:
-        files.check_outputs([flags.output_file], [flags.input_file or "-"])
+        files.check_outputs([flags.output_file], formats.expand(flags.input_file or "-"))
     devices = Devices(fill(DeviceOptions, given(flags)))
     checkpoint = load_named(fill(ModelOptions, given(flags)))
     fills = checkpoint.task == "pretraining" and any("[MASK]" in text for text in flags.text or ())

@@ -10,8 +10,8 @@ from typing import Any
 import h5py
 import numpy as np
 
-from bert_tf import files
-from bert_tf.checkpoints import config_files, local_copy
+from bert_tf import files, local_copy
+from bert_tf.checkpoints import config_files
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.name_table import (
     DENSE,

@@ -11,8 +11,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from bert_tf import files
-from bert_tf.checkpoints import config_files, local_copy
+from bert_tf import files, local_copy
+from bert_tf.checkpoints import config_files
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.name_table import (
     DENSE,

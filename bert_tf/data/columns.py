@@ -26,6 +26,7 @@ _LABELS = _tiers(
     """class category categories target sentiment intent topic tag tags emotion polarity is_duplicate
     etiqueta étiquette classe klasse kategorie метка класс 标签 类别 情感 ラベル 레이블""",
     "score rating stars similarity y",
+    "cats accept",  # spaCy's and Prodigy's.
 )
 _PAIRS = (
     ("text", "text_b"),
@@ -44,9 +45,9 @@ _PAIRS = (
     ("query", "document"),
     ("#1 String", "#2 String"),
 )
-_IDS = ("id", "idx", "index", "qid", "guid", "uid", "row")
+_IDS = ("id", "idx", "index", "qid", "guid", "uid", "row", "__index_level_0__", "annotation_status")
 _FAMILIAR = [name for names in (*_TEXTS, *_LABELS, *_PAIRS, _IDS) for name in names]
-_HEADER_NEEDED = "The first row of a table must name its columns."
+_HEADER_NEEDED = "If the first row is not a header, add --header=false and give columns by number, from 1."
 
 
 def expected_names(options: TableOptions) -> list[str]:

@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 
 from bert_tf import files
+from bert_tf.data.cells import with_class_names
+from bert_tf.data.formats import Format
 from bert_tf.data.pretraining import table_text
 from bert_tf.data.records import read_table_records
 from bert_tf.data.tables import Table
@@ -21,6 +23,8 @@ def as_source(data: Any, name: str) -> str | Table:
     """A path as it is, and anything else as a table that messages call `name`."""
     if isinstance(data, str | os.PathLike):
         return os.path.expanduser(data)
+    if isinstance(data, list | tuple) and data and all(isinstance(item, os.PathLike) for item in data):
+        return ",".join(map(os.path.expanduser, data))
     frame = _as_frame(data)
     if frame is None and isinstance(data, list | tuple) and all(isinstance(row, Mapping) for row in data):
         frame = pd.DataFrame(list(data), dtype=object)
@@ -74,18 +78,11 @@ def _as_frame(data: Any) -> pd.DataFrame | None:
     frame = data.to_pandas() if hasattr(data, "to_pandas") else data
     if not isinstance(frame, pd.DataFrame):
         return None
-    # Hugging Face stores a class as its number, and the names apart. -1 is its mark for no label.
     features = {} if frame is data else getattr(data, "features", {})
     for column, feature in features.items():
         if names := getattr(getattr(feature, "feature", feature), "names", None):
-            frame[column] = [_named(cell, names) for cell in frame[column]]
+            frame[column] = [with_class_names(_plain(cell), names) for cell in frame[column]]
     return frame
-
-
-def _named(cell: Any, names: Sequence[str]) -> Any:
-    if np.ndim(cell):
-        return [_named(number, names) for number in cell]
-    return names[int(cell)] if cell >= 0 else None
 
 
 def _as_table(frame: pd.DataFrame, columns: list[str], name: str) -> Table:
@@ -93,7 +90,7 @@ def _as_table(frame: pd.DataFrame, columns: list[str], name: str) -> Table:
         for label, *cells in frame.itertuples(name=None):  # The index's label, as `frame.loc` takes it.
             yield f"{name}, row {label}", list(map(_plain, cells))
 
-    return Table(name, columns, name, rows)
+    return Table(name, columns, name, rows, Format.OBJECTS)
 
 
 def _plain(cell: Any) -> Any:

@@ -9,16 +9,19 @@ from collections.abc import Iterator
 from typing import Any, cast
 
 from bert_tf import textfiles
-from bert_tf.data import columns, labels, records
+from bert_tf.data import columns, records
 from bert_tf.data.cells import as_text, is_blank
-from bert_tf.data.rows import REGRESSION, SINGLE_LABEL, Label, Row, Schema, Splits, StreamedRows
+from bert_tf.data.label_column import LabelColumn
+from bert_tf.data.label_lists import FLAGS
+from bert_tf.data.label_spelling import canonical
+from bert_tf.data.review import accepted_rows
+from bert_tf.data.rows import MULTI_LABEL, REGRESSION, SINGLE_LABEL, Row, Schema, Splits, StreamedRows
 from bert_tf.data.tables import Table, open_table
 from bert_tf.errors import UserError
 from bert_tf.options.data import TableOptions
 
 _HOLD_OUT_ONE_IN = 10
 _TOTAL = re.compile(r"(grand )?total:?|totals|sum|summe|gesamt|合计|总计|合計", re.IGNORECASE)
-_FLAG_VALUES = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 _log = logging.getLogger(__name__)
 
 
@@ -65,43 +68,42 @@ def _read_labelled(
     label_at = columns.find_labels(table, options, text_at)
     chosen = dict(zip(("text_column", "text_b_column"), (table.columns[i] for i in text_at), strict=False))
     chosen["label_column"] = ",".join(table.columns[i] for i in label_at)
-    texts, written = [], []
-    for where, cells in table.rows():
-        texts.append([as_text(cells[i], table.columns[i], where).strip() for i in text_at])
-        written.append((_written_label(table, cells, label_at, where), where))
+    semicolons = options.decimal_mark == "comma" or (table.delimiter == ";" and not options.decimal_mark)
+    texts, column = [], LabelColumn(chosen["label_column"], options, schema, semicolons)
+    for where, cells in accepted_rows(table, [*text_at, *label_at]):
+        texts.append(([as_text(cells[i], table.columns[i], where).strip() for i in text_at], where))
+        column.add(_ticked(table, cells, label_at, where) if label_at[1:] else cells[label_at[0]], where)
     if not texts:
         raise UserError(f"{table.path} has a header but no rows. Check the file.")
     if _TOTAL.fullmatch(str(next((cell for cell in cells if not is_blank(cell)), ""))):
         raise UserError(f"{where} looks like a row of totals. Delete it, or move it up if it is an example.")
-    semicolons = options.decimal_mark == "comma" or (table.delimiter == ";" and not options.decimal_mark)
-    schema = schema or labels.infer_schema(written, options.problem_type, len(text_at) == 2, semicolons)
-    parsed = labels.parse_labels(written, schema, options.decimal_mark, semicolons)
+    schema, parsed = column.parse(
+        len(text_at) == 2, options.problem_type or (MULTI_LABEL if label_at[1:] else None)
+    )
     rows = [
         Row(text[0], text[1] if schema.pair else None, label, where)
-        for text, label, (_, where) in zip(texts, parsed, written, strict=True)
+        for (text, where), label in zip(texts, parsed, strict=True)
+        if label is not None
     ]
     _report(table, rows, schema, chosen)
     return schema, rows, chosen
 
 
-def _written_label(table: Table, cells: list[Any], positions: list[int], where: str) -> Label:
-    if len(positions) > 1:
-        return tuple(table.columns[i] for i in positions if _is_set(cells[i], table.columns[i], where))
-    cell, column = cells[positions[0]], table.columns[positions[0]]
-    if isinstance(cell, list):
-        return tuple(as_text(item, column, where) for item in cell)
-    return cell if isinstance(cell, float) else as_text(cell, column, where)
-
-
-def _is_set(cell: Any, column: str, where: str) -> bool:
-    value = labels.canonical(as_text(cell, column, where)).lower()
-    if value not in _FLAG_VALUES:
-        raise UserError(f"{where}: {column!r} is {value[:40]!r}. With several label columns, write 0 or 1.")
-    return _FLAG_VALUES[value]
+def _ticked(table: Table, cells: list[Any], positions: list[int], where: str) -> dict[str, Any]:
+    """For labels that have a column each, whether each applies."""
+    values = {table.columns[i]: as_text(cells[i], table.columns[i], where) for i in positions}
+    for column, value in values.items():
+        if canonical(value[:40]).lower() not in FLAGS:
+            raise UserError(
+                f"{where}: {column!r} is {value[:40]!r}. With several label columns, write 0 or 1."
+            )
+    return values
 
 
 def _report(table: Table, rows: list[Row], schema: Schema, chosen: dict[str, str]) -> None:
     empty = [row.where for row in rows if not row.text or row.text_b == ""]
+    if not rows:
+        raise table.error("has no row with a label", "Check --label_column and --missing_labels.")
     if len(empty) == len(rows):
         raise table.error("has a text column that is empty in every row", "Check --text_column.")
     flags = " ".join(f"--{option}={name}" for option, name in chosen.items())
@@ -111,8 +113,9 @@ def _report(table: Table, rows: list[Row], schema: Schema, chosen: dict[str, str
     if schema.problem_type == REGRESSION:
         values = [cast(float, row.label) for row in rows]
         _log.info("%s: labels from %g to %g", table.path, min(values), max(values))
-    elif schema.problem_type == SINGLE_LABEL:
-        counts = collections.Counter(row.label for row in rows).most_common()
+    else:
+        each = (row.label if isinstance(row.label, tuple) else [row.label] for row in rows)
+        counts = collections.Counter(label for labels in each for label in labels).most_common()
         shown = counts if len(counts) <= 12 else counts[:6] + counts[-6:]
         listed = ", ".join(f"{label!r} {count}" for label, count in shown)
         _log.info("%s: %d labels, with rows: %s", table.path, len(counts), listed)

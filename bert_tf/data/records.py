@@ -1,13 +1,16 @@
 """A task's inputs by name, from tables, plain lines or standard input."""
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from bert_tf import textfiles
-from bert_tf.data import columns, swag
-from bert_tf.data.cells import as_text, count_known, is_blank, key
-from bert_tf.data.tables import Table, extension, open_table
+from bert_tf.data import columns, formats, swag
+from bert_tf.data.cells import HEADER_SEARCH_ROWS, as_text, count_known, is_blank, key
+from bert_tf.data.formats import Format, extension
+from bert_tf.data.review import accepted_rows
+from bert_tf.data.tables import Table, open_table
 from bert_tf.errors import UserError
 from bert_tf.options.data import TableOptions
 
@@ -24,17 +27,66 @@ def read_records(path: str, options: TableOptions, fields: Sequence[str]) -> Ite
     return (record for _, record in located)
 
 
-def is_plain_text(path: str | Table, options: TableOptions) -> bool:
+def read_texts(path: str, options: TableOptions) -> Iterator[dict[str, Any]]:
+    """`text`, and `text_b` where there is one: from a table, or from the lines of a file with any name."""
+    fields = ("text", "text_b")
+    for each in formats.expand(path):
+        if each != textfiles.STDIN and is_table(each, options):
+            table = open_table(each, options, columns.expected_names(options))
+            positions = dict(zip(fields, columns.find_texts(table, options, None), strict=False))
+            for where, cells in table.rows():
+                yield {field: as_text(cells[i], table.columns[i], where) for field, i in positions.items()}
+            continue
+        for number, line in enumerate(textfiles.read_lines(each, options.encoding), 1):
+            first, bars, second = line.strip().rpartition(SEPARATOR)
+            if each == textfiles.STDIN and _is_json(line):
+                table = _one_row(each, number, line)
+                pair = len(columns.find_texts(table, options, None)) == 2
+                yield from (record for _, record in read_table_records(table, options, fields[: 1 + pair]))
+            else:
+                yield {"text": first, "text_b": second} if bars else {"text": second}
+
+
+def is_table(path: str, options: TableOptions) -> bool:
+    """By the flags, by the content or, for delimited text, by a header with familiar names."""
+    if options.text_column or options.delimiter or options.header is not None:
+        return True
+    if formats.format_of(path, options.encoding) is not Format.TEXT:
+        return True
+    if extension(path) not in (".csv", ".tsv", ".tab"):
+        return _begins_with_header(path, options)
+    top = list(itertools.islice(textfiles.read_lines(path, options.encoding), HEADER_SEARCH_ROWS))
+    names = set(map(key, columns.expected_names(options)))
+    cells = [
+        re.split("[,;\t|]", line.replace(SEPARATOR, " ").replace('"', "")) for line in top if line.strip()
+    ]
+    return any(count_known(row, names) for row in cells) or (len(cells) > 1 and all(row[1:] for row in cells))
+
+
+def is_plain_text(source: str | Table, options: TableOptions) -> bool:
     """Excel's tab-separated files end in .txt too, so there the first line decides."""
-    if isinstance(path, Table) or path == textfiles.STDIN or extension(path) not in (".txt", ""):
-        return path == textfiles.STDIN
-    if options.text_column or options.delimiter:
+    if isinstance(source, Table) or source == textfiles.STDIN:
+        return source == textfiles.STDIN
+    path = formats.expand(source)[0]
+    if (
+        extension(path) not in (".txt", "")
+        or options.text_column
+        or options.delimiter
+        or options.header is not None
+    ):
         return False
+    format = formats.format_of(path, options.encoding)
+    if format is Format.JSON_LINES and not extension(path):  # As on standard input, plain lines may follow.
+        return True
+    return format is Format.TEXT and not _begins_with_header(path, options)
+
+
+def _begins_with_header(path: str, options: TableOptions) -> bool:
     first = next(textfiles.read_lines(path, options.encoding), "").replace('"', "")
     names = {key(name) for name in (*columns.expected_names(options), *swag.COLUMNS)}
     # A sentence can hold a comma and a familiar word, but hardly a tab, or two such words alone.
-    return not ("\t" in first and count_known(first.split("\t"), names)) and (
-        count_known(re.split("[,;]", first), names) < 2
+    return bool("\t" in first and count_known(first.split("\t"), names)) or (
+        count_known(re.split("[,;]", first), names) >= 2
     )
 
 
@@ -54,7 +106,8 @@ def read_table_records(
         remedy = f"Name the columns {' and '.join(fields)}, or give --text_column and --text_b_column."
         positions = {field: table.require(name or field, remedy) for field, name in flagged}
     labels_at = {name: table.require(name, "The task needs it for its labels.") for name in labels}
-    for where, cells in table.rows():
+    used = [*positions.values(), *labels_at.values()]
+    for where, cells in accepted_rows(table, used) if labels else table.rows():
         for name in (name for name, i in labels_at.items() if is_blank(cells[i])):
             raise UserError(f"{where} has no {name!r}. Fill it in or delete the row.")
         texts = {field: as_text(cells[i], table.columns[i], where) for field, i in positions.items()}
@@ -62,20 +115,27 @@ def read_table_records(
 
 
 def read_plain(
-    path: str, options: TableOptions, fields: Sequence[str]
+    source: str, options: TableOptions, fields: Sequence[str]
 ) -> Iterator[tuple[str, dict[str, Any]]]:
-    for number, line in enumerate(textfiles.read_lines(path, options.encoding), 1):
-        where = textfiles.where(path, number)
-        if (
-            extension(path) != ".txt"
-            and line.lstrip().startswith("{")
-            and line.lstrip("{ \t").startswith('"')
-        ):
-            item = textfiles.parse_json(line, path, number)
-            table = Table(path, list(item), where, iter([(where, list(item.values()))]).__iter__)
-            yield from read_table_records(table, options, fields)
-        else:
-            yield where, _split(line, where, fields)
+    for path in formats.expand(source):
+        if path != source and not is_plain_text(path, options):
+            raise UserError(
+                f"{source} names both plain text and tables, such as {path}. Give one kind at a time."
+            )
+        for number, line in enumerate(textfiles.read_lines(path, options.encoding), 1):
+            if extension(path) != ".txt" and _is_json(line):
+                yield from read_table_records(_one_row(path, number, line), options, fields)
+            else:
+                yield (where := textfiles.where(path, number)), _split(line, where, fields)
+
+
+def _is_json(line: str) -> bool:
+    return line.lstrip().startswith("{") and line.lstrip("{ \t").startswith('"')
+
+
+def _one_row(path: str, number: int, line: str) -> Table:
+    item, where = textfiles.parse_json(line, path, number), textfiles.where(path, number)
+    return Table(path, list(item), where, [(where, list(item.values()))].__iter__, Format.JSON_LINES)
 
 
 def _split(line: str, where: str, fields: Sequence[str]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from bert_tf.data.cells import as_text, is_blank, key
-from bert_tf.data.labels import canonical
+from bert_tf.data.label_spelling import canonical
 from bert_tf.data.tables import Table, open_table
 from bert_tf.errors import UserError
 from bert_tf.options.data import TableOptions

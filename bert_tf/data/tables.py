@@ -1,33 +1,42 @@
-"""One view of CSV, TSV, JSON Lines and xlsx files: column names, and rows that stream from disk."""
+"""One view of every kind of data file: column names, and rows that stream from disk."""
 
-import csv
 import dataclasses
 import functools
 import itertools
 import logging
-import os
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from bert_tf import files, textfiles
-from bert_tf.data import workbook
-from bert_tf.data.cells import HEADER_SEARCH_ROWS, NumberedRow, find_header, key
+from bert_tf import textfiles
+from bert_tf.data import formats, headerless, json_tables, labelled_texts, workbook
+from bert_tf.data.cells import HEADER_SEARCH_ROWS, NumberedRow, Rows, count_known, find_header, key
 from bert_tf.data.delimited import DelimitedFile
+from bert_tf.data.formats import Format, extension
 from bert_tf.errors import UserError
-from bert_tf.options.data import TableOptions
+from bert_tf.options.data import FormatOptions
 
-_FORMULA = re.compile(r"[\t\r]|\s*[-=+@－＝＋＠]")
 _log = logging.getLogger(__name__)
+
+# Signs, in its columns' names, that a table is in a format for another program than the one that is reading it.
+_OTHER_FORMATS = {
+    r"^(paragraphs|qas)$": "It is in SQuAD's format, which run_squad reads.",
+    r"^(tokens|ner_tags|spans)$": "It has words with tags or spans, which run_ner reads.",
+    r"^-DOCSTART-|(^|\s)[BI]-\S+$|\sO$": "It looks like a CoNLL file, which run_ner reads.",
+    r"^<[?!a-z]": "It is XML or HTML, which is not read.",
+}
 
 
 @dataclasses.dataclass(frozen=True)
 class Table:
     path: str
-    columns: list[str]
+    columns: list[str]  # 1, 2 and so on where there is no header.
     header_at: str  # "FILE, line N"
-    rows: Callable[[], Iterator[tuple[str, list[Any]]]]  # ("FILE, line N", one cell for each column)
+    rows: Rows
+    format: Format
     delimiter: str | None = None
+    # Where there is no header, the positions of the "text" and the "label", if their content shows them.
+    roles: Mapping[str, int] | None = None
 
     def __str__(self) -> str:
         return self.path
@@ -37,7 +46,21 @@ class Table:
         found = [i for i, column in enumerate(self.columns) if key(column) == key(name)]
         if len(found) > 1:
             raise UserError(f"{self.header_at} has two columns named {name!r}. Rename one.")
-        return found[0] if found else None
+        return found[0] if found else (self.roles or {}).get(name)
+
+    def find_any(self, names: Iterable[str]) -> int | None:
+        """The position of the first of `names` that is a column."""
+        return next((position for position in map(self.find, names) if position is not None), None)
+
+    def rows_and_gaps(self) -> Iterator[tuple[str, list[Any], bool]]:
+        """`rows`, each with whether a blank row stands between it and the one before."""
+        next_line = None
+        for where, cells in self.rows():
+            line = line_of(where) if self.format in (Format.TEXT, Format.WORKBOOK, Format.JSON_LINES) else 0
+            yield where, cells, next_line is not None and line > next_line
+            next_line = (
+                line + 1 + (sum(cell.count("\n") for cell in cells) if self.format is Format.TEXT else 0)
+            )
 
     def require(self, name: str, remedy: str) -> int:
         position = self.find(name)
@@ -47,56 +70,77 @@ class Table:
 
     def error(self, problem: str, remedy: str) -> UserError:
         names = ", ".join(repr(column[:40]) for column in self.columns[:20])
+        for sign, format in _OTHER_FORMATS.items():
+            if any(re.search(sign, column[:200]) for column in self.columns) and not re.search(
+                r"spans|tags", problem
+            ):
+                remedy = f"{format} {remedy}"
         return UserError(f"{self.header_at} {problem}; its columns are {names}. {remedy}")
 
 
-def extension(path: str) -> str:
-    return os.path.splitext(path.lower().removesuffix(".gz"))[1]
+def line_of(where: str) -> int:
+    return int(where.rpartition(" ")[2])
 
 
-def open_table(path: str | Table, options: TableOptions, names: Iterable[str]) -> Table:
-    """The table in a file. `names` are column names to expect, by which its header is recognised."""
-    if isinstance(path, Table):
-        return path
-    if path == textfiles.STDIN:
+def open_table(source: str | Table, options: FormatOptions, names: Iterable[str]) -> Table:
+    """The table in a file, or in several. `names` are column names to expect, by which a header is recognised."""
+    if isinstance(source, Table):
+        return source
+    if source == textfiles.STDIN:
         raise UserError("A table is read more than once, so it cannot be standard input. Name a file.")
     keys = {key(name) for name in names}
-    with files.open_bytes(path) as file:
-        if file.peek(4).startswith(b"PK\x03\x04"):
-            return _open_workbook(path, options, keys)
-    lines = (line.lstrip() for line in textfiles.read_lines(path, options.encoding))
-    first, second = (next(filter(None, lines), "")[:100] for _ in range(2))
-    start = first[:2]
-    if (
-        start == '{"'
-        or re.match(r"\[\s*{", first + second)
-        or (start and extension(path) in (".json", ".jsonl", ".ndjson"))
-    ):
-        return _open_json(path, options.encoding, is_list=start[0] == "[")
-    text = _open_delimited(path, options, keys)
-    return _with_header(path, f"{path}, line", text.header, text.has_title, text.records, text.delimiter)
+    tables = [_open_file(path, options, keys) for path in formats.expand(source)]
+    return _joined(source, tables) if tables[1:] else tables[0]
 
 
-def open_headerless(path: str, options: TableOptions, columns: list[str]) -> Table:
+def open_headerless(path: str, options: FormatOptions, columns: list[str]) -> Table:
     """The table in a CSV or TSV file whose columns are fixed and not named."""
     text = _open_delimited(path, options, ())
     rows = functools.partial(_checked_rows, f"{path}, line", columns, text.records, first=0)
-    return Table(path, columns, path, rows, text.delimiter)
+    return Table(path, columns, path, rows, Format.TEXT, text.delimiter)
 
 
-def write_table(path: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Writes a CSV in which a text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    with files.writing(path) as file:
-        file.write("\ufeff")  # Without it, Excel reads UTF-8 as the local code page.
-        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)  # Or a ; in a text could start a cell.
-        writer.writerows(map(_defused, row) for row in itertools.chain([header], rows))
+def _open_file(path: str, options: FormatOptions, keys: Collection[str]) -> Table:
+    keys = () if options.header is False else keys
+    match format := formats.format_of(path, options.encoding):
+        case Format.TEXT:
+            text = _open_delimited(path, options, keys)
+            table = _from_grid(path, format, text.header, text.has_title, text.records, options, keys)
+            return dataclasses.replace(table, delimiter=text.delimiter)
+        case Format.WORKBOOK:
+            return _open_workbook(path, options, keys)
+        case Format.JSON | Format.JSON_LINES:
+            columns, rows = json_tables.read_json(path, options.encoding, format is Format.JSON_LINES)
+        case Format.FASTTEXT:
+            columns, rows = labelled_texts.read_fasttext(path, options.encoding)
+        case Format.FOLDER:
+            columns, rows = labelled_texts.read_folder(path, options.encoding)
+        case _:
+            from bert_tf.data import arrow  # Slow to import.
+
+            columns, rows = arrow.read_arrow(path)
+    return Table(path, columns, path, rows, format)
 
 
-def _defused(cell: Any) -> Any:
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+def _joined(source: str, tables: Sequence[Table]) -> Table:
+    """The rows of all, in order. A column that one of them lacks has None there."""
+    first = tables[0]
+    for table in tables:
+        if table.roles != first.roles:
+            raise UserError(f"{table} and {first} differ in their columns. Give each the same header.")
+    columns = list({key(name): name for table in tables for name in table.columns}.values())
+    positions = [list(map(table.find, columns)) for table in tables]
+
+    def rows() -> Iterator[tuple[str, list[Any]]]:
+        for table, found in zip(tables, positions, strict=True):
+            for where, cells in table.rows():
+                yield where, [None if i is None else cells[i] for i in found]
+
+    _log.info("%s: reading %d files, from %s to %s.", source, len(tables), first, tables[-1])
+    return dataclasses.replace(first, path=source, columns=columns, rows=rows)
 
 
-def _open_delimited(path: str, options: TableOptions, keys: Collection[str]) -> DelimitedFile:
+def _open_delimited(path: str, options: FormatOptions, keys: Collection[str]) -> DelimitedFile:
     return DelimitedFile(
         path,
         keys,
@@ -107,35 +151,56 @@ def _open_delimited(path: str, options: TableOptions, keys: Collection[str]) -> 
     )
 
 
-def _open_workbook(path: str, options: TableOptions, keys: Collection[str]) -> Table:
+def _open_workbook(path: str, options: FormatOptions, keys: Collection[str]) -> Table:
     sheet = workbook.choose_sheet(path, options.sheet, keys)
     top = list(itertools.islice(workbook.read_sheet(path, sheet), HEADER_SEARCH_ROWS))
     if not top:
         raise UserError(f"The sheet {sheet!r} of {path} is empty. Check the file.")
-    line, names = header = find_header(top, keys)
+    line, names = header = top[0] if options.header is False else find_header(top, keys)
 
     def records() -> Iterator[NumberedRow]:
         for number, cells in workbook.read_sheet(path, sheet):
             if number >= line:  # Cells cannot slip sideways here, so notes beside the table do no harm.
                 yield number, (cells + [""] * len(names))[: len(names)]
 
-    return _with_header(path, f"{path}, row", header, header != top[0], records, None)
+    return _from_grid(path, Format.WORKBOOK, header, header != top[0], records, options, keys)
 
 
-def _with_header(
+def _from_grid(
     path: str,
-    place: str,
-    header: NumberedRow,
+    format: Format,
+    top: NumberedRow,
     has_title: bool,
     records: Callable[[], Iterator[NumberedRow]],
-    delimiter: str | None,
+    options: FormatOptions,
+    keys: Collection[str],
 ) -> Table:
-    line, names = header
+    """`records` begin with `top`, which is the header if there is one."""
+    (line, names), place = top, f"{path}, {'line' if format is Format.TEXT else 'row'}"
+
+    def sample() -> list[list[Any]]:
+        return [cells for _, cells in itertools.islice(records(), headerless.SAMPLE_ROWS)] or [names]
+
+    is_in_doubt = options.header is None and count_known(names, keys) < 2
+    if options.header is False or (is_in_doubt and headerless.is_data(sample(), keys)):
+        columns, roles = [str(number) for number, _ in enumerate(names, 1)], headerless.roles(sample())
+        _log.info(
+            "%s %d is read as data, and the columns are numbered from 1.%s",
+            place,
+            line,
+            " --header makes it the header." * is_in_doubt,
+        )
+    else:
+        columns, roles = list(map(str, names)), None
     if has_title:
-        _log.info("%s %d is the header. What stands above it is not read.", place, line)
-    columns = [str(name) for name in names]
-    rows = functools.partial(_checked_rows, place, columns, records, first=1)
-    return Table(path, columns, f"{place} {line}", rows, delimiter)
+        _log.info(
+            "%s %d is the %s. What stands above it is not read.",
+            place,
+            line,
+            "header" if roles is None else "first row",
+        )
+    rows = functools.partial(_checked_rows, place, columns, records, first=int(roles is None))
+    return Table(path, columns, f"{place} {line}", rows, format, roles=roles)
 
 
 def _checked_rows(
@@ -153,31 +218,11 @@ def _checked_rows(
                 f"{where} has {len(cells)} cell(s), but {expected}. Complete the row, put quotes around "
                 "a text that holds the delimiter or a line break, or give --delimiter."
             )
-        if named > 1 and cells[1:named] == columns[1:named] and key(str(cells[0])) == key(columns[0]):
+        if (
+            first
+            and named > 1
+            and cells[1:named] == columns[1:named]
+            and key(str(cells[0])) == key(columns[0])
+        ):
             raise UserError(f"{where} repeats the header. Delete it.")
         yield where, cells if usual == width else (cells + [""] * width)[:width]
-
-
-def _open_json(path: str, encoding: str | None, is_list: bool) -> Table:
-    def objects() -> Iterator[tuple[str, dict[str, Any]]]:
-        items = (
-            enumerate(textfiles.read_json(path, encoding), 1)
-            if is_list
-            else textfiles.read_json_lines(path, encoding)
-        )
-        for number, item in items:
-            where = f"{path}, {'item' if is_list else 'line'} {number}"
-            if not isinstance(item, dict):
-                raise UserError(f'{where} is not a JSON object. Write each row as {{"text": ...}}.')
-            yield where, item
-
-    columns = {key(name): name for _, item in objects() for name in item}
-
-    def rows() -> Iterator[tuple[str, list[Any]]]:
-        for where, item in objects():
-            cells = {key(name): value for name, value in item.items()}
-            if len(cells) < len(item):
-                raise UserError(f"{where} has keys that differ only in letter case or spaces. Rename one.")
-            yield where, [cells.get(name) for name in columns]
-
-    return Table(path, list(columns.values()), path, rows)

@@ -15,6 +15,12 @@ from bert_tf.errors import UserError
 
 MAX_UNZIPPED_BYTES = 2 << 30
 MAX_ZIP_MEMBERS = 10_000
+_OTHER_ZIPS = {
+    "content.xml": "an OpenDocument file",
+    "word/document.xml": "a Word document",
+    "xl/workbook.bin": "a binary Excel workbook (xlsb)",
+    "Index/Document.iwa": "a Numbers file",
+}
 _log = logging.getLogger(__name__)
 
 
@@ -75,7 +81,11 @@ def _open(path: str, data_only: bool) -> Iterator[Any]:
     warnings.filterwarnings("ignore", module="openpyxl")  # About styles and extensions.
     with files.open_bytes(path) as file:
         try:
-            check_zip(zipfile.ZipFile(file), path)
+            check_zip(archive := zipfile.ZipFile(file), path)
+            if "xl/workbook.xml" not in archive.namelist():
+                kinds = (kind for member, kind in _OTHER_ZIPS.items() if member in archive.namelist())
+                kind = next(kinds, "a zip archive")
+                raise UserError(f"{path} is {kind}. Give its table as an xlsx or CSV file.")
             yield openpyxl.load_workbook(file, read_only=True, data_only=data_only, keep_links=False)
         except (UserError, MemoryError):
             raise
@@ -92,7 +102,7 @@ def _value(cell: Any) -> Any:
     if cell.data_type == "f":
         return Unusable("is a formula that was never computed. Open and save the workbook, or make it text")
     if cell.data_type == "e":
-        return Unusable(f"shows the error {cell.value}. Correct it")
+        return Unusable(f"shows the error {cell.value}. Correct it", cell.value)
     if isinstance(cell.value, (datetime.date, datetime.time, datetime.timedelta)):
         return str(cell.value).removesuffix(" 00:00:00")
     if isinstance(cell.value, str):

@@ -37,6 +37,17 @@ class FormatOptions(EncodingOptions):
         None, "Whether quotes enclose cells or are ordinary characters.", choices=("csv", "none")
     )
     sheet: str | None = option(None, "The sheet to read from an xlsx workbook that has several.")
+    header: bool | None = option(
+        None,
+        "Whether the first row names the columns. If not, they are numbered from 1. Found from the rows if unset.",
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LabelNameOptions:
+    label_names: tuple[str, ...] = option(
+        None, "The names of the labels 0, 1 and so on, where a file has numbers."
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -48,7 +59,7 @@ class TextColumnOptions(FormatOptions):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TableOptions(TextColumnOptions):
+class TableOptions(LabelNameOptions, TextColumnOptions):
     label_column: str | None = option(
         None, "The column of labels, or a,b,c for one column of 0 and 1 per label."
     )
@@ -60,6 +71,15 @@ class TableOptions(TextColumnOptions):
     decimal_mark: str | None = option(
         None, "Settles what a label such as 1,234 means.", choices=("point", "comma")
     )
+    missing_labels: tuple[str, ...] = option(
+        None, "Marks for no label, such as -1 or NaN. Rows that have one, or an empty label, are left out."
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TagOptions(LabelNameOptions, FormatOptions):
+    text_column: str | None = option(None, "The column of words or texts: its name, or its number from 1.")
+    tag_column: str | None = option(None, "The column of tags or spans: its name, or its number from 1.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -112,3 +132,10 @@ def check_exists(source: object, may_be_glob: bool = False) -> None:
         return
     if not (os.path.exists(source) or (may_be_glob and glob.glob(source, include_hidden=True))):
         raise UserError(f"{source} {'matches no file' if may_be_glob else 'does not exist'}. Check the path.")
+
+
+def check_all_exist(source: object) -> None:
+    """`check_exists` for a flag that takes a glob, or several paths with commas between them."""
+    if isinstance(source, str) and not os.path.exists(source):
+        for path in map(str.strip, source.split(",")):
+            check_exists(os.path.expanduser(path), may_be_glob=glob.escape(path) != path)

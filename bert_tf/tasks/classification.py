@@ -14,9 +14,9 @@ import tensorflow as tf
 from bert_tf import textfiles
 from bert_tf.data.batching import Examples
 from bert_tf.data.glue import GlueTask, find_task, load_glue, write_submission
+from bert_tf.data.output_tables import write_table
 from bert_tf.data.own_files import load_own_files
 from bert_tf.data.rows import MULTI_LABEL, REGRESSION, SINGLE_LABEL, Row, Schema, Splits
-from bert_tf.data.tables import write_table
 from bert_tf.modeling.bert import Bert, Tensors
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.layers import dense

@@ -9,7 +9,15 @@ from typing import Any, ClassVar
 
 from bert_tf.data.cells import key
 from bert_tf.errors import UserError
-from bert_tf.options.data import EncodingOptions, TableOptions, TextColumnOptions, TfdsOptions, check_exists
+from bert_tf.options.data import (
+    EncodingOptions,
+    FormatOptions,
+    TableOptions,
+    TagOptions,
+    TextColumnOptions,
+    TfdsOptions,
+    check_all_exist,
+)
 from bert_tf.options.fields import Given, fill, option, options_of, refuse, require
 from bert_tf.options.training import FineTuningOptions
 
@@ -81,7 +89,9 @@ class Files(EncodingOptions):
 
     eval_option: ClassVar[str] = "eval_file"  # The one that names the data to score on.
 
-    train_file: Any = option(None, "A labelled CSV, TSV, JSON Lines or xlsx file.")
+    train_file: Any = option(
+        None, "A labelled CSV, TSV, JSON, xlsx, Parquet or Arrow file. Several can be a glob, or a,b."
+    )
     eval_file: Any = option(None, "The same, to score on.")
     predict_file: Any = option(None, "The same, to answer. It needs no labels.")
 
@@ -101,7 +111,7 @@ class Files(EncodingOptions):
         run.check(given)
         files.check(run, given)
         for name, needed in files.needs(run).items():
-            check_exists(needed and getattr(files, name))
+            check_all_exist(needed and getattr(files, name))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -138,8 +148,10 @@ class ChoiceFiles(Files):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TaggingFiles(TfdsOptions, Files):
-    train_file: Any = option(None, "A CoNLL file in IOB1, IOB2 or BIOES, or tfds:conll2003:train.")
+class TaggingFiles(TfdsOptions, TagOptions, Files):
+    train_file: Any = option(
+        None, "A CoNLL file, a table of words and tags or of texts and spans, or tfds:conll2003:train."
+    )
 
     def check(self, run: FineTuningOptions, given: Given) -> None:
         super().check(run, given)
@@ -149,10 +161,12 @@ class TaggingFiles(TfdsOptions, Files):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SquadFiles(TfdsOptions, Files):
+class SquadFiles(TfdsOptions, FormatOptions, Files):
     eval_option = "predict_file"
 
-    train_file: Any = option(None, "A JSON file in SQuAD's format, or tfds:squad/v1.1:train.")
+    train_file: Any = option(
+        None, "SQuAD's JSON, a table of question, context and answer, or tfds:squad/v1.1:train."
+    )
     eval_file: Any = None
     predict_file: Any = option(None, "The questions to answer. If they have answers, they are scored too.")
     n_best_size: int = option(20, "Answers for each question in nbest_predictions.json.")

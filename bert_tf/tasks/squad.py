@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from bert_tf.data import batching
+from bert_tf.data import answer_spans, batching
 from bert_tf.data.batching import Examples
 from bert_tf.data.squad import Question, read_squad
 from bert_tf.errors import UserError
@@ -57,8 +57,8 @@ class Squad(SquadOptions, Task):
     def prepare(cls, request: Request) -> Prepared:
         files, task = request.files, cls.for_checkpoint(request.start, **request.options)
         train, questions = (
-            read_squad(source, files.encoding, files.tfds_data_dir) if source else []
-            for source in (files.train_file, files.predict_file)
+            read_squad(source, files, files.tfds_data_dir, labelled) if source else []
+            for source, labelled in ((files.train_file, True), (files.predict_file, False))
         )
         task.check(questions)
         scores = request.run.evaluates or files.store_best_threshold
@@ -171,8 +171,9 @@ class Squad(SquadOptions, Task):
 
     def examples(self, questions: Sequence[Question]) -> Examples:
         """A window that lacks the answer, or part of it, is taught to point at `[CLS]`."""
+        self.check(questions)
         parts = []
-        for chunk in batching.in_chunks(self._located(questions), _QUESTIONS_AT_ONCE):
+        for chunk in batching.in_chunks(answer_spans.locate(questions), _QUESTIONS_AT_ONCE):
             windows, pieces = self.windows(self.tensors([vars(question) for question, _ in chunk]))
             first, last = (
                 index[windows.text] for index in pieces_within(pieces, [span for _, span in chunk])
@@ -219,36 +220,6 @@ class Squad(SquadOptions, Task):
                 raise UserError(
                     f"{question.where} has no answer, as in SQuAD 2.0. Add --version_2_with_negative."
                 )
-
-    def _located(self, questions: Sequence[Question]) -> list[tuple[Question, tuple[int, int]]]:
-        """Training questions, each with the characters of its first answer: `(0, 0)` for none."""
-        self.check(questions)
-        located, moved, lost = [], [], []
-        for question in questions:
-            if question.is_impossible:
-                located.append((question, (0, 0)))
-                continue
-            if not question.answers:
-                raise UserError(
-                    f'{question.where} has no answer to train on. Give one, or "is_impossible": true.'
-                )
-            text, start = question.answers[0].text, question.answers[0].start
-            if not text.strip() or start < 0 or not question.context.startswith(text, start):
-                if not text.strip() or question.context.count(text) != 1:
-                    lost.append(question)
-                    continue
-                moved.append(question)
-                start = question.context.index(text)
-            located.append((question, (start, start + len(text))))
-        for affected, outcome in ((moved, "were found elsewhere in it"), (lost, "are left out")):
-            if affected:
-                log.warning(
-                    "%d of %d training answers don't match their context at answer_start, and %s. The first: %s.",
-                    len(affected), len(questions), outcome, affected[0].where,
-                )  # fmt: skip
-        if not located:
-            raise UserError("No training answer matches its context. Check text and answer_start.")
-        return located
 
 
 def pieces_within(pieces: Pieces, spans: Sequence[tuple[int, int]]) -> tuple[np.ndarray, np.ndarray]:

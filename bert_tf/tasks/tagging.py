@@ -2,10 +2,8 @@
 
 import dataclasses
 import functools
-import logging
-import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import keras
@@ -14,13 +12,14 @@ import tensorflow as tf
 
 from bert_tf.data import batching
 from bert_tf.data.batching import Examples
-from bert_tf.data.conll import Sentence, read_conll, to_iob2
+from bert_tf.data.tagging_files import TaggedFile, in_documents, open_tagged, read_tagged
+from bert_tf.data.tags import Sentence, to_iob2
 from bert_tf.errors import UserError
-from bert_tf.files import writing
 from bert_tf.modeling.bert import Bert, Tensors
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.layers import dense
 from bert_tf.modeling.ops import Mode
+from bert_tf.tasks import tag_predictions
 from bert_tf.tasks.base import TOKEN_INPUTS, Evaluation, Infer, Record, cross_entropy, untrained
 from bert_tf.tasks.options import TaggingFiles, TaggingOptions
 from bert_tf.tasks.task import CHUNK_SIZE, Forward, Prepared, Request, Rule, Task
@@ -28,8 +27,6 @@ from bert_tf.tasks.weights import with_numbered_labels
 from bert_tf.text import sequences
 from bert_tf.text.tokenizer import as_tensor, cut
 from bert_tf.text.vocabulary import CLS, SEP, UNK
-
-log = logging.getLogger(__name__)
 
 _MAX_PADDED_WORDS = 8 << 20  # In a request to the export: its texts, times the words of the longest.
 
@@ -51,15 +48,21 @@ class Tagging(TaggingOptions, Task):
     @classmethod
     def prepare(cls, request: Request) -> Prepared:
         files, options = request.files, dict(request.options)
-        train, dev, test = (
-            read_conll(source, files.encoding, files.tfds_data_dir) if source else []
-            for source in (files.train_file, files.eval_file, files.predict_file)
+        train, dev = (
+            read_tagged(source, files, files.tfds_data_dir) if source else []
+            for source in (files.train_file, files.eval_file)
         )
+        test = (
+            open_tagged(files.predict_file, files, files.tfds_data_dir, labelled=False)
+            if files.predict_file
+            else []
+        )
+        tag_predictions.check(test)
         if train:
             options["labels"] = labels_of(train)
             if len(options["labels"]) == 1:
                 raise UserError(
-                    f"{files.train_file} has no entities to learn. Check that its last column holds the tags."
+                    f"{files.train_file} has no entities to learn. Name the column of its tags in --tag_column."
                 )
         task = cls.for_checkpoint(with_numbered_labels(request.start), **options)
         if not train and request.start.task != cls.name:
@@ -216,17 +219,20 @@ class Tagging(TaggingOptions, Task):
         )
         return Evaluation(metrics, self.labels, confusion)
 
-    def write_predictions(self, records: Documents, infer: Infer, folder: str | None) -> None:
-        """A word on each line, then its true tag if known, then its predicted tag, as CoNLL's scorer reads them."""
-        examples = self.examples(records, labelled=False)
-        tags = self.tags(records, examples, infer(examples))
-        if folder is None:
-            return
-        with writing(path := os.path.join(folder, "predictions.conll")) as file:
-            for sentence, predicted in zip(sentences_of(records), tags, strict=True):
-                columns = [column for column in (sentence.words, sentence.tags, predicted) if column]
-                file.write("".join("\t".join(line) + "\n" for line in zip(*columns, strict=True)) + "\n")
-        log.info("Wrote %s.", path)
+    def tag_words(self, sentences: Iterable[Sentence], infer: Infer) -> Iterator[tuple[Sentence, list[str]]]:
+        """Each sentence with its predicted tags, in bounded memory."""
+        documents = (
+            in_documents(sentences) if self.document_context else ([sentence] for sentence in sentences)
+        )
+        for chunk in batching.in_chunks(documents, CHUNK_SIZE // (16 if self.document_context else 1)):
+            filled = list(filter(None, ([sentence for sentence in each if sentence.words] for each in chunk)))
+            examples = self.examples(filled, labelled=False) if filled else {}
+            tags = iter(self.tags(filled, examples, infer(examples)) if filled else ())
+            yield from ((sentence, next(tags) if sentence.words else []) for sentence in sentences_of(chunk))
+
+    def write_predictions(self, records: Sequence[TaggedFile], infer: Infer, folder: str | None) -> None:
+        tag_words = functools.partial(self.tag_words, infer=infer)
+        tag_predictions.write(records, tag_words, functools.partial(self.answer, infer=infer), folder)
 
     def token_outputs(self, forward: Forward, tokens: Tensors) -> Tensors:
         """Logits `[batch, length, labels]` at each word's first piece, where they were trained, else 0."""

@@ -18,10 +18,11 @@ from bert_tf import files
 from bert_tf.checkpoints.model_folder import is_model_folder
 from bert_tf.data import batching
 from bert_tf.errors import UserError
+from bert_tf.options.fields import Given
 from bert_tf.text import vocabulary
 from bert_tf.training.plan import Plan
 from bert_tf.training.reports import METRICS_BEFORE
-from bert_tf.training.resume import Checkpoints
+from bert_tf.training.resume import FOLDER, Checkpoints
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +55,22 @@ def locked(folder: str) -> Iterator[None]:
             raise UserError(
                 f"Another run is using {folder}. Wait for it, or choose another --output_dir."
             ) from None
+        files.remove_abandoned(folder)
         yield
+
+
+def check_inputs_survive(folder: str, given: Given) -> None:
+    """Refuses an input in those parts of `folder` that training deletes."""
+    resolve = os.path.realpath if files.is_local(folder) else os.path.normpath
+    doomed = [resolve(os.path.join(folder, name)) for name in (FOLDER, "restarts")]
+    for name, value in given.items():
+        for path in value if isinstance(value, list | tuple) else [value]:
+            is_input = name.endswith(("_file", "_checkpoint")) and isinstance(path, str)
+            if is_input and any(f"{resolve(path)}/".startswith(f"{place}/") for place in doomed):
+                raise UserError(
+                    f"--{name}={path} lies in a part of --output_dir that training deletes. "
+                    "Choose another --output_dir, or copy it elsewhere first."
+                )
 
 
 def holds_model(folder: str) -> bool:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bert_tf import files
-from bert_tf.data.tables import write_table
+from bert_tf.data.output_tables import write_table
 from bert_tf.tasks.base import Evaluation
 from bert_tf.training.resume import RunState
 

@@ -21,7 +21,7 @@ from bert_tf.tasks.task import Prepared, Request, Task
 from bert_tf.text import vocabulary
 from bert_tf.training import pretraining_run
 from bert_tf.training.job import Job
-from bert_tf.training.ownership import holds_model
+from bert_tf.training.ownership import check_inputs_survive, holds_model
 from bert_tf.training.plan import Plan
 from bert_tf.training.resume import Checkpoints
 
@@ -32,6 +32,8 @@ _FEW_STEPS = 100  # Until then, Adam without bias correction steps over three ti
 
 def run(task: str | type[Task], given: Given) -> None:
     """`given` has the options that the user set, already checked."""
+    if given.get("do_train"):
+        check_inputs_survive(given["output_dir"], given)
     with Job.open(given["output_dir"], fill(DeviceOptions, given)) as job:
         start = starting_point(fill(ModelOptions, given), fill(TrainOptions, given))
         if task == Pretraining.name:

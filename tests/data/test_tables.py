@@ -1,4 +1,3 @@
-import contextlib
 import csv
 import json
 import re
@@ -11,11 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bert_tf.data import workbook
-from bert_tf.data.conll import read_conll
+from bert_tf.data.output_tables import write_table
 from bert_tf.data.records import read_records
-from bert_tf.data.squad import read_squad
-from bert_tf.data.swag import read_swag
-from bert_tf.data.tables import write_table
 from bert_tf.errors import UserError
 from bert_tf.options.data import TableOptions
 from tests.data.saving import as_csv, content, load, save
@@ -73,7 +69,7 @@ def test_every_form_reads_like_the_clean_file(tmp_path, name):
         ("f.csv", "text,label\na,x\n\ufefftext,label\nb,y\n", "line 3 repeats the header"),
         ("f.csv", "text,Text,label\na,b,x\n", "two columns named 'text'"),
         ("f.csv", "It was good.,x\nIt was bad.,y\n", "line 1 has no column.*first row"),
-        ("f.csv", "Where is it?,question\nGo home.,order\n", "--label_column"),
+        ("f.csv", "Where is it?,question\nGo home.,order\n", "--label_column.*--header=false"),
         ("f.csv", "text,score\na,1.5\nb,2\nTotal,3.5\n", "line 4 looks like a row of totals"),
         ("f.jsonl", '{"text": "a", "label": 1}\n[1]', "line 2 is not a JSON object"),
         ("f.jsonl", '{"text": "a", "label": 1}\n{"label": 0}', "line 2 has no 'text'"),
@@ -143,12 +139,13 @@ def test_the_zip_limit(tmp_path, monkeypatch):
         load(save(tmp_path / "f.xlsx", ROWS))
 
 
-def test_written_text_cannot_become_a_formula(tmp_path):
-    texts = ["=1+1", "+1", "-1", "@a", " =1", "\t1", "a;=1", "中文"]
-    write_table(str(tmp_path / "f.csv"), ["=text", "number"], [[text, -0.5] for text in texts])
+def test_written_text_cannot_become_a_formula_and_numbers_stay_numbers(tmp_path):
+    formulas = ["=1+1", "+A1", "-1+1", "-1|2", "@a", " =1", "\t1", "-1\n=2"]
+    harmless = ["-1", "+1", "-0.5", "-1e-3", "a;=1", "中文"]
+    write_table(str(tmp_path / "f.csv"), ["=text", "number"], [[text, -0.5] for text in formulas + harmless])
     with open(tmp_path / "f.csv", encoding="utf-8-sig", newline="") as file:
         rows = list(csv.reader(file, quoting=csv.QUOTE_NONNUMERIC))
-    defused = [f"'{text}" for text in texts[:6]] + texts[6:]
+    defused = [f"'{text}" for text in formulas] + harmless
     assert rows == [["'=text", "number"], *([text, -0.5] for text in defused)]
 
 
@@ -161,18 +158,3 @@ def test_whatever_pandas_writes_comes_back(tmp_path_factory, texts, delimiter, t
     frame = pd.DataFrame({"text": texts, "label": [i % 2 for i in range(len(texts))]})
     frame.iloc[:, :: 1 if text_first else -1].to_csv(path, sep=delimiter, index=text_first)
     assert content(load(str(path)).train) == [(text, None, str(i % 2)) for i, text in enumerate(texts)]
-
-
-FRAGMENTS = ["text", "label", "context", "choice0", "choice1", '{"data":', '{"text":', "B-X", "O", "1", "0.5"]
-FRAGMENTS += ["-DOCSTART-", *'\n\n\n,,;\t" []{}#\0\ufeff\xa0é']
-
-
-@given(
-    st.sampled_from(["", "text,label\n", "label\ttext\n"]), st.lists(st.sampled_from(FRAGMENTS), max_size=25)
-)
-def test_garbage_is_read_or_refused_but_never_crashes(tmp_path_factory, header, fragments):
-    for name in ("garbage.csv", "garbage.tsv", "garbage.jsonl"):
-        path = save(tmp_path_factory.getbasetemp() / name, header + "".join(fragments))
-        for read in (lambda path: load(path).train, read_swag, read_squad, read_conll):
-            with contextlib.suppress(UserError):
-                assert len(read(path)) > 0

@@ -11,12 +11,13 @@ from hypothesis import strategies as st
 from seqeval.metrics.sequence_labeling import get_entities
 
 from bert_tf.data import glue
-from bert_tf.data.conll import read_conll, to_iob2
 from bert_tf.data.records import read_records
 from bert_tf.data.squad import Answer, read_squad
 from bert_tf.data.swag import read_swag
+from bert_tf.data.tagging_files import read_tagged
+from bert_tf.data.tags import to_iob2
 from bert_tf.errors import UserError
-from bert_tf.options.data import TableOptions
+from bert_tf.options.data import FormatOptions, TableOptions, TagOptions
 from bert_tf.text.vocabulary import read_vocabulary
 from tests.data.saving import content, load, save
 from tests.support import SHARED, needs_shared
@@ -44,9 +45,15 @@ READERS = {
         lambda path, codec: list(read_records(path, TableOptions(encoding=codec), ["text"])),
     ),
     "dev.tsv": ("a\t1\t\tcafé\n", lambda path, codec: load_glue("cola", Path(path).parent, encoding=codec)),
-    "squad.json": (squad_json(QUESTION).replace("\\u00e9", "é"), read_squad),
+    "squad.json": (
+        squad_json(QUESTION).replace("\\u00e9", "é"),
+        lambda path, codec: read_squad(path, FormatOptions(encoding=codec)),
+    ),
     "swag.csv": ("context,choice0,choice1,label\ncafé,a,b,1\n", read_swag),
-    "f.conll": ("Le O\ncafé B-LOC\n\nb O\n", read_conll),
+    "f.conll": (
+        "Le O\ncafé B-LOC\n\nb O\n",
+        lambda path, codec: read_tagged(path, TagOptions(encoding=codec)),
+    ),
     "vocab.txt": ("[UNK]\n[CLS]\n[SEP]\ncafé\n", lambda path, _: read_vocabulary(path)),
 }
 
@@ -134,7 +141,7 @@ def test_squad(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("[]", "is not a JSON object with 'data'"),
+        ('{"rows": 1}', "has no column 'question'"),
         (squad_json(), "has no questions"),
         (squad_json(QUESTION, QUESTION), "two questions with the id '7'"),
         (squad_json({"question": "a"}), "data[0].paragraphs[0].qas[0] has no 'id'"),
@@ -187,7 +194,9 @@ def test_swag_refusals(tmp_path, text, message):
     ids=["iob1", "iob2 with comments", "bioes", "numbered words"],
 )
 def test_conll(tmp_path, text):
-    assert [[(s.words, s.tags) for s in document] for document in read_conll(save(tmp_path / "f", text))] == [
+    assert [
+        [(s.words, s.tags) for s in document] for document in read_tagged(save(tmp_path / "f", text))
+    ] == [
         [(("Ann", "Bo", "Lee"), ("B-PER", "B-PER", "I-PER"))],
         [(("#", "#nyc"), ("O", "B-LOC"))],
     ]
@@ -195,7 +204,7 @@ def test_conll(tmp_path, text):
 
 def test_conll_documents_without_tags(tmp_path):
     path = save(tmp_path / "f", "-DOCSTART- -X- O\n\na\n#\n\n# a comment\nb\n-DOCSTART-\nc\n")
-    assert [[(s.words, s.tags, s.where[-1]) for s in document] for document in read_conll(path)] == [
+    assert [[(s.words, s.tags, s.where[-1]) for s in document] for document in read_tagged(path)] == [
         [(("a", "#"), None, "3"), (("b",), None, "7")],
         [(("c",), None, "9")],
     ]
@@ -205,13 +214,13 @@ def test_conll_documents_without_tags(tmp_path):
     ("text", "message"),
     [
         ("a O\nb\nc O\n", "line 2 has 1 column"),
-        ("a O\nb PER\n", "line 2 ends in 'PER'"),
+        ("a O\nb PER\n", "line 2 has 'PER', which is not a tag"),
         ("\n", "no sentences"),
     ],
 )
 def test_conll_refusals(tmp_path, text, message):
     with pytest.raises(UserError, match=message):
-        read_conll(save(tmp_path / "f", text))
+        read_tagged(save(tmp_path / "f", text))
 
 
 @given(st.lists(st.sampled_from(["O", *(f"{prefix}-{kind}" for prefix in "BIES" for kind in "XY")])))
@@ -257,5 +266,5 @@ def test_real_squad_swag_and_conll():
         ("conll2003/eng.testb", 3453, 46435),
         ("wnut17/wnut17train.conll", 3394, 62730),
     ]:
-        read = [sentence for document in read_conll(str(DATA / "ner" / name)) for sentence in document]
+        read = [sentence for document in read_tagged(str(DATA / "ner" / name)) for sentence in document]
         assert (len(read), sum(len(sentence.words) for sentence in read)) == (sentences, words)

@@ -7,8 +7,8 @@ import pytest
 import tensorflow_datasets as tfds
 
 from bert_tf.data import glue
-from bert_tf.data.conll import read_conll
 from bert_tf.data.squad import read_squad
+from bert_tf.data.tagging_files import read_tagged
 from bert_tf.data.tfds import read_tfds
 from bert_tf.errors import UserError
 from tests.data.saving import content, save
@@ -112,7 +112,7 @@ def test_squad_equals_its_file(tmp_path, serve):
     with pytest.raises(UserError, match="Its splits are train, validation"):
         read("tfds:squad/v2.0:dev")
     with pytest.raises(UserError, match="no tokens and entity tags"):
-        read_conll("tfds:squad/v2.0:train", tfds_data_dir=str(tmp_path / "tfds"))
+        read_tagged("tfds:squad/v2.0:train", tfds_data_dir=str(tmp_path / "tfds"))
 
 
 def test_conll_equals_its_file(tmp_path, serve):
@@ -121,7 +121,7 @@ def test_conll_equals_its_file(tmp_path, serve):
     serve(tmp_path)
 
     def read(source):
-        documents = read_conll(source, tfds_data_dir=str(tmp_path / "tfds"))
+        documents = read_tagged(source, tfds_data_dir=str(tmp_path / "tfds"))
         return sorted((sentence.words, sentence.tags) for document in documents for sentence in document)
 
     assert read("tfds:conll2003:dev") == read(paths[1])

@@ -4,9 +4,9 @@ import json
 
 import numpy as np
 
-from bert_tf.data.conll import read_conll
 from bert_tf.data.squad import read_squad
 from bert_tf.data.swag import read_swag
+from bert_tf.data.tagging_files import read_tagged
 from tests.support import SHARED, read_json_lines, run
 
 DATA = SHARED / "data"
@@ -34,7 +34,7 @@ def questions():
 
 
 def news():
-    documents = read_conll(str(DATA / "ner/conll2003/eng.testa"))
+    documents = read_tagged(str(DATA / "ner/conll2003/eng.testa"))
     return [{"text": " ".join(sentence.words)} for document in documents for sentence in document][::10]
 
 

@@ -27,7 +27,6 @@ logger = logging.getLogger(__name__)
 
 END = ""  # Stands between documents, as the blank line does in the original's format.
 BATCH_CHARACTERS = 1 << 19  # Tokenized at once. It takes about twenty bytes for each.
-_UNFINISHED = re.compile(r"\..*\.partial")  # What a killed writer leaves. TensorFlow's globs match it.
 _WIKITEXT_TITLE = re.compile(r"\s*= [^=].* =\s*")
 
 
@@ -50,7 +49,7 @@ def expand(patterns: Sequence[str]) -> list[str]:
         name
         for pattern in filter(None, patterns)
         for name in ([pattern] if is_tfds(pattern) else files.expand([pattern]))
-        if not _UNFINISHED.fullmatch(os.path.basename(name))
+        if not files.PARTIAL.fullmatch(os.path.basename(name))  # TensorFlow's globs match hidden files.
     ]
     if not names:
         raise UserError("--input_file names no finished file. Name a file, a folder or a glob.")

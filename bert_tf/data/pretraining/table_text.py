@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from bert_tf import textfiles
 from bert_tf.data import columns
 from bert_tf.data.cells import as_text, count_known, is_blank, key
-from bert_tf.data.tables import Table, extension, open_table
+from bert_tf.data.formats import extension
+from bert_tf.data.tables import Table, open_table
 from bert_tf.errors import UserError
 from bert_tf.options.data import TableOptions
 
@@ -16,9 +17,15 @@ logger = logging.getLogger(__name__)
 
 def is_table(path: str, options: TableOptions) -> bool:
     """By the flags, by the file's name or, as Excel's tab-separated files end in .txt, by its first line."""
-    if options.text_column or options.delimiter or options.quoting or options.sheet:
+    if (
+        options.text_column
+        or options.delimiter
+        or options.quoting
+        or options.sheet
+        or options.header is not None
+    ):
         return True
-    if extension(path) in (".csv", ".tsv", ".tab", ".xlsx", ".xlsm"):
+    if extension(path) in (".csv", ".tsv", ".tab", ".xlsx", ".xlsm", ".parquet", ".arrow"):
         return True
     first = next(filter(str.strip, textfiles.read_lines(path, options.encoding)), "")[:1000].replace('"', "")
     names = {key(name) for name in columns.expected_names(options)}

@@ -1,0 +1,76 @@
+"""Questions in flat rows, and finding their answers."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bert_tf.data.answer_spans import locate
+from bert_tf.data.squad import Answer, Question, read_squad
+from tests.data import forms
+from tests.data.saving import save
+from tests.support import INPUTS, SHARED, needs_shared
+
+CONTEXT = '😀 The mill, "Ostby Mill" [1], stands in Ostby.\nLong after, the mill burned.'
+ROWS = [
+    (f"q{n}", "What?", CONTEXT, text, CONTEXT.rindex(text)) for n, text in enumerate(["mill", "[1]", "Ostby"])
+]
+
+
+def spans(path):
+    return [span for _, span in locate(read_squad(str(path)))]
+
+
+def squad():
+    questions = read_squad(str(SHARED / "data/squad/dev-v1.1.json"))[::10][:1000]
+    return [(q.id, q.question, q.context, q.answers[0].text, q.answers[0].start) for q in questions]
+
+
+def test_sample_files():
+    assert spans(INPUTS / "flat_questions.jsonl") == [(15, 20), (0, 4)]
+    assert spans(INPUTS / "utf16_offsets.json") == [(6, 10), (21, 26)]
+
+
+@pytest.mark.parametrize("read", [ROWS.copy, pytest.param(squad, marks=needs_shared)])
+def test_every_form_gives_the_same_answers(tmp_path, read):
+    rows = read()
+    expected = [
+        (id, question.strip(), context[:start].lstrip(), text) for id, question, context, text, start in rows
+    ]
+    for path, _ in forms.questions(tmp_path, rows):
+        found = [
+            (q.id, q.question.strip(), q.context[:a].lstrip(), q.context[a:b].strip())
+            for q, (a, b) in locate(read_squad(path))
+        ]
+        assert found == expected, path
+
+
+def test_answers_without_offsets(tmp_path, caplog):
+    rows = ["millers of the mill,mill", "The  Mill,the mill", "a mill or a mill,mill", "no such word,mill"]
+    path = save(tmp_path / "f.csv", "question,context,answer\n" + "".join(f"q,{row}\n" for row in rows))
+    assert spans(path) == [(15, 19), (0, 9), (2, 6)]
+    assert "1 of 4 training answers don't match" in caplog.text and "stand several times" in caplog.text
+
+
+def test_an_empty_answer_means_none_only_beside_others(tmp_path):
+    for rows, expected in (("q,a,\nq,a,a\n", [True, False]), ("q,a,\n", [False])):
+        path = save(tmp_path / "f.csv", "question,context,answer\n" + rows)
+        assert [question.is_impossible for question in read_squad(path)] == expected
+
+
+@given(
+    st.lists(st.sampled_from(["mill", "😀😀", "été", "中"]), min_size=1, max_size=30),
+    st.data(),
+    st.sampled_from(["utf-8", "utf-16-le", "utf-32-le"]),
+)
+def test_offsets_in_any_unit_find_the_word_that_was_meant(words, data, codec):
+    def question(words, n):
+        before = " ".join([*words[:n], ""])
+        offset = len(before.encode(codec)) // len("a".encode(codec))
+        return Question("", "", " ".join(words), (Answer(words[n], offset),), False, ""), (
+            len(before),
+            len(before + words[n]),
+        )
+
+    # The first shows the unit, as some question in a real file would.
+    expected = [question(["😀", "mill"], 1), question(words, data.draw(st.integers(0, len(words) - 1)))]
+    assert locate([question for question, _ in expected]) == expected

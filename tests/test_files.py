@@ -1,0 +1,63 @@
+"""Writing files: what a killed run leaves, what a failed write says, and what is never deleted."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+import tensorflow as tf
+
+from bert_tf import files
+from bert_tf.errors import UserError
+from tests import samples
+from tests.support import SMALL_CLASSIFIER, refusal
+
+
+def test_only_what_dead_writers_left_is_removed(tmp_path):
+    with subprocess.Popen([sys.executable, "-c", ""]) as ended:
+        pass
+    with files.replacing(str(tmp_path / "out")) as live:
+        files.write(live, "half")
+        dead = live.replace(f"-{os.getpid()}-", f"-{ended.pid}-")
+        os.makedirs(os.path.join(dead, "variables"))
+        far, stale = (tmp_path / f".{name}.00000000-1-0123abcd.partial" for name in "ab")
+        for path in (far, stale, tmp_path / ".c.0123abcd.partial", tmp_path / "notes.partial"):
+            path.touch()
+        os.utime(stale, (0, 0))
+        files.remove_abandoned(str(tmp_path))
+    assert sorted(os.listdir(tmp_path)) == [far.name, "notes.partial", "out"]
+
+
+def test_a_write_clears_its_folder(tmp_path):
+    (tmp_path / ".1.0123abcd.partial").mkdir()
+    files.write(str(tmp_path / "a"), "text")
+    assert os.listdir(tmp_path) == ["a"]
+
+
+def test_a_failed_write_names_the_users_path_and_the_systems_cause(tmp_path):
+    with (
+        pytest.raises(UserError) as raised,
+        files.new_folder(str(tmp_path / "model")) as folder,
+        files.replacing(os.path.join(folder, "weights")),
+    ):
+        tf.io.write_file("/dev/full", "x")
+    assert str(raised.value).startswith(f"Cannot write {tmp_path}/model/weights (No space left on device).")
+    assert not os.listdir(tmp_path)
+
+
+@pytest.mark.parametrize("inner", ["checkpoints/step-3", "restarts/seed-1/checkpoints/step-3"])
+def test_overwriting_spares_the_starting_model(tmp_path, capsys, inner):
+    shutil.copytree(SMALL_CLASSIFIER, tmp_path / "out" / inner)
+    (tmp_path / "link").symlink_to(tmp_path / "out" / inner)
+    flags = {"train_file": samples.write_reviews(tmp_path / "f.csv"), "output_dir": tmp_path / "out"}
+    message = refusal(
+        capsys,
+        "run_classifier",
+        init_checkpoint=tmp_path / "link",
+        do_train=True,
+        overwrite_output_dir=True,
+        **flags,
+    )
+    assert "that training deletes" in message
+    assert sorted(os.listdir(tmp_path / "out" / inner)) == sorted(os.listdir(SMALL_CLASSIFIER))
