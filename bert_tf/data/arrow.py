@@ -68,7 +68,7 @@ def open_batches(path: str) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch
         start = file.peek(6)[:6]
         try:
             yield _parquet(file, path) if start.startswith(b"PAR1") else _ipc(file, path, start == b"ARROW1")
-        except MemoryError:
+        except (MemoryError, UserError):
             raise
         except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
             kind = "Parquet" if start.startswith(b"PAR1") else "Arrow"

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from bert_tf.data.cells import key
+from bert_tf.data.formats import Format
 from bert_tf.data.tables import Table
 from bert_tf.options.data import TableOptions
 
@@ -47,7 +48,6 @@ _PAIRS = (
 )
 _IDS = ("id", "idx", "index", "qid", "guid", "uid", "row", "__index_level_0__", "annotation_status")
 _FAMILIAR = [name for names in (*_TEXTS, *_LABELS, *_PAIRS, _IDS) for name in names]
-_HEADER_NEEDED = "If the first row is not a header, add --header=false and give columns by number, from 1."
 
 
 def expected_names(options: TableOptions) -> list[str]:
@@ -102,14 +102,14 @@ def find_labels(table: Table, options: TableOptions, texts: Sequence[int]) -> li
         return [_guess(table, _LABELS, texts, (), "label")]
     whole = table.find(options.label_column) is not None
     names = [options.label_column] if whole else options.label_column.split(",")
-    positions = [table.require(name, f"Correct --label_column. {_HEADER_NEEDED}") for name in names]
+    positions = [table.require(name, f"Correct --label_column.{_header_hint(table)}") for name in names]
     if len({*positions, *texts}) < len(positions) + len(texts):
         raise table.error("has a column that would be used twice", "Check --text_column and --label_column.")
     return positions
 
 
 def _flagged(table: Table, name: str | None, flag: str) -> int | None:
-    return table.require(name, f"Correct {flag}. {_HEADER_NEEDED}") if name else None
+    return table.require(name, f"Correct {flag}.{_header_hint(table)}") if name else None
 
 
 def _guess(
@@ -131,11 +131,21 @@ def _guess(
     rest = [i for i, name in enumerate(table.columns) if i not in taken and key(name) not in spoken_for]
     if len(rest) == 1 < len(table.columns) and _could_be_a_name(table.columns[rest[0]]):
         return rest[0]
+    several = ", or several columns of 0 and 1 as a,b,c" * (role == "label")
     raise table.error(
-        f"has no column with a usual name for the {role}", f"Name it with --{role}_column. {_HEADER_NEEDED}"
+        f"has no column with a usual name for the {role}",
+        f"Name it with --{role}_column{several}.{_header_hint(table)}",
     )
 
 
 def _could_be_a_name(cell: str) -> bool:
     """Tells a header from the first row of a table that has none."""
     return bool(re.fullmatch(r"[^\W\d]\w{0,30}( \w+)?", cell)) and not key(cell).endswith(("date", "id"))
+
+
+def _header_hint(table: Table) -> str:
+    is_in_doubt = table.format in (Format.TEXT, Format.WORKBOOK) and table.roles is None
+    return (
+        " If the first row is not a header, add --header=false and give columns by number, from 1."
+        * is_in_doubt
+    )

@@ -57,6 +57,10 @@ def objects(path: str, encoding: str | None, in_lines: bool) -> Iterator[tuple[s
 def _rows_of(document: Any, path: str) -> Any:
     if isinstance(document, dict):
         values = list(document.values())
+        if _is_split(names := document.get("columns"), document.get("data")):
+            document["data"] = [
+                dict(zip(map(str, names or ()), row, strict=True)) for row in document["data"]
+            ]
         wrapper = next((name for name in _WRAPPERS if _are_rows(document.get(name))), None)
         if wrapper and "text" not in document and not label_studio.is_task(document):
             return ((f"{path}, {wrapper}[{index}]", item) for index, item in enumerate(document[wrapper]))
@@ -69,6 +73,12 @@ def _rows_of(document: Any, path: str) -> Any:
 
 def _are_rows(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], dict | list)
+
+
+def _is_split(names: Any, rows: Any) -> bool:
+    """As pandas writes a table with `orient="split"`."""
+    are_lists = isinstance(names, list) and isinstance(rows, list)
+    return are_lists and all(isinstance(row, list) and len(row) == len(names) for row in rows)
 
 
 def _is_column(value: Any) -> bool:

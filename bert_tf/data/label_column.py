@@ -15,6 +15,9 @@ from bert_tf.options.data import TableOptions
 log = logging.getLogger(__name__)
 
 MAX_LABEL_LENGTH = 10_000  # Characters in a cell.
+_IF_UNLABELLED = (
+    " If they were never labelled, --missing_labels=NaN leaves them out and trains on single labels."
+)
 
 
 class LabelColumn:
@@ -44,7 +47,9 @@ class LabelColumn:
         problem_type = self._known.problem_type if self._known else problem_type
         meaning, positions = self._unpack(first_seen, problem_type)
         cells = [None if cell is None else meaning[cell] for cell in self._cells]
-        kind = problem_type or labels.infer_problem_type(self._located(cells), self._semicolons)
+        # With --missing_labels, empty lists don't make single labels into sets of them.
+        telling = [row for row in self._located(cells) if row[0] != () or self._marks is None]
+        kind = problem_type or labels.infer_problem_type(telling or self._located(cells), self._semicolons)
         if kind != MULTI_LABEL and self._marks is not None:
             cells = [None if cell == () or not canonical(str(cell)) else cell for cell in cells]
         written = self._located(cells)
@@ -163,7 +168,18 @@ class LabelColumn:
                 "--missing_labels=NaN leaves them out.",
                 len(self._blanked), self._blanked[0],
             )  # fmt: skip
-        if not self._known:
-            missing_labels.warn_of_likely(parsed, places)
-            if kind == MULTI_LABEL and all(isinstance(label, tuple) and len(label) < 2 for label in parsed):
-                log.warning("No row has two labels. If a cell joins several, put | between them.")
+        if self._known:
+            return
+        missing_labels.warn_of_likely(parsed, places)
+        if kind != MULTI_LABEL:
+            return
+        empty = [where for label, where in zip(parsed, places, strict=True) if not label]
+        has_several = any(isinstance(label, tuple) and label[1:] for label in parsed)
+        if empty:
+            log.log(
+                logging.INFO if has_several else logging.WARNING,
+                "%d row(s) are read as having none of the labels, first %s.%s",
+                len(empty), empty[0], "" if has_several else _IF_UNLABELLED,
+            )  # fmt: skip
+        elif not has_several:
+            log.warning("No row has two labels. If a cell joins several, put | between them.")

@@ -10,7 +10,7 @@ def is_task(item: dict[str, Any]) -> bool:
 
 
 def flatten(task: dict[str, Any], where: str) -> dict[str, Any]:
-    """The task's data, with its choices in `label` and its spans in `spans`.
+    """The task's data, with its spans in `spans` and each question's choices under its name. One alone is also `label`.
 
     `annotation_status` is "ignore" where nobody has annotated it, and "conflict" where its annotations differ.
     """
@@ -18,27 +18,30 @@ def flatten(task: dict[str, Any], where: str) -> dict[str, Any]:
     try:
         annotations = [each for each in task.get("annotations") or () if not each.get("was_cancelled")]
         annotations = [each for each in annotations if each.get("ground_truth")] or annotations
-        results = [[result.get("value", {}) for result in each["result"]] for each in annotations]
-        readings = [
-            (
-                sorted(choice for value in values for choice in value.get("choices", ())),
-                sorted((value for value in values if "labels" in value), key=lambda span: span["start"]),
-            )
-            for values in results
-        ]
+        readings = [_read(each["result"]) for each in annotations]
     except (AttributeError, KeyError, TypeError):
         raise UserError(
             f"{where} is a Label Studio task with annotations of a kind that is not read. "
-            "Export a project of Choices or Labels on text."
+            "Export a project of Choices, Taxonomy or Labels on text."
         ) from None
     if not readings:
         return row | {"annotation_status": "ignore"}
-    choices, spans = readings[0]
-    row |= {"label": choices} if choices else {}
-    row |= {"spans": spans} if spans else {}
-    return row | {
-        "annotation_status": "accept" if readings.count(readings[0]) == len(readings) else "conflict"
+    status = "accept" if readings.count(readings[0]) == len(readings) else "conflict"
+    return row | readings[0] | {"annotation_status": status}
+
+
+def _read(results: list[dict[str, Any]]) -> dict[str, Any]:
+    values = [(str(result.get("from_name", "label")), result.get("value", {})) for result in results]
+    answers = {
+        name: sorted([*value.get("choices", ()), *map(" > ".join, value.get("taxonomy", ()))])
+        for name, value in values
+        if "choices" in value or "taxonomy" in value
     }
+    if len(answers) == 1:
+        [answers["label"]] = answers.values()
+    spans = sorted((value for _, value in values if "labels" in value), key=lambda span: span["start"])
+    answers.pop("text", None)  # That is the data's.
+    return answers | ({"spans": spans} if spans else {})
 
 
 def with_prediction(task: dict[str, Any], spans: list[dict[str, Any]]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from bert_tf.errors import UserError
 
 log = logging.getLogger(__name__)
 
-_FASTTEXT_LABEL = re.compile(rf"(?<!\S){FASTTEXT_PREFIX}(\S*)\s*")
+_FASTTEXT_LABEL = re.compile(rf"(?<!\S){FASTTEXT_PREFIX}(\S*)\s*(?:, )?")
 _LITTER = re.compile(r"\..*|__MACOSX|thumbs\.db|desktop\.ini", re.IGNORECASE)  # What file managers leave.
 _TABLES = (".csv", ".tsv", ".json", ".jsonl", ".xlsx", ".parquet", ".arrow")
 

@@ -81,9 +81,9 @@ def _names(label: Label, where: str, several: bool) -> list[str]:
 
 def _single(label: Label, where: str) -> str:
     if isinstance(label, tuple):
-        if len(label) != 1:
+        if label[1:]:
             raise UserError(f"{where} has {len(label)} labels where one is needed. Check --problem_type.")
-        label = label[0]
+        label = "".join(label)
     if not canonical(str(label)):
         raise UserError(f"{where} has an empty label, or a mark for one such as NaN. {missing_labels.REMEDY}")
     return str(label)
@@ -96,11 +96,9 @@ def infer_problem_type(written: Sequence[Written], semicolons: bool) -> str:
     if any(len(label) != 1 for label in lists):
         return MULTI_LABEL
     if lists:
+        are_amounts = all(to_number(label) is not None for (label,) in lists)
         return (
-            REGRESSION
-            if all(to_number(label) is not None for (label,) in lists)
-            and any("." in canonical(label) for (label,) in lists)
-            else SINGLE_LABEL
+            REGRESSION if are_amounts and any("." in canonical(label) for (label,) in lists) else SINGLE_LABEL
         )
     labels = first_places((canonical(str(label)), where) for label, where in first_seen.items())
     labels.pop("", None)
@@ -128,7 +126,7 @@ def infer_problem_type(written: Sequence[Written], semicolons: bool) -> str:
     tags = [word for word in words if re.fullmatch("[BI]-.+", word) or set(labels) == {"B", "I", "O"}]
     if "O" in labels and tags:
         raise unclear(tags[0], "That is a word's tag, as in a CoNLL file, which run_ner reads.", SINGLE_LABEL)
-    if words and len(numbers) > len(words) and not any(word.isdigit() for word in words):
+    if words and len(numbers) > len(words) and not any(re.fullmatch(r"\d+(\.\d+)*", word) for word in words):
         question = "Most others are numbers. If it marks a missing label, name it in --missing_labels."
         raise unclear(words[0], question, SINGLE_LABEL, REGRESSION)
     if not words and any(not number.is_integer() for number in numbers.values()):
@@ -146,18 +144,20 @@ def infer_problem_type(written: Sequence[Written], semicolons: bool) -> str:
 def _are_codes(labels: dict[str, str], rows: int) -> bool:
     """Whether numbers with fractions name classes. 1.10 beside 1.1 or 1.2 shows it, as no program prints amounts so."""
     dotted = [label for label in labels if not label.isdigit()]
-    if not all(map(_CODE.fullmatch, dotted)):
-        return False
-    parts = [re.split("[.,]", label) for label in dotted]
-    tenth = next((label for label in dotted if label.endswith("0")), None)
+    tenth = (
+        next((label for label in dotted if label.endswith("0")), None)
+        if all(map(_CODE.fullmatch, dotted))
+        else None
+    )
+    are_few = len(labels) <= max(rows // 2, 3)
     # Points are counted in order, so amounts such as 2.5 and 2.50 are told by the lack of 2.1.
-    if tenth and any(minor == "1" for _, minor in parts) and len(labels) <= max(rows // 2, 3):
+    if tenth and are_few and any(label[-2:] in (".1", ",1") for label in dotted):
         log.warning(
             "%s has the label %r, so the labels are read as codes, not amounts. If they are amounts, "
             "give --problem_type=%s.", labels[tenth], tenth, REGRESSION,
         )  # fmt: skip
         return True
-    if tenth or (len(labels) <= rows / 4 and len(labels) <= MAX_WHOLE_NUMBER_CLASSES):
+    if tenth or (are_few and len(labels) <= MAX_WHOLE_NUMBER_CLASSES):
         log.warning(
             "Labels such as %r are read as amounts. If they are codes, give --problem_type=%s.",
             tenth or dotted[0], SINGLE_LABEL,
@@ -168,7 +168,8 @@ def _are_codes(labels: dict[str, str], rows: int) -> bool:
 def _refuse_misspellings(names: dict[str, str]) -> None:
     spellings: dict[str, str] = {}
     for name, where in names.items():
-        if (other := spellings.setdefault(plain(name).casefold().rstrip(".。"), name)) != name:
+        spelling = plain(name).casefold().rstrip(".。")
+        if (other := spellings.setdefault({"true": "1", "false": "0"}.get(spelling, spelling), name)) != name:
             raise UserError(
                 f"{where} has the label {name!r}, and {names[other]} has {other!r}. "
                 "Spell them alike, or give --problem_type to keep both."

@@ -17,7 +17,7 @@ _SURE = {
 }  # fmt: skip
 _LIKELY = {
     "na", "n/a", "n.a.", "null", "none", "nil", "undefined", "-", "--", "–", "—", "?", "??", "???",
-    "missing", "unlabeled", "unlabelled", "unsup", "tbd", "todo",
+    "missing", "unlabeled", "unlabelled", "unsup", "tbd", "todo", "ignore",
 }  # fmt: skip
 _NUMBERS = (-1, -9, -99, -100, -999, -9999)
 

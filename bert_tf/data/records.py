@@ -1,6 +1,7 @@
 """A task's inputs by name, from tables, plain lines or standard input."""
 
 import itertools
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -13,6 +14,8 @@ from bert_tf.data.review import accepted_rows
 from bert_tf.data.tables import Table, open_table
 from bert_tf.errors import UserError
 from bert_tf.options.data import TableOptions
+
+log = logging.getLogger(__name__)
 
 SEPARATOR = " ||| "
 
@@ -34,6 +37,11 @@ def read_texts(path: str, options: TableOptions) -> Iterator[dict[str, Any]]:
         if each != textfiles.STDIN and is_table(each, options):
             table = open_table(each, options, columns.expected_names(options))
             positions = dict(zip(fields, columns.find_texts(table, options, None), strict=False))
+            log.info(
+                "%s: reading %s.",
+                each,
+                " paired with ".join(repr(table.columns[i]) for i in positions.values()),
+            )
             for where, cells in table.rows():
                 yield {field: as_text(cells[i], table.columns[i], where) for field, i in positions.items()}
             continue

@@ -134,6 +134,14 @@ def as_sentences(rows: Sequence[Annotated]) -> Iterator[Sentence]:
                 affected["widened"] += [row.where] * (starts[first] < start or ends[stop - 1] > end)
         yield Sentence(tuple(row.text[start:end] for start, end in words), tuple(tags), row.where)
     total = sum(len(row.spans) for row in rows)
+    misfits = sum(len(affected[name]) for name in ("widened", "empty", "overlaps"))
+    if 4 * misfits > 3 * total > 3 and all(
+        span.end <= len(word_spans(row.text)) for row in rows for span in row.spans
+    ):
+        raise UserError(
+            f"From {rows[0].where} on, {misfits} of {total} spans don't fit the words. Their offsets seem to "
+            "count tokens. Give offsets in characters, or a tag for each token."
+        )
     for name, places in affected.items():
         if places:
             log.warning("%d of %d spans %s. The first: %s.", len(places), total, outcomes[name], places[0])

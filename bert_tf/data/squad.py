@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import logging
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +15,8 @@ from bert_tf.data.tables import Table, open_table
 from bert_tf.data.tfds import is_tfds, read_tfds
 from bert_tf.errors import UserError
 from bert_tf.options.data import FormatOptions
+
+log = logging.getLogger(__name__)
 
 # The names that each column may have, best first.
 _COLUMNS = {
@@ -99,19 +102,16 @@ def _answer(item: Any, where: str) -> Answer:
 def _from_rows(table: Table, first_id: int, labelled: bool) -> list[Question]:
     if not table.columns:
         return []
-    at = {
-        name: position for name, names in _COLUMNS.items() if (position := table.find_any(names)) is not None
-    }
+    found = {name: table.find_any(names) for name, names in _COLUMNS.items()}
+    at = {name: position for name, position in found.items() if position is not None}
     for name in ("question", "context"):
         if name not in at:
             raise table.error(f"has no column {name!r}", _REMEDY)
-    if (
-        "answers" not in at
-        and table.columns[at["context"]].lower() != "text"
-        and "answer_start" in at
-        and table.find("text") is not None
-    ):
-        at["answers"] = table.require("text", _REMEDY)  # As when SQuAD's answers are flattened.
+    if "answer_start" in at and table.find("text") not in (None, at["context"]):
+        at.setdefault("answers", table.require("text", _REMEDY))  # As when SQuAD's answers are flattened.
+    log.info(
+        "%s: reading the columns %s.", table, ", ".join(table.columns[position] for position in at.values())
+    )
     questions = []
     for number, (where, cells) in enumerate(
         accepted_rows(table, at.values()) if labelled else table.rows(), first_id
@@ -141,9 +141,8 @@ def _from_rows(table: Table, first_id: int, labelled: bool) -> list[Question]:
 
 def _answers_in(cell: Any, starts: Any, context: str, where: str) -> tuple[Answer, ...]:
     """`cell` is a text, a list of texts, SQuAD's list of objects or Hugging Face's object of lists."""
-    if not (
-        isinstance(cell, str) and cell.strip() in context
-    ):  # An answer may itself look like a list, as [1] does.
+    # An answer may itself look like a list, as [1] does.
+    if not (isinstance(cell, str) and cell.strip() in context):
         cell = None if isinstance(cell, str) and is_sure(cell[:40]) else literals.parse(cell)
     if isinstance(cell, dict):
         if "text" not in cell:

@@ -21,7 +21,8 @@ _log = logging.getLogger(__name__)
 # Signs, in its columns' names, that a table is in a format for another program than the one that is reading it.
 _OTHER_FORMATS = {
     r"^(paragraphs|qas)$": "It is in SQuAD's format, which run_squad reads.",
-    r"^(tokens|ner_tags|spans)$": "It has words with tags or spans, which run_ner reads.",
+    r"^answer_start$": "It has questions with answers, which run_squad reads.",
+    r"^(tokens|ner_tags|spans|Sentence #|POS)$": "It has words with tags or spans, which run_ner reads.",
     r"^-DOCSTART-|(^|\s)[BI]-\S+$|\sO$": "It looks like a CoNLL file, which run_ner reads.",
     r"^<[?!a-z]": "It is XML or HTML, which is not read.",
 }
@@ -71,10 +72,8 @@ class Table:
     def error(self, problem: str, remedy: str) -> UserError:
         names = ", ".join(repr(column[:40]) for column in self.columns[:20])
         for sign, format in _OTHER_FORMATS.items():
-            if any(re.search(sign, column[:200]) for column in self.columns) and not re.search(
-                r"spans|tags", problem
-            ):
-                remedy = f"{format} {remedy}"
+            if any(re.search(sign, column[:200]) for column in self.columns):
+                remedy = f"{remedy} {format}"
         return UserError(f"{self.header_at} {problem}; its columns are {names}. {remedy}")
 
 

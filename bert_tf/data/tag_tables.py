@@ -151,38 +151,41 @@ def open_tag_table(table: Table, options: TagOptions, labelled: bool) -> TagTabl
     words_at, flag = (words or texts)[0], "--tag_column" if labelled else None
     if labelled and not cells[words_at]:
         raise table.error(f"has nothing in {table.columns[words_at]!r}", "Check --text_column.")
+    are_lists = any(isinstance(literals.parse(cell), list) for cell in cells[words_at])
+    has_spaces = 2 * sum(" " in str(cell) for cell in cells[words_at]) > len(cells[words_at])
+
+    # Tags are in a column with a usual name or, failing that, in the last that holds any.
     named = _positions(table, TAGS, options.tag_column, flag)
     tagged = [at for at, column in enumerate(cells) if at != words_at and _has_tags(column)]
-    tags = [at for at in named if at in tagged or _has_tags(cells[at], numbers=True)]
-    tags = tags or ([] if options.tag_column else tagged[::-1])
+    tags = [at for at in named if _has_tags(cells[at], numbers=True)] + tagged[::-1] * (
+        not options.tag_column
+    )
+    if has_spaces and not are_lists:  # One number or letter for a whole text is no tag.
+        tags = [at for at in tags if any(items_in(cell)[1:] for cell in cells[at])]
     listed = [
         at for at in _positions(table, SPANS, options.tag_column, flag) if has_spans[at] or not cells[at]
     ]
-    spans_at = max(listed, key=has_spans.__getitem__, default=None)
 
-    are_lists = any(isinstance(literals.parse(cell), list) and cell != "[]" for cell in cells[words_at])
-    has_spaces = 2 * sum(" " in str(cell) for cell in cells[words_at]) > len(cells[words_at])
-    tags_at = next(iter(tags), None)
-    if (
-        tags_at is not None
-        and has_spaces
-        and not (are_lists or any(items_in(cell)[1:] for cell in cells[tags_at]))
-    ):
-        tags_at = None  # One number for a whole text.
-    if tags_at is None and texts and not (words and words_at not in texts and spans_at is None):
-        is_split = words_at == texts[0] and (
-            are_lists or (not has_spaces and table.find_any(SENTENCES[:5]) is not None)
-        )
-        if not is_split:
-            return SpanRows(table, options, texts[0], spans_at)
-    if tags_at is None and labelled:
-        tags_at = next(iter(named), None)  # Reading it will name the first cell that is no tag.
-    elif not options.tag_column and (others := [repr(table.columns[at]) for at in tagged if at != tags_at]):
-        log.warning(
-            "%s: taking the tags of %r, and not of %s. --tag_column chooses.",
-            table, table.columns[tags[0]], " or ".join(others),
-        )  # fmt: skip
-    return (SentenceRows if are_lists or has_spaces else WordRows)(table, options, words_at, tags_at)
+    # A column called `text` may hold words too: in lists, or one on each row beside a sentence's id.
+    has_ids = table.find_any(SENTENCES[:5]) is not None
+    is_raw = words_at in texts and not are_lists and (has_spaces or not has_ids)
+    opened: TagTable
+    if not tags and (is_raw or (texts and listed and words_at != texts[0])):
+        opened = SpanRows(table, options, texts[0], max(listed, key=has_spans.__getitem__, default=None))
+    else:
+        # Where a column that should have tags has none, reading it will name its first cell.
+        tags_at = next(iter(tags or (named if labelled else ())), None)
+        opened = (SentenceRows if are_lists or has_spaces else WordRows)(table, options, words_at, tags_at)
+    _say_columns(opened, [] if options.tag_column else tagged)
+    return opened
+
+
+def _say_columns(opened: TagTable, tagged: Sequence[int]) -> None:
+    names, path = opened.table.columns, opened.table.path
+    tags = "no tags" if opened.tags_at is None else f"--tag_column={names[opened.tags_at]}"
+    log.info("%s: read as --text_column=%s with %s.", path, names[opened.words_at], tags)
+    if others := [repr(names[at]) for at in tagged if at != opened.tags_at]:
+        log.warning("%s: taking %s, and not the tags of %s.", path, tags, " or ".join(others))
 
 
 def _first_cells(table: Table) -> list[list[Any]]:

@@ -1,5 +1,6 @@
 """Tagged sentences from any source: CoNLL files, tables and TFDS."""
 
+import collections
 import dataclasses
 import functools
 import itertools
@@ -42,11 +43,15 @@ def read_tagged(
         raise UserError(f"{source} has no sentences. Check the file.")
     if empty:
         log.warning("Leaving out %d row(s) that have no words, first %s.", len(empty), empty[0])
-    _warn_of_misspellings(sentence for document in documents for sentence in document)
+    _describe(source, [sentence for document in documents for sentence in document])
     return documents
 
 
-def _warn_of_misspellings(sentences: Iterable[Sentence]) -> None:
+def _describe(source: str | Table, sentences: list[Sentence]) -> None:
+    tags = (tag for sentence in sentences for tag in sentence.tags or ())
+    counts = collections.Counter(tag[2:] for tag in tags if tag.startswith("B-"))
+    listed = ", ".join(f"{name} {count}" for name, count in counts.most_common(20))
+    log.info("%s: %d sentences, with entities: %s", source, len(sentences), listed or "none")
     types = {tag[2:]: sentence.where for sentence in sentences for tag in sentence.tags or () if tag != "O"}
     spellings: dict[str, str] = {}
     for name, where in types.items():

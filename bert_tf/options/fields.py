@@ -77,6 +77,8 @@ def _checked(name: str, value: Any, option: Option) -> Any:
         if str(value).lower() not in option.choices:
             raise wrong(f"one of {', '.join(option.choices)}")
         return value.lower()
+    if option.kind is tuple and isinstance(value, str):  # As a flag's value is written.
+        value = [part.strip() for part in value.split(",") if part.strip()]
     texts = value if option.kind is tuple and isinstance(value, list | tuple) else [value]
     if not all(isinstance(text, str | os.PathLike | int) for text in texts):
         raise wrong("a text" if option.kind is str else "a list of texts")

@@ -98,7 +98,8 @@ def _write_tags(source: TagTable, answers: Iterator[tuple[Sentence, list[str]]],
     values: Iterable[Any]
     example: Any = 0 if names else "O"
     if not isinstance(source, SentenceRows):
-        values = (tag for tags in predicted for tag in tags or [None])  # A row without a word gets no tag.
+        no_tag: list[Any] = [None]  # For a row without a word.
+        values = (tag for tags in predicted for tag in tags or no_tag)
     elif any(isinstance(literals.parse(cells[source.words_at]), list) for cells in sample):
         values, example = predicted, [example]
     else:

@@ -76,6 +76,7 @@ def classification(folder, pairs):
     yield f"{first},{second}", {}
     yield str(folder / "parts/*"), {}
     yield save(folder / "columns.json", pd.DataFrame(rows).to_json()), {}
+    yield save(folder / "split.json", pd.DataFrame(rows).to_json(orient="split")), {}
     yield save(folder / "wrapped.json", json.dumps({"version": 1, "data": rows}, indent=1)), {}
     tasks = [label_studio({"text": text}, [{"choices": [label]}], "choices") for text, label in pairs]
     yield save(folder / "studio.json", json.dumps(tasks)), {}

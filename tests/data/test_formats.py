@@ -107,7 +107,7 @@ def test_a_folders_splits_are_never_mixed(tmp_path, names, message):
 
 
 @pytest.mark.parametrize(
-    ("limit", "message"), [("MAX_ROWS", "over 5 rows"), ("MAX_ROW_GROUP_BYTES", "row group")]
+    ("limit", "message"), [("MAX_ROWS", r"over 5 rows. Split it up.$"), ("MAX_ROW_GROUP_BYTES", "row group")]
 )
 def test_parquets_limits(tmp_path, monkeypatch, limit, message):
     path = forms.arrow(tmp_path / "f.parquet", [{"text": text, "label": label} for text, label in PAIRS])

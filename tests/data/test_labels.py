@@ -10,6 +10,8 @@ from sklearn.preprocessing import MultiLabelBinarizer
 
 from bert_tf.data.rows import MULTI_LABEL, REGRESSION, SINGLE_LABEL, Schema
 from bert_tf.errors import UserError
+from bert_tf.options.data import TableOptions
+from bert_tf.options.fields import checked
 from tests.data import forms
 from tests.data.saving import as_csv, load, save
 from tests.support import INPUTS
@@ -142,6 +144,7 @@ def test_other_lists(tmp_path, cells, options, expected):
     [
         ["very good", "good", "neutral", "bad", "very bad"],
         ["spam", "not spam"],
+        ["038.9", "250.01", "401.9"],
         ["FOOD#PRICE", "FOOD#QUALITY", "DRINK#PRICE"],
         ["C#", "C++", "C", "Sci/Tech"],
         ["(0, 10]", "(10, 20]"],
@@ -161,6 +164,7 @@ def test_single_labels_stay_whole(tmp_path, cells):
         ([{"a": 0.7, "b": 0.3}], "not all 0 or 1"),
         ([[[0, 4, "PER"]]], "spans.*run_ner"),
         (["O", "B-PER", "O"], "CoNLL"),
+        ([0, 1, True, False], "Spell them alike"),
         (["a", "b" * 10_001], "over 10,000 characters"),
     ],
 )
@@ -223,3 +227,33 @@ def test_rejected_and_unannotated_rows_are_left_out(tmp_path, caplog):
     tasks[0]["annotations"] += tasks[1]["annotations"]
     with pytest.raises(UserError, match="line 1 has annotations that differ"):
         load(forms.json_lines(tmp_path / "f.jsonl", tasks))
+
+
+def test_empty_lists_beside_single_labels_may_be_unlabelled_rows(tmp_path, caplog):
+    path = column(tmp_path, [["a"], [], ["b"]], "f.jsonl")
+    assert labels_of(load(path)) == [("a",), (), ("b",)]
+    assert "If they were never labelled, --missing_labels=NaN" in caplog.text
+    assert labels_of(load(path, **checked({"missing_labels": "NaN,-1"}, TableOptions))) == ["a", "b"]
+
+
+def test_label_studios_questions_stay_apart(tmp_path):
+    tasks = [forms.label_studio({"text": "x"}, [{"choices": [label]}], "choices") for label in "ab"]
+    for task, path in zip(tasks, (["A", "1"], ["B"]), strict=True):
+        task["annotations"][0]["result"].append({"from_name": "area", "value": {"taxonomy": [path]}})
+    path = forms.json_lines(tmp_path / "f.jsonl", tasks)
+    with pytest.raises(UserError, match=r"'kind', 'area'.*--label_column"):
+        load(path)
+    assert labels_of(load(path, label_column="area")) == ["A > 1", "B"]
+    flat = save(tmp_path / "f.csv", "annotation_id,annotator,text,topic\n1,1,x,a\n,,y,\n2,1,z,b\n")
+    assert labels_of(load(flat)) == ["a", "b"]
+
+
+def test_prodigys_no_is_an_answer(tmp_path):
+    rows = [
+        {"text": "x", "label": "a", "_view_id": "classification", "answer": each}
+        for each in ("accept", "reject", "ignore")
+    ]
+    path = forms.json_lines(tmp_path / "f.jsonl", rows)
+    with pytest.raises(UserError, match=r"line 2 is Prodigy's yes or no.*--label_column=answer"):
+        load(path)
+    assert labels_of(load(path, label_column="answer", missing_labels=["ignore"])) == ["accept", "reject"]

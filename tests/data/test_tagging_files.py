@@ -98,7 +98,7 @@ def test_a_choice_among_tag_columns_is_said(tmp_path, caplog):
     assert read(path, tag_column="3") == [(("Bank", "Ostby"), ("B-ORG", "I-ORG"))]
     path = save(tmp_path / "f.csv", "word,tag,inner\nBank,B-ORG,O\nOstby,I-ORG,B-LOC\n")
     assert read(path, tag_column="inner") == [(("Bank", "Ostby"), ("O", "B-LOC"))]
-    assert read(path)[0][1] == ("B-ORG", "I-ORG") and "not of 'inner'" in caplog.text
+    assert read(path)[0][1] == ("B-ORG", "I-ORG") and "not the tags of 'inner'" in caplog.text
 
 
 def test_a_line_break_in_a_cell_ends_no_sentence(tmp_path, caplog):
@@ -129,6 +129,7 @@ def test_spans_that_do_not_fit_their_words_are_counted(tmp_path, caplog):
         ({"tokens": ["a", "b"], "ner_tags": ["O"]}, "line 1 has 1 tags for 2 tokens"),
         ({"tokens": "[’a’, ’b’]", "ner_tags": ["O", "O"]}, "looks like a list"),
         ({"tokens": ["a"], "ner_tags": ["PER"]}, "'PER', which is not a tag"),
+        ({"text": "Mira Vane left Ostby", "spans": [[0, 2, "X"], [3, 4, "Y"]]}, "seem to count tokens"),
         ({"text": "a b", "spans": [[0, 9, "X"]]}, "its text has 3 characters"),
         ({"text": "a b", "spans": [{"token_start": 0}]}, "without a start and an end"),
         ({"text": "a b", "label": [{"start": 0, "end": 1, "labels": ["X", "Y"]}]}, "two labels for one span"),
