@@ -20,7 +20,7 @@ _ROWS_AT_ONCE = 1024
 
 def read_arrow(path: str) -> Contents:
     with open_batches(path) as (schema, _):
-        names = class_names(schema)
+        columns, names = schema.names, class_names(schema)
 
     def rows() -> Iterator[tuple[str, list[Any]]]:
         number = 0
@@ -28,13 +28,13 @@ def read_arrow(path: str) -> Contents:
             for batch in batches:
                 for cells in zip(*(column.to_pylist() for column in batch.columns), strict=True):
                     number += 1
-                    named = zip(cells, map(names.get, schema.names), strict=True)
+                    named = zip(cells, map(names.get, columns), strict=True)
                     yield (
                         f"{path}, row {number}",
                         [with_class_names(cell, each) if each else cell for cell, each in named],
                     )
 
-    return schema.names, rows
+    return columns, rows
 
 
 def write_with_column(source: str, path: str, name: str, values: Iterator[Any], example: Any) -> None:
@@ -53,12 +53,13 @@ def write_with_column(source: str, path: str, name: str, values: Iterator[Any], 
 
 def class_names(schema: pa.Schema) -> dict[str, list[str]]:
     """For each column of classes or of lists of them."""
-    stored = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
     found = {}
-    for column, feature in stored.get("info", {}).get("features", {}).items():
-        feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
-        if isinstance(names := feature.get("names"), list):
-            found[column] = list(map(str, names))
+    match json.loads((schema.metadata or {}).get(b"huggingface", "{}")):
+        case {"info": {"features": dict(features)}}:
+            for column, feature in features.items():
+                match feature:
+                    case {"names": [*names]} | {"feature": {"names": [*names]}} | [{"names": [*names]}]:
+                        found[column] = list(map(str, names))
     return found
 
 
@@ -68,12 +69,13 @@ def open_batches(path: str) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch
         start = file.peek(6)[:6]
         try:
             yield _parquet(file, path) if start.startswith(b"PAR1") else _ipc(file, path, start == b"ARROW1")
-        except (MemoryError, UserError):
+        except UserError:
             raise
-        except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
+        except (pa.ArrowException, OSError, ValueError, OverflowError, MemoryError) as error:
+            cause = "it asks for more memory than there is" if isinstance(error, MemoryError) else error
             kind = "Parquet" if start.startswith(b"PAR1") else "Arrow"
             raise UserError(
-                f"{path} is a {kind} file that cannot be read ({error}). Write it again."
+                f"{path} is a {kind} file that cannot be read ({cause}). Write it again."
             ) from None
 
 
