@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from bert_tf import textfiles
 from bert_tf.data.cells import as_whole_number
-from bert_tf.data.tags import DOCUMENT_START, Sentence, read_tags, standard
+from bert_tf.data.tags import DOCUMENT_START, Sentence, TagReader, standard
 from bert_tf.errors import UserError
 from bert_tf.options.data import TagOptions
 
@@ -31,18 +31,11 @@ class ConllFile:
             if cells and not cells[0].startswith(("#", DOCUMENT_START))
         )
         self._width = width = max(widths, key=lambda width: (widths[width], width), default=1)
-        # Some corpora, such as GermEval, number the words in a first column.
-        numbered, self._has_documents = width > 1, False
-        tags = [collections.Counter[str | None]() for _ in range(width)]
-        for block in self._blocks():
-            self._has_documents |= block is None
-            rows = (cells for _, cells in block or () if len(cells) == width and not cells[0].startswith("#"))
-            for position, cells in enumerate(rows, 1):
-                numbered &= cells[0] == str(position)
-                for column, cell in zip(tags, cells, strict=True):
-                    column[cell if standard(cell[:200]) else None] += 1
+        self._has_documents = False
+        tags, numbered = self._survey()
         is_tagged = [2 * column[None] < column.total() for column in tags]
-        numbered &= width > 2 or not (is_tagged[-1] or options.label_names)
+        # Some corpora, such as GermEval, number the words in a first column.
+        numbered &= width > 2 or (width == 2 and not (is_tagged[1] or options.label_names))
         # Others, such as MIT's, have the tag before the word.
         is_reversed = width == 2 and is_tagged[0] and not is_tagged[1]
         self._word_at = self._flagged("text_column", int(numbered or is_reversed))
@@ -57,7 +50,7 @@ class ConllFile:
             self._say_which(others, tags)
 
     def sentences(self) -> Iterator[Sentence]:
-        document = 0
+        document, reader = 0, TagReader(self._options.label_names)
         for block in self._blocks():
             if block is None:
                 document += 1
@@ -70,8 +63,24 @@ class ConllFile:
                             "Write one word on each line, with one tag."
                         )
                 words, tags = ([cells[at] for _, cells in block] for at in (self._word_at, self._tag_at))
-                known = read_tags(tags, self._options.label_names, places) if self._tag_at >= 0 else None
+                known = reader.read(tags, places) if self._tag_at >= 0 else None
                 yield Sentence(tuple(words), known, places[0], document if self._has_documents else None)
+
+    def _survey(self) -> tuple[list[collections.Counter[str | None]], bool]:
+        """Each column's counts of tags, with None for other cells, and whether the first counts the words."""
+        tags, numbered = [collections.Counter[str | None]() for _ in range(self._width)], True
+        for block in self._blocks():
+            self._has_documents |= block is None
+            rows = (
+                cells
+                for _, cells in block or ()
+                if len(cells) == self._width and not cells[0].startswith("#")
+            )
+            for position, cells in enumerate(rows, 1):
+                numbered &= cells[0] == str(position)
+                for column, cell in zip(tags, cells, strict=True):
+                    column[cell if standard(cell[:200]) else None] += 1
+        return tags, numbered
 
     def _split_lines(self) -> Iterator[_Line]:
         for number, line in enumerate(textfiles.read_lines(self._path, self._options.encoding), 1):
@@ -96,7 +105,9 @@ class ConllFile:
         if not cells[0].startswith("#") or self._tag_at < 0:
             return False
         tag = cells[self._tag_at]
-        return not (standard(tag[:200]) or (self._options.label_names and as_whole_number(tag) is not None))
+        if as_whole_number(tag) is not None:
+            return not self._options.label_names
+        return not (standard(tag[:200]) and (tag == "O" or tag[1:] or self.is_untyped))
 
     def _flagged(self, option: str, otherwise: int) -> int:
         # The flags are for the run's other files too, so a file of words alone has no use for them.

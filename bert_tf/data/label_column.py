@@ -94,7 +94,34 @@ class LabelColumn:
         return ""
 
     def _unpack(self, first_seen: dict[Label, str], kind: str | None) -> tuple[dict[Label, Label], list[str]]:
-        """Each distinct cell, as a tuple if it lists labels. Also all the labels of multi-hot lists."""
+        """Each distinct cell by its names, as a tuple if it lists labels. Also all the labels of multi-hot lists."""
+        meaning = self._as_lists(first_seen, kind)
+        lists = [items for items in meaning.values() if isinstance(items, tuple)]
+        width = label_lists.multi_hot_width(lists, self._classes)
+        if width and self._classes and width != len(self._classes):
+            raise UserError(
+                f"From {self._places[0]} on, the labels are {width} zeros and ones, "
+                f"but the model has {len(self._classes)} labels. Check the file."
+            )
+        for cell, label in meaning.items():
+            where = first_seen[cell]
+            if not isinstance(label, tuple):
+                meaning[cell] = self._named(label, where)
+                continue
+            if width:
+                label = tuple(
+                    str(i) for i, item in enumerate(label) if label_lists.FLAGS[canonical(item).lower()]
+                )
+            if kind == SINGLE_LABEL and isinstance(cell, str) and len(label) != 1:
+                meaning[cell] = cell  # The flag says that the whole text is one label.
+                continue
+            label_lists.check_numbers(label, where)
+            real = (item for item in label if canonical(item) not in (self._marks or ()))
+            meaning[cell] = tuple(self._named(item, where) for item in real)
+        return meaning, [self._named(str(position), self._places[0]) for position in range(width)]
+
+    def _as_lists(self, first_seen: dict[Label, str], kind: str | None) -> dict[Label, Label]:
+        """Each distinct cell, with printed lists and joined labels as tuples."""
         meaning = {cell: cell for cell in first_seen}
         texts = [cell for cell in first_seen if isinstance(cell, str) and cell not in (self._classes or ())]
         bare = label_lists.in_bare_brackets(texts)
@@ -113,33 +140,7 @@ class LabelColumn:
             meaning.update(
                 label_lists.split(plain, self._classes if self._known or not lists else ()).items()
             )
-
-        lists = [items for items in meaning.values() if isinstance(items, tuple)]
-        width = label_lists.multi_hot_width(lists, self._classes)
-        for cell, label in meaning.items():
-            where = first_seen[cell]
-            if isinstance(label, tuple) and width:
-                if self._classes and width != len(self._classes):
-                    raise UserError(
-                        f"{where} has {width} zeros and ones, but the model has {len(self._classes)} labels."
-                    )
-                label = tuple(
-                    str(i) for i, item in enumerate(label) if label_lists.FLAGS[canonical(item).lower()]
-                )
-            if (
-                isinstance(label, tuple)
-                and isinstance(cell, str)
-                and kind == SINGLE_LABEL
-                and len(label) != 1
-            ):
-                label = cell
-            if isinstance(label, tuple):
-                label_lists.check_numbers(label, where)
-                label = tuple(
-                    self._named(item, where) for item in label if canonical(item) not in (self._marks or ())
-                )
-            meaning[cell] = label if isinstance(label, tuple) else self._named(label, where)
-        return meaning, [self._named(str(position), self._places[0]) for position in range(width)]
+        return meaning
 
     def _named(self, label: Any, where: str) -> Any:
         names, number = self._options.label_names, as_whole_number(label)

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import functools
 import logging
 import re
 from collections.abc import Iterator, Sequence
@@ -12,7 +13,7 @@ from bert_tf.data.cells import as_text, as_whole_number, is_blank
 from bert_tf.data.review import accepted_rows
 from bert_tf.data.spans import Annotated
 from bert_tf.data.tables import Table
-from bert_tf.data.tags import DOCUMENT_START, Sentence, read_tags, standard
+from bert_tf.data.tags import DOCUMENT_START, Sentence, TagReader, standard
 from bert_tf.errors import UserError
 from bert_tf.options.data import TagOptions
 
@@ -41,9 +42,13 @@ class TagTable(abc.ABC):
     def sentences(self) -> Iterator[Sentence]:
         """In order. Those of -DOCSTART- and those without words are among them."""
 
+    @functools.cached_property
+    def _reader(self) -> TagReader:
+        return TagReader(self.options.label_names)
+
     def _tags(self, cells: Sequence[Any], places: Sequence[str]) -> tuple[str, ...] | None:
         is_tagged = self.tags_at is not None and not (cells and all(map(is_blank, cells)))
-        return read_tags(cells, self.options.label_names, places) if is_tagged else None
+        return self._reader.read(cells, places) if is_tagged else None
 
     def _in_documents(self, found: Iterator[tuple[Sentence, list[Any]]]) -> Iterator[Sentence]:
         """Numbers the documents by their column, or by sentences of -DOCSTART-. Each comes with its first row."""

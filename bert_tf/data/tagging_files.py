@@ -102,13 +102,8 @@ def _open_file(path: str, options: TagOptions, labelled: bool) -> TaggedFile:
         if not (has_header or has_commas):
             return ConllFile(path, options)
     if has_header is None and format is Format.WORKBOOK:
-        has_header = (
-            count_known(
-                open_table(path, dataclasses.replace(options, header=True), names).columns,
-                set(map(key, names)),
-            )
-            > 0
-        )
+        first_row = open_table(path, dataclasses.replace(options, header=True), names).columns
+        has_header = count_known(first_row, set(map(key, names))) > 0
     table = open_table(path, dataclasses.replace(options, header=has_header), names)
     if table.roles is None:
         return tag_tables.open_tag_table(table, options, labelled)

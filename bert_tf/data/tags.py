@@ -31,30 +31,42 @@ def standard(tag: str) -> str | None:
     return "O" if tag in ("O", "o") else f"{match[1].upper()}-{match[2] or UNTYPED}" if match else None
 
 
-def read_tags(cells: Sequence[Any], names: Sequence[str] | None, places: Sequence[str]) -> tuple[str, ...]:
-    """One sentence's tags in IOB2, from names or from positions in `names`."""
-    return to_iob2([_read(cell, names, where) for cell, where in zip(cells, places, strict=True)])
+class TagReader:
+    """Reads one file's tags, which are names, or positions in `names`."""
 
+    def __init__(self, names: Sequence[str] | None) -> None:
+        self._names = names or ()
+        self._first: dict[bool, str] = {}  # The place of the first tag with a type, and of the first without.
 
-def _read(cell: Any, names: Sequence[str] | None, where: str) -> str:
-    tag = str(cell).strip()[:200]
-    if tag != "O" and (number := as_whole_number(cell)) is not None:
-        if not 0 <= number < len(names or ()):
+    def read(self, cells: Sequence[Any], places: Sequence[str]) -> tuple[str, ...]:
+        """One sentence's tags, in IOB2."""
+        return to_iob2(list(map(self._read, cells, places)))
+
+    def _read(self, cell: Any, where: str) -> str:
+        tag = str(cell).strip()[:200]
+        if tag != "O" and (number := as_whole_number(cell)) is not None:
+            if not 0 <= number < len(self._names):
+                raise UserError(
+                    f"{where} has the tag {number}, a number that has no name. "
+                    "Name all the tags in order from 0, as in --label_names=O,B-PER,I-PER."
+                )
+            tag = self._names[number]
+        if _TWO_TAGS.fullmatch(tag):
             raise UserError(
-                f"{where} has the tag {number}, a number that has no name. "
-                "Name all the tags in order from 0, as in --label_names=O,B-PER,I-PER."
+                f"{where} has two tags for one word: {tag[:60]!r}. Keep one, as entities cannot overlap."
             )
-        tag = (names or ())[number]
-    if _TWO_TAGS.fullmatch(tag):
-        raise UserError(
-            f"{where} has two tags for one word: {tag[:60]!r}. Keep one, as entities cannot overlap."
-        )
-    if not (result := standard(tag)):
-        raise UserError(
-            f"{where} has {tag[:40]!r}, which is not a tag such as O, B-PER or I-PER. "
-            "Correct it, or name the column of tags in --tag_column."
-        )
-    return result
+        if not (result := standard(tag)):
+            raise UserError(
+                f"{where} has {tag[:40]!r}, which is not a tag such as O, B-PER or I-PER. "
+                "Correct it, or name the column of tags in --tag_column."
+            )
+        if result != "O":
+            self._first.setdefault(len(tag) > 1, where)
+        if len(self._first) > 1:
+            raise UserError(
+                f"{self._first[False]} has a tag without a type, but {self._first[True]} has one with. Give all a type."
+            )
+        return result
 
 
 def to_iob2(tags: Sequence[str]) -> tuple[str, ...]:

@@ -107,6 +107,10 @@ def test_a_line_break_in_a_cell_ends_no_sentence(tmp_path, caplog):
     assert "They count as two" in caplog.text
 
 
+def test_a_comment_may_end_in_a_letter_that_is_a_plain_tag(tmp_path):
+    assert read(save(tmp_path / "f", "# part I\nMira NNP B-PER\n")) == [(("Mira",), ("B-PER",))]
+
+
 def test_documents_in_a_table(tmp_path):
     rows = [{"doc_id": name, "tokens": ["a"], "tags": ["O"]} for name in "xxy"]
     assert list(map(len, read_tagged(forms.json_lines(tmp_path / "f.jsonl", rows)))) == [2, 1]
@@ -128,6 +132,7 @@ def test_spans_that_do_not_fit_their_words_are_counted(tmp_path, caplog):
         ({"tokens": ["a"], "ner_tags": [3]}, "line 1 has the tag 3.*--label_names"),
         ({"tokens": ["a", "b"], "ner_tags": ["O"]}, "line 1 has 1 tags for 2 tokens"),
         ({"tokens": "[’a’, ’b’]", "ner_tags": ["O", "O"]}, "looks like a list"),
+        ({"tokens": ["a", "b"], "ner_tags": ["B-PER", "I"]}, "a tag without a type"),
         ({"tokens": ["a"], "ner_tags": ["PER"]}, "'PER', which is not a tag"),
         ({"text": "Mira Vane left Ostby", "spans": [[0, 2, "X"], [3, 4, "Y"]]}, "seem to count tokens"),
         ({"text": "a b", "spans": [[0, 9, "X"]]}, "its text has 3 characters"),
