@@ -90,7 +90,7 @@ def test_a_mistake_in_the_last_study_stops_the_first(tmp_path, capsys, study, ca
 
 def test_the_shipped_studies_pass_the_check(tmp_path, monkeypatch):
     config = read_json(ROOT / "configs" / "ablations.json")
-    for path in ("glue/SST-2/train.tsv", "ner/conll2003/eng.train", "ner/conll2003/eng.testa"):
+    for path in ("glue/STS-B/train.tsv", "ner/conll2003/eng.train", "ner/conll2003/eng.testa"):
         (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / path).touch()
     monkeypatch.setattr(cli, "run", lambda command: pytest.fail(f"Started {command[0]}"))
