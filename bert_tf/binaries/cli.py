@@ -17,9 +17,10 @@ from typing import NoReturn
 from absl import flags as absl_flags
 
 from bert_tf.binaries import memory, process
-from bert_tf.binaries.flagset import Define, Flags
+from bert_tf.binaries.flagset import Define, Flags, given
 from bert_tf.errors import Stopped, UserError
-from bert_tf.options.fields import closest_names, expand_home
+from bert_tf.options.fields import closest_names, expand_home, fill
+from bert_tf.options.model import ModelOptions
 
 BINARIES = (
     "run_classifier",
@@ -63,6 +64,9 @@ def run_module(binary: ModuleType, arguments: Sequence[str], needs_tensorflow: b
         return 0
     try:
         flags = _checked_flags(binary, arguments)
+        # A run that does not train prefers the model in its output folder, and may never open --init_checkpoint.
+        if "init_checkpoint" in flags and getattr(flags, "do_train", True):
+            fill(ModelOptions, given(flags)).check_paths()
         process.prepare()
         if needs_tensorflow:
             process.import_tensorflow()

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import dataclasses
-import difflib
 import logging
 import os
 from collections.abc import Iterator
@@ -20,7 +19,7 @@ from bert_tf.checkpoints.stored import Notes, Stored, find, read_object
 from bert_tf.checkpoints.tokenizer_files import settle_casing, settle_vocabulary
 from bert_tf.errors import UserError
 from bert_tf.modeling.config import BertConfig
-from bert_tf.options.model import ModelOptions
+from bert_tf.options.model import ModelOptions, missing_checkpoint
 
 logger = logging.getLogger(__name__)
 
@@ -115,7 +114,10 @@ def _open(source: str, stack: contextlib.ExitStack) -> Stored:
     if not files.gfile.exists(source):
         if hub.is_hub_name(source):
             return model_folder.open_model_folder(hub.download(source), stack)
-        raise UserError(f"The checkpoint {source} does not exist. {_hint(source)}")
+        parent = os.path.dirname(source.rstrip("/")) or "."
+        raise missing_checkpoint(
+            source, files.gfile.listdir(parent) if source and files.gfile.isdir(parent) else []
+        )
     if name.lower().endswith(".zip"):
         return _open_folder(stack.enter_context(archive.unpacked(source)), stack)
     if name in (*_FOLDER_FILES, model_folder.WEIGHTS, model_folder.SHARD_INDEX):
@@ -141,15 +143,6 @@ def _open_bundle(prefix: str, stack: contextlib.ExitStack) -> Stored:
     if model_garden.OBJECT_GRAPH in tensors.shapes:
         return model_garden.open_model_garden(tensors)
     return tf1.open_tf1(tensors)
-
-
-def _hint(source: str) -> str:
-    folder, name = os.path.split(source.rstrip("/"))
-    names = files.gfile.listdir(folder or ".") if source and files.gfile.isdir(folder or ".") else []
-    closest = difflib.get_close_matches(name, [name.removesuffix(".index") for name in names], n=1)
-    if closest:
-        return f"Did you mean {os.path.join(folder, closest[0])}?"
-    return "Check the path, or give a Hub name such as google-bert/bert-base-uncased."
 
 
 def _unreadable(source: str, names: list[str]) -> UserError:

@@ -1,8 +1,13 @@
 """Which model to start from, and where and in what precision it runs."""
 
 import dataclasses
+import difflib
+import glob
+import os
+from collections.abc import Iterable
 
 from bert_tf.errors import UserError
+from bert_tf.options.data import check_exists
 from bert_tf.options.fields import option
 
 
@@ -20,6 +25,34 @@ class ModelOptions:
     do_lower_case: bool | None = option(
         None, "Whether the model is uncased. Found from the checkpoint if not given."
     )
+
+    def check_paths(self) -> None:
+        """Reports what is plainly a wrong local path. Anything that may be a Hub name is left to the loader."""
+        check_exists(self.bert_config_file)
+        check_exists(self.vocab_file)
+        source = self.init_checkpoint
+        # A TensorFlow checkpoint is named by how its files begin.
+        if (
+            not source
+            or "://" in source
+            or os.path.exists(source)
+            or glob.glob(glob.escape(os.path.splitext(source)[0]) + "*.index")
+        ):
+            return
+        folder = os.path.dirname(source.rstrip("/"))
+        if os.path.isdir(folder) or "/" in folder or not (folder or source.startswith("bert-")):
+            raise missing_checkpoint(
+                source, os.listdir(folder or ".") if os.path.isdir(folder or ".") else []
+            )
+
+
+def missing_checkpoint(source: str, neighbours: Iterable[str]) -> UserError:
+    """`neighbours` are the names in the folder where it should be."""
+    folder, name = os.path.split(source.rstrip("/"))
+    closest = difflib.get_close_matches(name, [other.removesuffix(".index") for other in neighbours], n=1)
+    hint = "Check the path, or give a Hub name such as google-bert/bert-base-uncased."
+    hint = f"Did you mean {os.path.join(folder, closest[0])}?" if closest else hint
+    return UserError(f"The checkpoint {source} does not exist. {hint}")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ import tensorflow as tf
 from sklearn import metrics
 
 import bert_tf
-from bert_tf.binaries import cli
+from bert_tf.binaries import cli, process
 from bert_tf.data.glue import GLUE_TASKS
 from bert_tf.tasks.options import GLUE_NAMES
 from bert_tf.training.resume import Checkpoints
@@ -287,3 +287,10 @@ assert "tensorflow" not in sys.modules
 """
     result = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("source", ["absent", "tests/absent", "/absent/model", "a/b/c"])
+def test_a_wrong_checkpoint_path_is_reported_before_tensorflow_loads(monkeypatch, capsys, source):
+    monkeypatch.chdir(ROOT)
+    monkeypatch.setattr(process, "import_tensorflow", lambda: pytest.fail("TensorFlow was imported first."))
+    assert f"{source} does not exist" in refusal(capsys, "predict", init_checkpoint=source, text="a")
