@@ -9,7 +9,8 @@ from bert_tf import files, textfiles
 from bert_tf.errors import UserError
 
 FASTTEXT_PREFIX = "__label__"
-_JSON_EXTENSIONS = (".json", ".jsonl", ".ndjson")
+_JSON_START = re.compile(r'\{\s*"[^"]*"\s*:|\[\s*\{\s*(["}]|$)')
+JSON_EXTENSIONS = (".json", ".jsonl", ".ndjson")
 
 
 class Format(enum.Enum):
@@ -82,13 +83,10 @@ def format_of(path: str, encoding: str | None) -> Format:
     lines = filter(None, map(str.strip, textfiles.read_lines(path, encoding)))
     first, second = [*itertools.islice(lines, 2), "", ""][:2]
     start = f"{first[:1000]} {second[:1000]}"
-    if re.match(r'\{\s*"[^"]*"\s*:|\[\s*\{\s*["}]', start) or (first and extension(path) in _JSON_EXTENSIONS):
+    if _JSON_START.match(start) or (first.startswith(("{", "[")) and extension(path) in JSON_EXTENSIONS):
         # A document that goes on has a comma or an open bracket at the end of its first line.
-        return (
-            Format.JSON_LINES
-            if second and first[-1] not in ",:[{" and second[0] not in ",]}"
-            else Format.JSON
-        )
+        is_whole = first[-1] not in ",:[{" and not second.startswith((",", "]", "}"))
+        return Format.JSON_LINES if second and is_whole else Format.JSON
     if re.search(rf"(^|\s){FASTTEXT_PREFIX}[^\s,]+(\s|$)", first):
         return Format.FASTTEXT
     return Format.TEXT

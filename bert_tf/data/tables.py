@@ -103,6 +103,8 @@ def _open_file(path: str, options: FormatOptions, keys: Collection[str]) -> Tabl
     keys = () if options.header is False else keys
     match format := formats.format_of(path, options.encoding):
         case Format.TEXT:
+            if extension(path) in formats.JSON_EXTENSIONS:
+                textfiles.read_json(path, options.encoding)  # For its message, which shows what is not JSON.
             text = _open_delimited(path, options, keys)
             table = _from_grid(path, format, text.header, text.has_title, text.records, options, keys)
             return dataclasses.replace(table, delimiter=text.delimiter)
