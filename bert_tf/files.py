@@ -107,9 +107,8 @@ def remove_abandoned(folder: str) -> None:
     for name in gfile.listdir(folder) if gfile.isdir(folder) else ():
         if match := PARTIAL.fullmatch(name.rstrip("/")):
             path = os.path.join(folder, match[0])
-            with contextlib.suppress(
-                tf.errors.OpError
-            ):  # Its writer has just finished, or it is not ours to delete.
+            # Its writer may have just finished, or it may not be ours to delete.
+            with contextlib.suppress(tf.errors.OpError):
                 if match["host"] == _HOST:
                     is_abandoned = not psutil.pid_exists(int(match["pid"]))
                 else:

@@ -112,9 +112,12 @@ def parse_json(text: str, path: str, line: int | None = None) -> Any:
         raise UserError(f"{place} {error}") from None
     except ValueError:
         raise UserError(f"{place} has a number with thousands of digits. Put it in quotes.") from None
-    if _ESCAPED_SURROGATE.search(text):  # Half an emoji, as cut-off posts have, cannot be encoded again.
-        return json.loads(_SURROGATE.sub("\ufffd", json.dumps(value, ensure_ascii=False)))
-    return value
+    return without_surrogates(value) if _ESCAPED_SURROGATE.search(text) else value
+
+
+def without_surrogates(value: Any) -> Any:
+    """A JSON value with U+FFFD for half an emoji, which cut-off posts have and which cannot be encoded again."""
+    return json.loads(_SURROGATE.sub("\ufffd", json.dumps(value, ensure_ascii=False)))
 
 
 @contextlib.contextmanager

@@ -99,9 +99,8 @@ def _ipc(file: Any, path: str, has_footer: bool) -> tuple[pa.Schema, Iterator[pa
         rows = 0
         for batch in map(reader.get_batch, range(reader.num_record_batches)) if has_footer else reader:
             _check_rows(rows := rows + batch.num_rows, path)
-            batch.validate(
-                full=True
-            )  # Arrow trusts a file's offsets, and a damaged one would crash the process.
+            # Arrow trusts a file's offsets, and a damaged one would crash the process.
+            batch.validate(full=True)
             yield from (
                 batch.slice(start, _ROWS_AT_ONCE) for start in range(0, batch.num_rows, _ROWS_AT_ONCE)
             )

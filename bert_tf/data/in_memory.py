@@ -23,7 +23,7 @@ def as_source(data: Any, name: str) -> str | Table:
     """A path as it is, and anything else as a table that messages call `name`."""
     if isinstance(data, str | os.PathLike):
         return os.path.expanduser(data)
-    if isinstance(data, list | tuple) and data and all(isinstance(item, os.PathLike) for item in data):
+    if _are_paths(data):
         return ",".join(map(os.path.expanduser, data))
     frame = _as_frame(data)
     if frame is None and isinstance(data, list | tuple) and all(isinstance(row, Mapping) for row in data):
@@ -58,9 +58,7 @@ def read_inputs(data: Any, options: TableOptions, fields: Sequence[str]) -> Iter
 def as_corpus(data: Any, name: str, options: CorpusOptions) -> Iterator[list[str]]:
     """The files of a corpus. A table's rows, or a list's texts, are documents in a temporary file."""
     items = [data] if isinstance(data, str | os.PathLike) else data
-    if items is not data or (
-        isinstance(data, list | tuple) and data and all(isinstance(item, os.PathLike) for item in data)
-    ):
+    if items is not data or _are_paths(data):
         yield [os.path.expanduser(item) for item in items]
         return
     if _as_frame(data) is None and isinstance(data, list | tuple | pd.Series | np.ndarray):
@@ -70,6 +68,12 @@ def as_corpus(data: Any, name: str, options: CorpusOptions) -> Iterator[list[str
             for text in table_text.read_documents(as_source(data, name), options.table):
                 file.write(files.to_json({options.text_column or options.text_field: text}) + "\n")
         yield [path]
+
+
+def _are_paths(data: Any) -> bool:
+    return (
+        isinstance(data, list | tuple) and bool(data) and all(isinstance(item, os.PathLike) for item in data)
+    )
 
 
 def _as_frame(data: Any) -> pd.DataFrame | None:

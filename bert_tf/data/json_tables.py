@@ -8,13 +8,8 @@ from bert_tf.data import label_studio
 from bert_tf.data.cells import Contents, key
 from bert_tf.errors import UserError
 
-_WRAPPERS = (
-    "data",
-    "rows",
-    "records",
-    "examples",
-    "annotations",
-)  # Keys under which a document lists its rows.
+# The keys under which a document lists its rows.
+_WRAPPERS = ("data", "rows", "records", "examples", "annotations")
 
 
 def read_json(path: str, encoding: str | None, in_lines: bool) -> Contents:

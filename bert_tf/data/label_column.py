@@ -47,9 +47,7 @@ class LabelColumn:
         problem_type = self._known.problem_type if self._known else problem_type
         meaning, positions = self._unpack(first_seen, problem_type)
         cells = [None if cell is None else meaning[cell] for cell in self._cells]
-        # With --missing_labels, empty lists don't make single labels into sets of them.
-        telling = [row for row in self._located(cells) if row[0] != () or self._marks is None]
-        kind = problem_type or labels.infer_problem_type(telling or self._located(cells), self._semicolons)
+        kind = problem_type or self._infer_problem_type(self._located(cells))
         if kind != MULTI_LABEL and self._marks is not None:
             cells = [None if cell == () or not canonical(str(cell)) else cell for cell in cells]
         written = self._located(cells)
@@ -58,6 +56,13 @@ class LabelColumn:
         self._report(cells, parsed, [where for _, where in written], kind)
         remaining = iter(parsed)
         return schema, [None if cell is None else next(remaining) for cell in cells]
+
+    def _infer_problem_type(self, written: list[Written]) -> str:
+        if (
+            self._marks is not None
+        ):  # Empty lists are then missing labels, and don't make the others into sets.
+            written = [row for row in written if row[0] != ()] or written
+        return labels.infer_problem_type(written, self._semicolons)
 
     def _located(self, cells: Sequence[Label | None]) -> list[Written]:
         return [(cell, where) for cell, where in zip(cells, self._places, strict=True) if cell is not None]
@@ -83,7 +88,7 @@ class LabelColumn:
             is_mark = missing_labels.is_sure(name) and name not in (self._classes or ())
         else:
             # "nan" is also a language's code. With the flag, it is a mark only if a NaN is listed.
-            is_listed_kind = any(map(missing_labels.is_sure, self._marks)) and missing_labels.is_sure(name)
+            is_listed_kind = missing_labels.is_sure(name) and any(map(missing_labels.is_sure, self._marks))
             is_mark = canonical(name) in self._marks or is_listed_kind
         return self._missing(where) if is_mark else label
 

@@ -56,9 +56,8 @@ def of_value(value: list[Any] | dict[str, Any], column: str, where: str) -> Item
 
 def of_text(text: str, column: str, where: str) -> Items | None:
     """The labels of a list or object that was printed into a cell, as in `['a', 'b']`."""
-    if _SIMPLE_LIST.fullmatch(
-        text := text.strip()
-    ):  # Read as texts, so that 007 and 1.10 keep their spelling.
+    text = text.strip()
+    if _SIMPLE_LIST.fullmatch(text):  # Read as texts, so that 007 and 1.10 keep their spelling.
         return tuple(a or b or c for a, b, c in re.findall(r"""'([^']*)'|"([^"]*)"|([^\s,\[\]]+)""", text))
     value = literals.parse(text)
     return None if isinstance(value, str) else of_value(value, column, where)

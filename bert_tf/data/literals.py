@@ -6,12 +6,13 @@ import re
 import warnings
 from typing import Any
 
+from bert_tf import textfiles
+
 MAX_LENGTH = 1 << 20
 _START = re.compile(r"\s*([\[({]|(array|list|set|frozenset|c)\()")
 _STRING = "|".join(rf"{quote}(?:[^{quote}\\]|\\.)*+{quote}?" for quote in "'\"")
 # A value, and the spaces before another. NumPy prints no commas, and Python would read 'a' 'b' as 'ab'.
 _VALUE = re.compile(rf"""({_STRING}|[\w.]++|[\])}}])(\s++(?=[-\w'"\[({{]))?""", re.DOTALL)
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _NAMES = {"nan": None, "null": None, "true": True, "false": False}
 
 
@@ -26,15 +27,9 @@ def parse(cell: Any) -> Any:
             source = _VALUE.sub(lambda match: match[1] + ", " * bool(match[2]), cell.strip())
             with warnings.catch_warnings(action="ignore"):  # About escapes that Python doesn't know.
                 value = _value(ast.parse(source, mode="eval").body)
-        # Half a surrogate pair cannot be encoded again.
-        value = json.loads(_SURROGATE.sub("\ufffd", json.dumps(value, ensure_ascii=False)))
-    except (
-        SyntaxError,
-        ValueError,
-        TypeError,
-        RecursionError,
-        MemoryError,
-    ):  # The last is the parser's limit.
+        value = textfiles.without_surrogates(value)
+    # Python's parser raises MemoryError at its limit of nesting.
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         return cell
     return value if isinstance(value, list | dict) else cell
 

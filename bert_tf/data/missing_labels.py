@@ -40,7 +40,8 @@ def warn_of_likely(labels: Sequence[Label], places: Sequence[str]) -> None:
 
 
 def _likely(names: Collection[str | float]) -> list[str | float]:
-    words = [name for name in names if isinstance(name, str) and name.casefold() in _SURE | _LIKELY]
+    marks = _SURE | _LIKELY
+    words = [name for name in names if isinstance(name, str) and name.casefold() in marks]
     numbers = {name: to_number(name) if isinstance(name, str) else name for name in names}
     negative = [name for name, number in numbers.items() if number is not None and number < 0]
     # Beside 1 alone, -1 is the usual name of the other class.

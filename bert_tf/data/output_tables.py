@@ -21,7 +21,7 @@ def write_table(
         file.write("\ufeff")  # Without it, Excel reads UTF-8 as the local code page.
         # All texts are quoted, or a ; in one could start a cell.
         writer = csv.writer(file, delimiter=delimiter, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerows(map(_defused, row) for row in itertools.chain([header] * bool(header), rows))
+        writer.writerows(map(_defused, row) for row in itertools.chain([header], rows))
 
 
 def write_workbook(path: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -36,7 +36,7 @@ def write_workbook(path: str, header: Sequence[str], rows: Iterable[Sequence[Any
             made.data_type = "s"  # Or one that begins with = would be a formula.
         return made
 
-    for row in itertools.chain([header] * bool(header), rows):
+    for row in itertools.chain([header], rows):
         sheet.append(list(map(cell, row)))
     book.save(content := io.BytesIO())
     files.write(path, content.getvalue())

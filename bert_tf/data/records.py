@@ -57,7 +57,7 @@ def read_texts(path: str, options: TableOptions) -> Iterator[dict[str, Any]]:
 
 def is_table(path: str, options: TableOptions) -> bool:
     """By the flags, by the content or, for delimited text, by a header with familiar names."""
-    if options.text_column or options.delimiter or options.header is not None:
+    if _has_table_flags(options):
         return True
     if formats.format_of(path, options.encoding) is not Format.TEXT:
         return True
@@ -76,17 +76,16 @@ def is_plain_text(source: str | Table, options: TableOptions) -> bool:
     if isinstance(source, Table) or source == textfiles.STDIN:
         return source == textfiles.STDIN
     path = formats.expand(source)[0]
-    if (
-        extension(path) not in (".txt", "")
-        or options.text_column
-        or options.delimiter
-        or options.header is not None
-    ):
+    if extension(path) not in (".txt", "") or _has_table_flags(options):
         return False
     format = formats.format_of(path, options.encoding)
     if format is Format.JSON_LINES and not extension(path):  # As on standard input, plain lines may follow.
         return True
     return format is Format.TEXT and not _begins_with_header(path, options)
+
+
+def _has_table_flags(options: TableOptions) -> bool:
+    return bool(options.text_column or options.delimiter) or options.header is not None
 
 
 def _begins_with_header(path: str, options: TableOptions) -> bool:

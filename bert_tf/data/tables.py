@@ -179,6 +179,7 @@ def _from_grid(
     """`records` begin with `top`, which is the header if there is one."""
     (line, names), place = top, f"{path}, {'line' if format is Format.TEXT else 'row'}"
 
+    @functools.cache
     def sample() -> list[list[Any]]:
         return [cells for _, cells in itertools.islice(records(), headerless.SAMPLE_ROWS)] or [names]
 

@@ -68,11 +68,12 @@ class SentenceRows(TagTable):
 
     def _sentence(self, cells: list[Any], where: str) -> Sentence:
         name = self.table.columns[self.words_at]
-        if isinstance(text := literals.parse(cells[self.words_at]), str) and _PRINTED_LIST.search(text):
+        cell = literals.parse(cells[self.words_at])
+        if isinstance(cell, str) and _PRINTED_LIST.search(cell):
             raise UserError(
                 f"{where}: {name!r} looks like a list, but is not one in JSON or Python. Correct it."
             )
-        words = tuple(as_text(word, name, where) for word in items_in(cells[self.words_at]))
+        words = tuple(as_text(word, name, where) for word in items_in(cell))
         if self.tags_at is None or is_blank(cells[self.tags_at]):
             return Sentence(words, None, where)
         if len(tags := items_in(cells[self.tags_at])) != len(words):
@@ -84,9 +85,9 @@ class WordRows(TagTable):
     """A sentence ends where its id changes or, if there are no ids, at a blank row."""
 
     def sentences(self) -> Iterator[Sentence]:
-        return self._in_documents((self._sentence(rows), rows[0][1]) for rows in self.groups())
+        return self._in_documents((self._sentence(rows), rows[0][1]) for rows in self._groups())
 
-    def groups(self) -> Iterator[list[tuple[str, list[Any]]]]:
+    def _groups(self) -> Iterator[list[tuple[str, list[Any]]]]:
         """The rows of each sentence."""
         id_at, document_at = self.table.find_any(SENTENCES), self.table.find_any(_DOCUMENTS)
         keys = [at for at in (id_at, document_at) if at is not None and at != self.words_at]

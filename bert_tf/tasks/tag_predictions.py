@@ -21,9 +21,8 @@ from bert_tf.errors import UserError
 log = logging.getLogger(__name__)
 
 TagWords = Callable[[Iterable[Sentence]], Iterator[tuple[Sentence, list[str]]]]
-FindEntities = Callable[
-    [Iterable[dict[str, str]]], Iterator[dict[str, Any]]
-]  # As `predict` does, in raw text.
+# In raw text, as `predict` does.
+FindEntities = Callable[[Iterable[dict[str, str]]], Iterator[dict[str, Any]]]
 
 
 def check(sources: Sequence[TaggedFile]) -> None:
@@ -116,11 +115,8 @@ def _write_spans(source: SpanRows, answers: Iterator[dict[str, Any]], stem: str)
     is_label_studio = table.find("annotation_status") is not None
     if is_label_studio:
         shape = dict.fromkeys(("start", "end", "text", "labels"))
-    elif isinstance(shape, list) and table.format in (
-        Format.PARQUET,
-        Format.ARROW,
-    ):  # Their lists have one type.
-        shape = dict.fromkeys(("start", "end", "label"))
+    elif isinstance(shape, list) and table.format in (Format.PARQUET, Format.ARROW):
+        shape = dict.fromkeys(("start", "end", "label"))  # A list there cannot mix numbers and texts.
     unit = spans.unit_of(source.texts(labelled=False))
 
     def values() -> Iterator[list[Any]]:

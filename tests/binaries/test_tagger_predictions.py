@@ -13,23 +13,18 @@ from tests.data.test_tagging_files import entities, read, with_spans
 from tests.support import INPUTS, SMALL_SQUAD, read_json, read_json_lines, run
 
 
+def train_and_predict(file, folder, **length):
+    files = {"init_checkpoint": SMALL_SQUAD, "train_file": file, "predict_file": file, "output_dir": folder}
+    run(
+        "run_ner", **files, do_train=True, do_predict=True, learning_rate=3e-3, bias_correction=True, **length
+    )
+
+
 @pytest.fixture(scope="module")
 def tagger(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tagger")
     conll = samples.write_conll(folder / "data.conll", count=100)
-    run(
-        "run_ner",
-        init_checkpoint=SMALL_SQUAD,
-        train_file=conll,
-        predict_file=conll,
-        do_train=True,
-        do_predict=True,
-        learning_rate=3e-3,
-        bias_correction=True,
-        num_train_epochs=25,
-        train_batch_size=16,
-        output_dir=folder / "model",
-    )
+    train_and_predict(conll, folder / "model", num_train_epochs=25, train_batch_size=16)
     # With the model's own tags as the truth, each form's predictions must equal its tags.
     return folder / "model", [
         sentence for sentence in read(folder / "model/predictions.conll") if "B-PER" in sentence[1]
@@ -99,18 +94,5 @@ def test_every_row_of_raw_text_gets_an_answer(tagger, tmp_path):
 
 
 def test_plain_tags_stay_plain(tmp_path):
-    file = INPUTS / "untyped_tags.tsv"
-    run(
-        "run_ner",
-        init_checkpoint=SMALL_SQUAD,
-        train_file=file,
-        predict_file=file,
-        do_train=True,
-        do_predict=True,
-        learning_rate=3e-3,
-        bias_correction=True,
-        num_train_epochs=100,
-        train_batch_size=2,
-        output_dir=tmp_path,
-    )
+    train_and_predict(INPUTS / "untyped_tags.tsv", tmp_path, num_train_epochs=100, train_batch_size=2)
     assert "back\tB\tB\npain\tI\tI\n" in (tmp_path / "predictions.conll").read_text()
