@@ -6,7 +6,8 @@ import logging
 from collections.abc import Iterator
 from typing import Any
 
-from bert_tf.data import formats, literals
+from bert_tf import textfiles
+from bert_tf.data import formats, json_tables, literals
 from bert_tf.data.cells import as_text, as_whole_number, is_blank
 from bert_tf.data.label_lists import FLAGS
 from bert_tf.data.missing_labels import is_sure
@@ -59,7 +60,7 @@ def read_squad(
         found += _from_tfds(source, tfds_data_dir)
     else:
         for path in [source] if isinstance(source, Table) else formats.expand(source):
-            table = open_table(path, options or FormatOptions(), itertools.chain(*_COLUMNS.values()))
+            table = _open(path, options or FormatOptions())
             is_nested = table.find_any(("paragraphs", "qas")) is not None
             found += _from_nested(table) if is_nested else _from_rows(table, len(found), labelled)
     questions: dict[str, Question] = {}
@@ -69,6 +70,16 @@ def read_squad(
     if not questions:
         raise UserError(f"{source} has no questions. Check the file.")
     return found
+
+
+def _open(path: str | Table, options: FormatOptions) -> Table:
+    if path == textfiles.STDIN:  # A JSON document is read once and held, so a pipe will do.
+        name, (columns, rows) = (
+            textfiles.name_of(textfiles.STDIN),
+            json_tables.read_json(textfiles.STDIN, options.encoding, False),
+        )
+        return Table(name, columns, name, rows, formats.Format.JSON)
+    return open_table(path, options, itertools.chain(*_COLUMNS.values()))
 
 
 def _from_nested(table: Table) -> Iterator[Question]:

@@ -44,6 +44,12 @@ def test_every_form_gives_the_same_answers(tmp_path, read):
         assert found == expected, path
 
 
+def test_squads_json_may_come_through_a_pipe(monkeypatch):
+    with open(INPUTS / "utf16_offsets.json", encoding="utf-8") as piped:
+        monkeypatch.setattr("sys.stdin", piped)
+        assert spans("-") == [(6, 10), (21, 26)]
+
+
 def test_answers_without_offsets(tmp_path, caplog):
     rows = ["millers of the mill,mill", "The  Mill,the mill", "a mill or a mill,mill", "no such word,mill"]
     path = save(tmp_path / "f.csv", "question,context,answer\n" + "".join(f"q,{row}\n" for row in rows))
