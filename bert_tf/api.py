@@ -36,8 +36,8 @@ def train(
     Args:
         task: "classification", "tagging", "question_answering", "multiple_choice", "pretraining",
             or a subclass of `Task`.
-        init_checkpoint: anything that `--init_checkpoint` takes. None starts from nothing, and needs
-            `bert_config_file` and `vocab_file`.
+        init_checkpoint: anything that `--init_checkpoint` takes. None takes the task's default model or, with
+            `bert_config_file` and `vocab_file`, starts from nothing.
         train_data: a path, a DataFrame, a list of dicts, or a Hugging Face, Arrow or Polars table.
             Pretraining also takes a list or Series of texts, and a list of `pathlib.Path`s.
         eval_data: the same, to score on. The scores go to `metrics.json`.
@@ -51,13 +51,12 @@ def train(
         _pretrain(stated, train_data, eval_data)
         return Predictor(output_dir)
     cls = catalog.task_class(task, catalog.TRAINABLE, also=[Pretraining.name])
-    scored = cls.file_options.eval_option
-    unlabelled = stated.pop("predict_file", None) if scored != "predict_file" or eval_data is None else None
+    unlabelled = stated.pop("predict_file", None)
     own_fields = [] if isinstance(task, str) else [field.name for field in dataclasses.fields(cls)]
     given = _checked_keywords(stated, (*FINE_TUNING, cls.file_options, cls), own_fields)
     for option, name, data in (
         ("train_file", "train_data", train_data),
-        (scored, "eval_data", eval_data),
+        ("eval_file", "eval_data", eval_data),
         ("predict_file", "predict_file", unlabelled),
     ):
         if data is not None:

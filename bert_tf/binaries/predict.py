@@ -1,13 +1,14 @@
-"""Classifies, answers, tags, chooses, embeds or fills [MASK], and writes JSON Lines.
+"""Classifies, answers, tags, chooses, embeds or fills [MASK].
 
   bert-tf predict --init_checkpoint=out --text='A charming film.'
-  bert-tf predict --init_checkpoint=out --input_file=reviews.csv --output_file=labels.jsonl
+  bert-tf predict --init_checkpoint=out --input_file=reviews.csv --output_file=labels.xlsx
 
 With no input flag it reads standard input: a JSON object or a text on each line, with ` ||| ` between
 the parts of a pair, a question and its context, or a context and its choices.
 """
 
 import contextlib
+import itertools
 import sys
 from typing import Any
 
@@ -35,7 +36,11 @@ def define_flags(define: Define) -> None:
     define.repeated("context", "The passage that holds the answer, or that the choices continue.")
     define.repeated("choice", "One of the choices. Repeat the flag for each.")
     define.string("input_file", None, "A table or a text file of inputs, or a glob of several.")
-    define.string("output_file", None, "Where to write the answers. The default is standard output.")
+    define.string(
+        "output_file",
+        None,
+        "A .csv, .tsv, .xlsx or .parquet file. Any other, and standard output, gets JSON Lines.",
+    )
     define.integer(
         "batch_size",
         32,
@@ -49,10 +54,8 @@ def define_flags(define: Define) -> None:
 def check_flags(flags: Flags) -> None:
     fill(DeviceOptions, given(flags)).check()
     check_all_exist(flags.input_file)
-    if (flags.output_file or "").lower().endswith((".csv", ".tsv", ".xlsx")):
-        raise UserError(
-            "predict writes JSON Lines, so name a .jsonl file. For a CSV, use run_classifier --do_predict."
-        )
+    if (flags.output_file or "").lower().endswith((".xls", ".ods", ".arrow", ".feather")):
+        raise UserError("--output_file may be .jsonl, .csv, .tsv, .xlsx or .parquet. Name one of those.")
     refuse(
         given(flags),
         ["label_column", "problem_type", "decimal_mark", "label_names", "missing_labels"],
@@ -65,10 +68,11 @@ def check_flags(flags: Flags) -> None:
 def main(flags: Flags) -> None:
     from bert_tf import files
     from bert_tf.checkpoints.loading import load_named
-    from bert_tf.data import formats
-    from bert_tf.data.records import read_records
+    from bert_tf.data import formats, output_tables
+    from bert_tf.data.records import OTHERS, read_records
     from bert_tf.devices.strategy import Devices
     from bert_tf.serving.predictor import LoadedTask
+    from bert_tf.tasks.predictions import with_columns
     from bert_tf.tasks.task import CHUNK_SIZE
 
     if flags.output_file:
@@ -93,8 +97,17 @@ def main(flags: Flags) -> None:
     loaded = LoadedTask(task, checkpoint, devices, flags.batch_size)
     checkpoint.weights.clear()
     to_file = flags.output_file and devices.is_chief
+    inputs, again = itertools.tee(inputs)
+    answered = zip(loaded.answer(inputs, chunk_size), again, strict=True)
+    if to_file and flags.output_file.lower().endswith(output_tables.EXTENSIONS):
+        rows = (
+            with_columns({name: record[name] for name in names} | task.cells(answer), record.get(OTHERS, {}))
+            for answer, record in answered
+        )
+        output_tables.write_records(flags.output_file, rows)
+        return
     with files.writing(flags.output_file) if to_file else contextlib.nullcontext() as file:
-        for answer in loaded.answer(inputs, chunk_size):
+        for answer in (with_columns(answer, record.get(OTHERS, {})) for answer, record in answered):
             if file:
                 file.write(files.to_json(answer) + "\n")
             elif devices.is_chief:

@@ -6,11 +6,11 @@
 
 from bert_tf.binaries.flagset import Define, Flags, given
 from bert_tf.options.training import FINE_TUNING
-from bert_tf.tasks.options import ClassificationFiles, TruncationOptions
+from bert_tf.tasks.options import ClassificationFiles, ClassifierOptions
 
 
 def define_flags(define: Define) -> None:
-    define.options(ClassificationFiles, TruncationOptions, *FINE_TUNING, required=["output_dir"])
+    define.options(ClassificationFiles, ClassifierOptions, *FINE_TUNING, required=["output_dir"])
 
 
 def check_flags(flags: Flags) -> None:

@@ -17,6 +17,9 @@ STANDARD_HEADS = {
     "squad": "span",
 }
 
+# The settings that describe the run, and are no task's options.
+RUN_NOTES = ("columns", "recipe", "base_model")
+
 
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
@@ -36,6 +39,8 @@ class Checkpoint:
     global_step: int = 0
     # For each variable of the source, our name for it, or why it was not read.
     variable_map: dict[str, str] = dataclasses.field(default_factory=dict, compare=False, repr=False)
+    # The `name` and `commit` of the Hub model that it is, or was trained from.
+    origin: dict[str, str] = dataclasses.field(default_factory=dict, compare=False)
 
     def has(self, layer: str) -> bool:
         """Whether there are weights for a top-level layer such as "pooler" or "classifier"."""
@@ -48,4 +53,8 @@ class Checkpoint:
     @property
     def has_standard_heads(self) -> bool:
         """Whether other BERT code has the same heads. If not, it must see none: it would answer wrongly."""
+        if (
+            "target_scales" in self.settings
+        ):  # A regressor in training, whose head is not in the targets' units.
+            return False
         return self.task in (None, *STANDARD_HEADS) and self.heads <= set(STANDARD_HEADS.values())

@@ -191,6 +191,7 @@ def _notes_for_heads(notes: Notes, weights: dict[str, np.ndarray], source: str) 
         )
     if task == "classification" and outputs == 1:
         settings = {"problem_type": "regression"} | settings
+        labels = () if settings["problem_type"] == "regression" else labels
     return Notes(task, notes.global_step, labels, settings=settings)
 
 

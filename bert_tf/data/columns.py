@@ -46,7 +46,8 @@ _PAIRS = (
     ("query", "document"),
     ("#1 String", "#2 String"),
 )
-_IDS = ("id", "idx", "index", "qid", "guid", "uid", "row", "__index_level_0__", "annotation_status")
+_ID_NAMES = ("id", "idx", "index", "qid", "guid", "uid", "row", "__index_level_0__")
+_IDS = (*_ID_NAMES, "annotation_status")
 _FAMILIAR = [name for names in (*_TEXTS, *_LABELS, *_PAIRS, _IDS) for name in names]
 
 
@@ -106,6 +107,17 @@ def find_labels(table: Table, options: TableOptions, texts: Sequence[int]) -> li
     if len({*positions, *texts}) < len(positions) + len(texts):
         raise table.error("has a column that would be used twice", "Check --text_column and --label_column.")
     return positions
+
+
+def find_id(table: Table) -> int | None:
+    """The position of the column that names each row, such as `id` or `Ticket ID`."""
+    usual = [at for name in _ID_NAMES for at, column in enumerate(table.columns) if key(column) == key(name)]
+    like = [
+        at
+        for at, column in enumerate(table.columns)
+        if re.search(r"(?i:[\W_]id)$|[a-z]I[dD]$", column.strip())
+    ]
+    return next(iter(usual + like), None)
 
 
 def _flagged(table: Table, name: str | None, flag: str) -> int | None:

@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 REMEDY = "Fill it in, delete the row, or leave all such rows out with --missing_labels=NaN."
 # What pandas, spreadsheets and databases write for no value, and no person chooses as a name.
 _SURE = {
-    "nan", "-nan", "<na>", "nat", "#n/a", "#na", "#n/a n/a", "#nv", "\\n",
+    "nan", "-nan", "<na>", "#n/a", "#na", "#n/a n/a", "#nv", "\\n",
     "#null!", "#value!", "#ref!", "#name?", "#num!", "#div/0!",
 }  # fmt: skip
 _LIKELY = {
@@ -23,7 +23,8 @@ _NUMBERS = (-1, -9, -99, -100, -999, -9999)
 
 
 def is_sure(label: str) -> bool:
-    return canonical(label).casefold() in _SURE
+    name = canonical(label)
+    return name.casefold() in _SURE or name == "NaT"  # NAT and Nat are names.
 
 
 def warn_of_likely(labels: Sequence[Label], places: Sequence[str]) -> None:

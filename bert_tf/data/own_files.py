@@ -2,15 +2,19 @@
 
 import collections
 import dataclasses
+import itertools
 import logging
 import random
 import re
 from collections.abc import Iterator
 from typing import Any, cast
 
+import numpy as np
+
 from bert_tf import textfiles
 from bert_tf.data import columns, records
 from bert_tf.data.cells import as_text, is_blank
+from bert_tf.data.hold_out import ONE_IN
 from bert_tf.data.label_column import LabelColumn
 from bert_tf.data.label_lists import FLAGS
 from bert_tf.data.label_spelling import canonical
@@ -20,7 +24,6 @@ from bert_tf.data.tables import Table, open_table
 from bert_tf.errors import UserError
 from bert_tf.options.data import TableOptions
 
-_HOLD_OUT_ONE_IN = 10
 _TOTAL = re.compile(r"(grand )?total:?|totals|sum|summe|gesamt|合计|总计|合計", re.IGNORECASE)
 _log = logging.getLogger(__name__)
 
@@ -65,28 +68,61 @@ def _read_labelled(
     table: Table, options: TableOptions, schema: Schema | None
 ) -> tuple[Schema, list[Row], dict[str, str]]:
     text_at = columns.find_texts(table, options, schema.pair if schema else None)
+    if schema and schema.problem_type == REGRESSION and schema.labels and not options.label_column:
+        options = dataclasses.replace(options, label_column=",".join(schema.labels))
     label_at = columns.find_labels(table, options, text_at)
+    if schema and schema.problem_type == REGRESSION and len(label_at) != (outputs := len(schema.labels) or 1):
+        raise table.error(f"is read for a model of {outputs} amount(s)", "Name as many in --label_column.")
     chosen = dict(zip(("text_column", "text_b_column"), (table.columns[i] for i in text_at), strict=False))
     chosen["label_column"] = ",".join(table.columns[i] for i in label_at)
     semicolons = options.decimal_mark == "comma" or (table.delimiter == ";" and not options.decimal_mark)
-    texts, column = [], LabelColumn(chosen["label_column"], options, schema, semicolons)
+    problem_type = options.problem_type or (schema.problem_type if schema else None)
+    are_amounts = bool(label_at[1:]) and (
+        problem_type == REGRESSION if problem_type else _are_amounts(table, label_at)
+    )
+    if are_amounts:
+        label_at = _in_order_of(schema, table, label_at)
+        each = [LabelColumn(table.columns[i], options, None, semicolons) for i in label_at]
+    else:
+        each = [LabelColumn(chosen["label_column"], options, schema, semicolons)]
+    texts, id_at = [], columns.find_id(table)
     for where, cells in accepted_rows(table, [*text_at, *label_at]):
-        texts.append(([as_text(cells[i], table.columns[i], where).strip() for i in text_at], where))
-        column.add(_ticked(table, cells, label_at, where) if label_at[1:] else cells[label_at[0]], where)
+        id = None if id_at is None else records.kept(cells[id_at])
+        texts.append(([as_text(cells[i], table.columns[i], where).strip() for i in text_at], where, id))
+        for column, i in zip(each, label_at, strict=False):
+            column.add(
+                _ticked(table, cells, label_at, where) if len(label_at) > len(each) else cells[i], where
+            )
     if not texts:
         raise UserError(f"{table.path} has a header but no rows. Check the file.")
     if _TOTAL.fullmatch(str(next((cell for cell in cells if not is_blank(cell)), ""))):
         raise UserError(f"{where} looks like a row of totals. Delete it, or move it up if it is an example.")
-    schema, parsed = column.parse(
-        len(text_at) == 2, options.problem_type or (MULTI_LABEL if label_at[1:] else None)
-    )
+    pair = len(text_at) == 2
+    parsed: list[Any]
+    if are_amounts:
+        schema = schema or Schema(REGRESSION, tuple(table.columns[i] for i in label_at), pair)
+        amounts = zip(*(column.parse(pair, REGRESSION)[1] for column in each), strict=True)
+        parsed = [None if None in row else row for row in amounts]
+    else:
+        schema, parsed = each[0].parse(pair, options.problem_type or (MULTI_LABEL if label_at[1:] else None))
     rows = [
-        Row(text[0], text[1] if schema.pair else None, label, where)
-        for (text, where), label in zip(texts, parsed, strict=True)
+        Row(text[0], text[1] if schema.pair else None, label, where, id)
+        for (text, where, id), label in zip(texts, parsed, strict=True)
         if label is not None
     ]
     _report(table, rows, schema, chosen)
     return schema, rows, chosen
+
+
+def _are_amounts(table: Table, positions: list[int]) -> bool:
+    """Whether each of several label columns has numbers that are more than a slip among zeros and ones."""
+    top = [cells for _, cells in itertools.islice(table.rows(), 1000)]
+    return all(len({canonical(str(cells[i])).lower() for cells in top} - set(FLAGS)) > 1 for i in positions)
+
+
+def _in_order_of(schema: Schema | None, table: Table, positions: list[int]) -> list[int]:
+    named: list[Any] = [table.find(name) for name in schema.labels] if schema else []
+    return named if set(named) == set(positions) else positions
 
 
 def _ticked(table: Table, cells: list[Any], positions: list[int], where: str) -> dict[str, Any]:
@@ -95,7 +131,8 @@ def _ticked(table: Table, cells: list[Any], positions: list[int], where: str) ->
     for column, value in values.items():
         if canonical(value[:40]).lower() not in FLAGS:
             raise UserError(
-                f"{where}: {column!r} is {value[:40]!r}. With several label columns, write 0 or 1."
+                f"{where}: {column!r} is {value[:40]!r}. With several label columns, write 0 or 1, "
+                "or for amounts give --problem_type=regression."
             )
     return values
 
@@ -111,8 +148,8 @@ def _report(table: Table, rows: list[Row], schema: Schema, chosen: dict[str, str
     if empty:
         _log.warning("Keeping %d row(s) with an empty text, first %s.", len(empty), empty[0])
     if schema.problem_type == REGRESSION:
-        values = [cast(float, row.label) for row in rows]
-        _log.info("%s: labels from %g to %g", table.path, min(values), max(values))
+        values = np.array([row.label for row in rows])
+        _log.info("%s: labels from %g to %g", table.path, values.min(), values.max())
     else:
         each = (row.label if isinstance(row.label, tuple) else [row.label] for row in rows)
         counts = collections.Counter(label for labels in each for label in labels).most_common()
@@ -131,8 +168,8 @@ def _hold_out(rows: list[Row], schema: Schema, seed: int) -> tuple[list[Row], li
     generator = random.Random(seed)
     generator.shuffle(order)
     order.sort(key=lambda i: cast(Any, rows[i].label))
-    start = generator.randrange(min(len(order), _HOLD_OUT_ONE_IN))
-    held = set(order[start::_HOLD_OUT_ONE_IN])
+    start = generator.randrange(min(len(order), ONE_IN))
+    held = set(order[start::ONE_IN])
     _log.info(
         "No --eval_file: holding out %d of %d rows, stratified, with seed %d.", len(held), len(rows), seed
     )
@@ -147,11 +184,12 @@ def _stream(path: str | Table, options: TableOptions, chosen: dict[str, str], sc
 
     def read() -> Iterator[Row]:
         for where, record in (
-            records.read_table_records(*opened, fields)
+            records.read_table_records(*opened, fields, keeps_others=True)
             if opened
             else records.read_plain(str(path), options, fields)
         ):
-            yield Row(record["text"].strip(), record["text_b"].strip() if schema.pair else None, None, where)
+            second = record["text_b"].strip() if schema.pair else None
+            yield Row(record["text"].strip(), second, None, where, others=record.get(records.OTHERS))
 
     rows = StreamedRows(read)
     if not len(rows):

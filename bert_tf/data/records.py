@@ -2,13 +2,14 @@
 
 import itertools
 import logging
+import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from bert_tf import textfiles
 from bert_tf.data import columns, formats, swag
-from bert_tf.data.cells import HEADER_SEARCH_ROWS, as_text, count_known, is_blank, key
+from bert_tf.data.cells import HEADER_SEARCH_ROWS, Unusable, as_text, count_known, is_blank, key
 from bert_tf.data.formats import Format, extension
 from bert_tf.data.review import accepted_rows
 from bert_tf.data.tables import Table, open_table
@@ -18,15 +19,16 @@ from bert_tf.options.data import TableOptions
 log = logging.getLogger(__name__)
 
 SEPARATOR = " ||| "
+OTHERS = "other columns"  # A record's key for the cells that are no input, by their columns' names.
 
 
 def read_records(path: str, options: TableOptions, fields: Sequence[str]) -> Iterator[dict[str, Any]]:
-    """For each input, its `fields`. `choices` is a list of texts."""
+    """For each input, its `fields`. `choices` is a list of texts. A table's rows have `OTHERS` too."""
     if is_plain_text(path, options):
         located = read_plain(path, options, fields)
     else:
         table = open_table(path, options, [*columns.expected_names(options), *fields, *swag.COLUMNS])
-        located = read_table_records(table, options, fields)
+        located = read_table_records(table, options, fields, keeps_others=True)
     return (record for _, record in located)
 
 
@@ -98,13 +100,22 @@ def _begins_with_header(path: str, options: TableOptions) -> bool:
 
 
 def read_table_records(
-    table: Table, options: TableOptions, fields: Sequence[str], labels: Sequence[str] = ()
+    table: Table,
+    options: TableOptions,
+    fields: Sequence[str],
+    labels: Sequence[str] = (),
+    keeps_others: bool = False,
 ) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each row's place, and its `fields` as texts and `labels` as they stand."""
     options = columns.as_in_training(table, options)
     if "choices" in fields:
-        for row in swag.read_choices(table, labelled=False):
-            yield row.where, {"context": row.context, "choices": list(row.choices)}
+        others = _others(table, [at for at, name in enumerate(table.columns) if swag.is_input(name)])
+        for row, (_, cells) in zip(swag.read_choices(table, labelled=False), table.rows(), strict=True):
+            yield (
+                row.where,
+                {"context": row.context, "choices": list(row.choices)}
+                | (others(cells) if keeps_others else {}),
+            )
         return
     if set(fields) <= {"text", "text_b"}:
         positions = dict(zip(fields, columns.find_texts(table, options, "text_b" in fields), strict=False))
@@ -114,11 +125,38 @@ def read_table_records(
         positions = {field: table.require(name or field, remedy) for field, name in flagged}
     labels_at = {name: table.require(name, "The task needs it for its labels.") for name in labels}
     used = [*positions.values(), *labels_at.values()]
+    others = _others(table, used)
     for where, cells in accepted_rows(table, used) if labels else table.rows():
         for name in (name for name, i in labels_at.items() if is_blank(cells[i])):
             raise UserError(f"{where} has no {name!r}. Fill it in or delete the row.")
         texts = {field: as_text(cells[i], table.columns[i], where) for field, i in positions.items()}
-        yield where, texts | {name: cells[i] for name, i in labels_at.items()}
+        yield (
+            where,
+            texts
+            | {name: cells[i] for name, i in labels_at.items()}
+            | (others(cells) if keeps_others else {}),
+        )
+
+
+def kept(cell: Any) -> Any:
+    """A cell that is only passed on, as a value that JSON holds."""
+    if isinstance(cell, dict):
+        return {str(name): kept(value) for name, value in cell.items()}
+    if isinstance(cell, list | tuple):
+        return list(map(kept, cell))
+    if isinstance(cell, float) and not math.isfinite(cell):
+        return None if math.isnan(cell) else str(cell)
+    if isinstance(cell, Unusable):
+        return cell.shown
+    return cell if isinstance(cell, str | int | float | None) else str(cell)
+
+
+def _others(table: Table, used: Sequence[int]) -> Callable[[list[Any]], dict[str, Any]]:
+    names: dict[str, int] = {}
+    for at, name in enumerate(table.columns):
+        if at not in used:
+            names[name if name and name not in names else f"{name or 'column'}_{at + 1}"] = at
+    return lambda cells: {OTHERS: {name: kept(cells[at]) for name, at in names.items()}} if names else {}
 
 
 def read_plain(
@@ -131,7 +169,9 @@ def read_plain(
             )
         for number, line in enumerate(textfiles.read_lines(path, options.encoding), 1):
             if extension(path) != ".txt" and _is_json(line):
-                yield from read_table_records(_one_row(path, number, line), options, fields)
+                yield from read_table_records(
+                    _one_row(path, number, line), options, fields, keeps_others=True
+                )
             else:
                 yield (where := textfiles.where(path, number)), _split(line, where, fields)
 

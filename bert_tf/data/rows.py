@@ -2,13 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 SINGLE_LABEL = "single_label_classification"
 MULTI_LABEL = "multi_label_classification"
 REGRESSION = "regression"
 
-Label = str | float | tuple[str, ...]
+Label = str | float | tuple[Any, ...]  # A tuple has several names, or several amounts.
 
 
 class Row(NamedTuple):
@@ -16,12 +16,14 @@ class Row(NamedTuple):
     text_b: str | None
     label: Label | None
     where: str  # "FILE, line N"
+    id: Any = None
+    others: dict[str, Any] | None = None  # The other columns of a row that is to be answered.
 
 
 @dataclasses.dataclass(frozen=True)
 class Schema:
     problem_type: str  # One of the three above, which are Transformers' names.
-    labels: tuple[str, ...]  # Empty for regression.
+    labels: tuple[str, ...]  # For regression, the outputs' names if there are several.
     pair: bool
 
 

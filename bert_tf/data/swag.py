@@ -49,6 +49,10 @@ def read_choices(table: Table, labelled: bool) -> Iterator[Choice]:
         yield Choice(context, tuple(choices), label, where)
 
 
+def is_input(column: str) -> bool:
+    return bool(re.fullmatch(r"sent[12]|context|choices|(ending|choice)\d+", key(column)))
+
+
 def _numbered_columns(table: Table, labelled: bool) -> list[int]:
     matches = (re.fullmatch(r"(?:ending|choice)(\d{1,4})", key(name)) for name in table.columns)
     found = sorted((int(match[1]), position) for position, match in enumerate(matches) if match)

@@ -82,10 +82,12 @@ def _open(path: str, data_only: bool) -> Iterator[Any]:
     with files.open_bytes(path) as file:
         try:
             check_zip(archive := zipfile.ZipFile(file), path)
-            if "xl/workbook.xml" not in archive.namelist():
-                kinds = (kind for member, kind in _OTHER_ZIPS.items() if member in archive.namelist())
-                kind = next(kinds, "a zip archive")
-                raise UserError(f"{path} is {kind}. Give its table as an xlsx or CSV file.")
+            names = archive.namelist()
+            kinds = [kind for member, kind in _OTHER_ZIPS.items() if member in names]
+            if kinds or "[Content_Types].xml" not in names:
+                raise UserError(
+                    f"{path} is {(kinds or ['a zip archive'])[0]}. Give its table as an xlsx or CSV file."
+                )
             yield openpyxl.load_workbook(file, read_only=True, data_only=data_only, keep_links=False)
         except (UserError, MemoryError):
             raise

@@ -52,7 +52,12 @@ class Dense(keras.layers.Dense):
     quantize = refuse_quantization
 
     def call(self, values: tf.Tensor) -> tf.Tensor:
-        return tf.nn.bias_add(tf.matmul(values, self.kernel), self.bias)
+        if not self.lora_enabled:
+            return tf.nn.bias_add(tf.matmul(values, self.kernel), self.bias)
+        # `kernel` would add the product to the matrix first, and so need the whole matrix's gradient.
+        frozen = next(weight for weight in self.weights if weight.name == "kernel")
+        change = tf.matmul(tf.matmul(values, self.lora_kernel_a), self.lora_kernel_b)
+        return tf.nn.bias_add(tf.matmul(values, frozen), self.bias) + change
 
 
 def dense(config: BertConfig, inputs: int, outputs: int, name: str) -> Dense:
@@ -83,6 +88,7 @@ class EmbeddingTable(Layer):
 
     def __init__(self, config: BertConfig, rows: int, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)
+        self.is_updated_by_rows = False
         self.embeddings_initializer = MatrixInitializer(stddev=config.initializer_range)
         self.embeddings = self.add_weight(
             name="embeddings",
@@ -92,8 +98,9 @@ class EmbeddingTable(Layer):
         )
 
     def call(self, ids: tf.Tensor) -> tf.Tensor:
-        # A gather from the variable itself would make TensorFlow copy the table at every later read and write.
-        return tf.gather(tf.convert_to_tensor(self.embeddings.value), ids)
+        # Once a variable has been read or written by rows, TensorFlow copies it whenever it is read whole.
+        table = self.embeddings.value
+        return tf.gather(table if self.is_updated_by_rows else tf.convert_to_tensor(table), ids)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"rows": self.embeddings.shape[0]}

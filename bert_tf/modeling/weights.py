@@ -25,9 +25,24 @@ def named_weights(layer: keras.layers.Layer) -> dict[str, keras.Variable]:
 
 
 def assign_weights(layer: keras.layers.Layer, weights: Mapping[str, np.ndarray]) -> None:
-    """Sets every weight of `layer`; `weights` may hold more."""
+    """Sets every weight of `layer`; `weights` may hold more. They include what LoRA added, so its factors become 0."""
     for name, variable in named_weights(layer).items():
-        variable.assign(weights[name])
+        variable.assign(np.zeros(variable.shape) if is_lora(name) else weights[name])
+
+
+def is_lora(name: str) -> bool:
+    return name.endswith(("/lora_kernel_a", "/lora_kernel_b"))
+
+
+def merged_weights(layer: keras.layers.Layer) -> dict[str, np.ndarray]:
+    """The weights' values, with LoRA's products added to their matrices."""
+    # Views of the variables' memory: a copy would add a third to the peak of training.
+    values = {name: np.asarray(memoryview(w.value.value())) for name, w in named_weights(layer).items()}
+    for name in [name for name in values if name.endswith("/lora_kernel_a")]:
+        prefix = name.removesuffix("lora_kernel_a")
+        product = values.pop(name) @ values.pop(f"{prefix}lora_kernel_b")
+        values[f"{prefix}kernel"] = values[f"{prefix}kernel"] + product
+    return values
 
 
 def _prefix(layer: keras.layers.Layer) -> str:

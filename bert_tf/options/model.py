@@ -16,7 +16,7 @@ class ModelOptions:
     init_checkpoint: str | None = option(
         None,
         "The model: a Google checkpoint or its zip, a Hub name, a Hugging Face folder, a KerasHub preset, "
-        "a Model Garden checkpoint, or a folder trained here.",
+        "a Model Garden checkpoint, or a folder trained here. Training on your own files has a default.",
     )
     bert_config_file: str | None = option(
         None, "The model's bert_config.json, if it is not beside the checkpoint."

@@ -33,11 +33,36 @@ class Recipe:
     decay_proportion: float = 1.0
     dropout: float | None = None
 
+    # Only fine-tuning varies these.
+    sparse_embeddings, embedding_rate, freeze_layers, lora_rank = False, 1.0, 0, 0
+
     def rate_at(self, step: int) -> float:
         """Warm-up cuts into a flat rate, which falls linearly over the last `decay_proportion` of the steps."""
         if step < self.num_warmup_steps:
             return self.learning_rate * step / self.num_warmup_steps
         return self.learning_rate * min(max(1 - step / self.num_train_steps, 0) / self.decay_proportion, 1)
+
+
+_DROPOUT_HELP = "The rate in this run alone. The config keeps its own."
+
+
+@dataclasses.dataclass(frozen=True)
+class FineTuningRecipe(Recipe):
+    """The defaults are the original's."""
+
+    num_train_steps: int = option(None, "Updates in all, in place of --num_train_epochs.")
+    dropout: float | None = option(None, _DROPOUT_HELP, maximum=0.99)
+    sparse_embeddings: bool = option(
+        False,
+        "Update only the embeddings of a batch's own tokens, with no momentum or decay, which is quicker.",
+    )
+    embedding_rate: float = option(1.0, "The word embeddings learn at this multiple of --learning_rate.")
+    freeze_layers: int = option(
+        0, "Train neither the embeddings nor this many of the lowest layers.", minimum=0
+    )
+    lora_rank: int = option(
+        0, "Train only the head, and a product of this rank on each query and value matrix.", minimum=0
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,9 +78,7 @@ class PretrainingRecipe(Recipe):
         minimum=1e-6,
         maximum=1,
     )
-    dropout: float | None = option(
-        None, "The rate in this run alone. The config keeps its own.", maximum=0.99
-    )
+    dropout: float | None = option(None, _DROPOUT_HELP, maximum=0.99)
     initialization: str = option(
         "random",
         "A new model's weights. With corpus, embeddings start from its statistics and some heads look at neighbours.",
@@ -112,12 +135,19 @@ class TrainOptions:
         every = self.eval_every_steps or (steps if self.selects_model else None)
         return dataclasses.replace(self, eval_every_steps=every)
 
+    def takes_default_model(self, given: Given) -> bool:
+        return False
+
+    def selects_by_default(self, given: Given) -> bool:
+        return False
+
     def check(self, given: Given) -> None:
         model = fill(ModelOptions, given)
         if not (self.do_train or self.do_eval or self.do_predict):
             or_predict = " or --do_predict" * isinstance(self, FineTuningOptions)
             raise UserError(f"There is nothing to do. Add --do_train or --do_eval{or_predict}.")
-        if self.do_train and not (model.init_checkpoint or (model.bert_config_file and model.vocab_file)):
+        has_start = model.init_checkpoint or (model.bert_config_file and model.vocab_file)
+        if self.do_train and not (has_start or self.takes_default_model(given)):
             raise UserError(
                 "Training needs --init_checkpoint, or --bert_config_file and --vocab_file to start from nothing."
             )
@@ -127,7 +157,9 @@ class TrainOptions:
             )
         if self.do_train and given.get("num_train_epochs") == 0:
             raise UserError("--num_train_epochs is 0. Raise it, or leave out --do_train.")
-        if self.do_train and not self.evaluates_in_training:
+        if {"num_train_steps", "num_train_epochs"} <= set(given):
+            raise UserError("--num_train_steps and --num_train_epochs both give the length. Leave one out.")
+        if self.do_train and not (self.evaluates_in_training or self.selects_by_default(given)):
             refuse(
                 given, ["best_metric"], "without --keep_best_model or another flag that evaluates in training"
             )
@@ -141,6 +173,28 @@ class FineTuningOptions(TrainOptions):
     num_train_epochs: float = option(3.0, "Passes over the training data.")
     warmup_proportion: float = option(0.1, "The share of steps over which the rate rises from 0.", maximum=1)
     num_restarts: int = option(1, "Train with this many seeds, and keep the model that evaluates best.")
+    recipe: str | None = option(
+        None,
+        "auto chooses the settings that no flag gives from the model and the data, in place of the defaults shown "
+        "here, which are original's. The default is auto, but original with --task_name or --bert_config_file.",
+        choices=("auto", "original"),
+    )
+    validation_fraction: float = option(
+        0.0,
+        "The share of the training rows to set aside, to choose the best step and to calibrate by.",
+        maximum=0.5,
+    )
+    refit: bool = option(False, "After a trial without the validation rows, train again with them.")
+
+    def recipe_name(self, given: Given) -> str:
+        is_the_papers = given.get("task_name") or given.get("bert_config_file")
+        return self.recipe or ("original" if is_the_papers else "auto")
+
+    def takes_default_model(self, given: Given) -> bool:
+        return not any(map(given.get, ("task_name", "bert_config_file", "vocab_file")))
+
+    def selects_by_default(self, given: Given) -> bool:
+        return self.recipe_name(given) == "auto"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -169,8 +223,6 @@ class PretrainingOptions(TrainOptions):
 
     def check(self, given: Given) -> None:
         super().check(given)
-        if {"num_train_steps", "num_train_epochs"} <= set(given):
-            raise UserError("--num_train_steps and --num_train_epochs both give the length. Leave one out.")
         if given.get("init_checkpoint") and given.get("initialization") == "corpus":
             raise UserError("--initialization=corpus is for a new model. Leave out it or --init_checkpoint.")
         if not self.do_train:
@@ -182,7 +234,7 @@ class PretrainingOptions(TrainOptions):
             check_exists(pattern, may_be_glob=True)
 
 
-FINE_TUNING = (ModelOptions, FineTuningOptions, Recipe, DeviceOptions)
+FINE_TUNING = (ModelOptions, FineTuningOptions, FineTuningRecipe, DeviceOptions)
 PRETRAINING = (
     ModelOptions, PretrainingOptions, PretrainingRecipe, CorpusOptions, InstanceOptions, DeviceOptions,
 )  # fmt: skip

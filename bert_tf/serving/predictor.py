@@ -120,11 +120,12 @@ class Predictor:
                 checkpoint, data, fill(CorpusOptions, _reading(CorpusOptions, options))
             )
         else:
-            source = {task.file_options.eval_option: in_memory.as_source(data, "data")}
+            source = {"eval_file": in_memory.as_source(data, "data")}
             reading = _reading(task.file_options, options)
             files = fill(task.file_options, reading | source | {"trained_columns": self._columns})
             request = Request(checkpoint, files, task.settings(), FineTuningOptions(do_eval=True))
-            metrics = task.prepare(request).evaluate(self._loaded.infer).metrics
+            prepared = task.prepare(request)
+            metrics = prepared.evaluate(prepared.task, self._loaded.infer).metrics
         return metrics | {"global_step": checkpoint.global_step}
 
     def export(

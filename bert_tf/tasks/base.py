@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -16,6 +16,7 @@ from bert_tf.modeling.bert import Bert, Tensors
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.ops import Mode
 from bert_tf.options.fields import checked, pick, refuse
+from bert_tf.tasks import mean_layer
 from bert_tf.tasks.options import SequenceOptions
 from bert_tf.text.tokenizer import WordPieceTokenizer
 
@@ -25,6 +26,20 @@ TOKEN_INPUTS = ("input_ids", "input_mask", "segment_ids")
 ABSENT = -1e30  # The logit of what cannot be chosen. Two of them still add up to a finite number.
 
 
+Rows = tuple[Sequence[str], Sequence[Sequence[Any]]]  # A table's header and rows.
+
+
+@dataclasses.dataclass(frozen=True)
+class Findings:
+    """What lies behind a score."""
+
+    tables: dict[str, Rows] = dataclasses.field(default_factory=dict)  # By file name.
+    baselines: dict[str, dict[str, float]] = dataclasses.field(
+        default_factory=dict
+    )  # Simple models' metrics.
+    warnings: list[str] = dataclasses.field(default_factory=list)
+
+
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
     metrics: dict[str, float]  # The first is the one that decides which model is best.
@@ -32,6 +47,7 @@ class Evaluation:
     confusion: np.ndarray | None = None  # [true label, predicted label]
     files: dict[str, str] = dataclasses.field(default_factory=dict)  # Contents by file name.
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)  # To store with the model.
+    explain: Callable[[], Findings] = Findings  # Slower, and called only for the final report.
 
 
 Evaluate = Callable[[Infer], Evaluation]
@@ -44,6 +60,7 @@ class BaseTask(SequenceOptions, abc.ABC):
     name: ClassVar[str]
     forward_inputs: ClassVar[tuple[str, ...]] = TOKEN_INPUTS
     metric_prefix: ClassVar[str] = ""  # In eval_results.txt, as the original has it.
+    training_only: ClassVar[tuple[str, ...]] = ()  # Fields that are stored, but don't come back.
 
     tokenizer: WordPieceTokenizer
     labels: tuple[str, ...] = ()
@@ -55,7 +72,8 @@ class BaseTask(SequenceOptions, abc.ABC):
         refuse(options, sorted(set(options) - set(pick(cls, options))), f"on the task {cls.name}")
         values = cls.defaults(checkpoint.config)
         if checkpoint.task == cls.name:
-            values |= pick(cls, checkpoint.settings) | {"labels": checkpoint.labels}
+            stored = pick(cls, checkpoint.settings) | {"labels": checkpoint.labels}
+            values |= {name: value for name, value in stored.items() if name not in cls.training_only}
         values = checked(values | options, cls)
         values |= {name: tuple(value) for name, value in values.items() if isinstance(value, list)}
         if values["max_seq_length"] > positions:
@@ -84,6 +102,10 @@ class BaseTask(SequenceOptions, abc.ABC):
             field.name for field in dataclasses.fields(self) if field.name not in ("tokenizer", "labels")
         ]
         return {name: getattr(self, name) for name in names}
+
+    def body_of(self, checkpoint: Checkpoint) -> Checkpoint:
+        """The checkpoint without the layers that serve only another task."""
+        return mean_layer.removed(checkpoint)
 
     @abc.abstractmethod
     def build_model(self, config: BertConfig) -> Bert:

@@ -6,7 +6,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.checkpoints.checkpoint import RUN_NOTES, Checkpoint
 from bert_tf.checkpoints.name_table import is_head
 from bert_tf.checkpoints.stored import Notes
 from bert_tf.errors import UserError
@@ -82,7 +82,7 @@ def check_storable(task: Task, config: BertConfig) -> None:
         raise UserError(f"The options of {kind} are stored as JSON, but: {error}.") from None
     for name in set(settings) & {
         "format_version",
-        "columns",
+        *RUN_NOTES,
         *(field.name for field in dataclasses.fields(Notes)),
     }:
         raise UserError(f"A model folder has its own {name!r}. Give that option of {kind} another name.")

@@ -1,71 +1,115 @@
-"""One label, several labels or a number, for a text or a pair of texts."""
+"""One label, several labels or numbers, for a text or a pair of texts."""
 
 import dataclasses
-import logging
-import os
-import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+import functools
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from bert_tf import textfiles
+from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.data import batching
 from bert_tf.data.batching import Examples
-from bert_tf.data.glue import GlueTask, find_task, load_glue, write_submission
-from bert_tf.data.output_tables import write_table
-from bert_tf.data.own_files import load_own_files
-from bert_tf.data.rows import MULTI_LABEL, REGRESSION, SINGLE_LABEL, Row, Schema, Splits
+from bert_tf.data.glue import find_task
+from bert_tf.data.rows import MULTI_LABEL, REGRESSION, SINGLE_LABEL, Row, Schema
+from bert_tf.errors import UserError
 from bert_tf.modeling.bert import Bert, Tensors
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.layers import dense
+from bert_tf.modeling.layout import shape_of
 from bert_tf.modeling.ops import Mode
-from bert_tf.options.data import TableOptions
-from bert_tf.options.fields import fill
-from bert_tf.tasks import predictions
-from bert_tf.tasks.base import Evaluation, Infer, Record, cross_entropy, untrained
-from bert_tf.tasks.options import ClassificationFiles, TruncationOptions
-from bert_tf.tasks.task import Forward, Prepared, Request, Task, text_specs
-from bert_tf.tasks.weights import with_numbered_labels
+from bert_tf.options.fields import refuse
+from bert_tf.tasks import (
+    calibration,
+    class_weights,
+    classifier_files,
+    classifier_scores,
+    linear_start,
+    mean_layer,
+)
+from bert_tf.tasks.base import ABSENT, TOKEN_INPUTS, Evaluation, Infer, Record, cross_entropy
+from bert_tf.tasks.calibration import Calibration
+from bert_tf.tasks.options import ClassificationFiles, ClassifierOptions
+from bert_tf.tasks.task import EncoderInference, Forward, Prepared, Request, Task, text_specs
 from bert_tf.text import sequences
 
-log = logging.getLogger(__name__)
-
-_MAX_CONFUSION_LABELS = 1000
+_ALWAYS_STORED = ("max_seq_length", "bilstm", "truncation", "problem_type", "pair")
+_ONLY_FOR = {
+    SINGLE_LABEL: (
+        "min_confidence",
+        "positive_label",
+        "label_smoothing",
+        "learn_label_names",
+        "top_k",
+        "class_weights",
+    ),
+    MULTI_LABEL: ("top_k", "class_weights"),
+    REGRESSION: ("scale_targets",),
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Classification(TruncationOptions, Task):
-    """A linear head on the pooled output. `problem_type`, `labels` and `pair` follow from the data."""
+class Classification(ClassifierOptions, Task):
+    """A linear head on the pooled output. `problem_type`, `labels` and `pair` follow from the data.
+
+    Of a text in windows, each logit is the largest of its windows', and each amount their mean.
+    """
 
     name = "classification"
     file_options = ClassificationFiles
+    training_only = ("class_weights", "label_smoothing", "scale_targets", "linear_start", "learn_label_names")
 
     problem_type: str = SINGLE_LABEL
     pair: bool = False
+    thresholds: tuple[float, ...] = ()  # For each of several labels, the probability above which it applies.
+    # While a regressor trains, its head gives standardised amounts. In the end these are folded into it.
+    target_means: tuple[float, ...] = ()
+    target_scales: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        others = {name for names in _ONLY_FOR.values() for name in names} - set(_ONLY_FOR[self.problem_type])
+        refuse(self.settings(), sorted(others), f"in {self.problem_type}")
+        if self.positive_label is not None and self.positive_label not in self.labels:
+            raise UserError(
+                f"--positive_label={self.positive_label} is not one of {', '.join(self.labels[:20])}."
+            )
 
     @classmethod
     def prepare(cls, request: Request) -> Prepared:
         glue = find_task(request.files.task_name) if request.files.task_name else None
-        splits = _read_glue(request, glue) if glue else _read_own_files(request)
-        task = cls.for_checkpoint(request.start, **request.options | dataclasses.asdict(splits.schema))
+        splits = classifier_files.read(request, glue)
+        options, start = request.options | dataclasses.asdict(splits.schema), request.start
+        if splits.train:  # What was chosen for another model's answers does not hold for this one's.
+            stale = ("top_k", "min_confidence", "positive_label", "thresholds")
+            start = dataclasses.replace(
+                start, settings={k: v for k, v in start.settings.items() if k not in stale}
+            )
+        task = cls.for_checkpoint(start, **options).fitted_to(splits.train, request)
         eval_sets = {name: task.examples(rows) for name, rows in splits.eval.items()}
 
-        def evaluate(infer: Infer) -> Evaluation:
-            official = glue.metrics if glue else ()
-            scored = {name: task.evaluate(examples, infer, official) for name, examples in eval_sets.items()}
+        def evaluate(task: Self, infer: Infer) -> Evaluation:
+            scored = {
+                name: classifier_scores.evaluate(task, examples, infer, splits.eval[name], splits.train, glue)
+                for name, examples in eval_sets.items()
+            }
             first = scored.pop("")
             others = {
                 f"{name}_{metric}": value for name in scored for metric, value in scored[name].metrics.items()
             }
             return dataclasses.replace(first, metrics=first.metrics | others)
 
-        def predict(infer: Infer, folder: str | None) -> None:
+        def predict(task: Self, infer: Infer, folder: str | None) -> None:
             for name, rows in splits.test.items():
-                task.write_test_set(rows, infer, folder, glue, name)
+                classifier_files.write_test_set(task, rows, infer, folder, glue, name)
 
         return Prepared(task, task.examples(splits.train) if splits.train else {}, evaluate, predict)
+
+    def settings(self) -> dict[str, Any]:
+        stated = super().settings().items()
+        return {name: v for name, v in stated if name in _ALWAYS_STORED or v != getattr(Classification, name)}
 
     @property
     def schema(self) -> Schema:
@@ -75,36 +119,194 @@ class Classification(TruncationOptions, Task):
     def input_specs(self) -> dict[str, tf.TensorSpec]:
         return text_specs("text", "text_b") if self.pair else text_specs("text")
 
+    def as_input(self, record: Row) -> Record:
+        return record._asdict()
+
+    # The model
+
     def heads(self, config: BertConfig) -> list[keras.layers.Layer]:
-        outputs = 1 if self.problem_type == REGRESSION else len(self.labels)
-        return [dense(config, config.hidden_size, outputs, name="classifier")]
+        return [dense(config, config.hidden_size, len(self.labels) or 1, name="classifier")]
+
+    def body_of(self, checkpoint: Checkpoint) -> Checkpoint:
+        return checkpoint if self.mean_pooling else super().body_of(checkpoint)
+
+    def build_model(self, config: BertConfig) -> Bert:
+        model = super().build_model(config)
+        model.encoder.blocks[-1].trainable = not self.mean_pooling
+        return model
 
     def encode(self, texts: Tensors) -> Tensors:
         segments = [self.tokenizer.tokenize(texts[name]) for name in self.input_specs]
+        if self.truncation == "windows":
+            return sequences.in_windows(self.tokenizer, segments, self.max_seq_length)
         return sequences.truncate_and_assemble(self.tokenizer, segments, self.max_seq_length, self.truncation)
 
     def forward(self, model: Bert, batch: Tensors, mode: Mode) -> Tensors:
-        return {"logits": model.classify(model.pooled_output(batch, mode), mode)}
+        """An example is one sequence or, in training and scoring, all of a text's windows: `[windows, length]`."""
+        *rows, length = shape_of(batch["input_ids"])
+        flat = {name: tf.reshape(batch[name], [-1, length]) for name in TOKEN_INPUTS} if rows[1:] else batch
+        logits = model.classify(model.pooled_output(flat, mode), mode)
+        if self.target_scales:
+            logits = logits * self.target_scales + self.target_means
+        if rows[1:]:
+            present = (tf.reduce_max(batch["input_mask"], axis=2) > 0) | (tf.range(rows[1]) == 0)
+            logits = self._over_windows(tf.reshape(logits, [*rows, logits.shape[-1]]), present)
+        return {"logits": logits}
+
+    def _over_windows(self, logits: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
+        """`[texts, windows, outputs]` to `[texts, outputs]`."""
+        if self.problem_type != REGRESSION:
+            return tf.reduce_max(tf.where(present[..., None], logits, ABSENT), axis=1)
+        weights = tf.cast(present[..., None], tf.float32)
+        return tf.reduce_sum(logits * weights, axis=1) / tf.reduce_sum(weights, axis=1)
 
     def losses(self, batch: Tensors, outputs: Tensors) -> Tensors:
         labels, logits = batch["label"], outputs["logits"]
         if self.problem_type == REGRESSION:
-            return {"label": tf.square(logits[:, 0] - labels)}
+            errors = (logits - tf.reshape(labels, tf.shape(logits))) / (self.target_scales or 1.0)
+            return {"label": tf.reduce_mean(tf.square(errors), axis=1)}
         if self.problem_type == MULTI_LABEL:
             each = tf.nn.sigmoid_cross_entropy_with_logits(tf.cast(labels, tf.float32), logits)
-            return {"label": tf.reduce_mean(each, axis=1)}
-        return {"label": cross_entropy(labels, logits)}
+            return {
+                "label": tf.reduce_mean(each * batch["emphasis"] if "emphasis" in batch else each, axis=1)
+            }
+        loss = cross_entropy(labels, logits)
+        if "smoothing" in batch:
+            loss += batch["smoothing"] * (-tf.reduce_mean(tf.nn.log_softmax(logits), axis=1) - loss)
+        return {"label": loss}
+
+    # Training and scoring
+
+    def examples(self, rows: Sequence[Row]) -> Examples:
+        targets: list[Any] = [row.label for row in rows]
+        index = {label: number for number, label in enumerate(self.labels)}
+        if self.problem_type == REGRESSION:
+            labels = np.array(targets, np.float32)
+        elif self.problem_type == MULTI_LABEL:
+            labels = np.zeros((len(rows), len(index)), bool)
+            for row, target in zip(labels, targets, strict=True):
+                row[[index[label] for label in target]] = True
+        else:
+            labels = np.array([index[target] for target in targets], np.int32)
+        encode = (
+            functools.partial(classifier_files.windows_of, self)
+            if self.truncation == "windows"
+            else self.encode_all
+        )
+        return encode(map(self.as_input, rows)) | {
+            "label": labels,
+            "label_weights": np.ones(len(rows), np.float32),
+        }
+
+    def evaluate(self, examples: Examples, infer: Infer) -> Evaluation:
+        return classifier_scores.evaluate(self, examples, infer)
+
+    def label_counts(self, examples: Examples) -> np.ndarray:
+        if self.problem_type == SINGLE_LABEL:
+            return np.bincount(examples["label"], minlength=len(self.labels))
+        return examples["label"].sum(axis=0) if self.problem_type == MULTI_LABEL else np.zeros(0, int)
+
+    def facts(self, examples: Examples) -> dict[str, Any]:
+        counts = self.label_counts(examples)
+        return {
+            "problem_type": self.problem_type,
+            "pair": self.pair,
+            "in_windows": self.truncation == "windows",
+            "num_labels": np.count_nonzero(counts),
+            "rare_labels": tuple(self.labels[at] for at in np.flatnonzero(class_weights.is_rare(counts))),
+            "labels_are_words": all(
+                re.search(r"[^\W\d_]{3}", label) and "LABEL_" not in label for label in self.labels
+            ),
+        }
+
+    def strata(self, examples: Examples) -> np.ndarray | None:
+        return examples["label"] if self.problem_type == SINGLE_LABEL else None
+
+    def for_training(self, examples: Examples) -> tuple[Self, Examples]:
+        if self.learn_label_names and not (self.pair or self.truncation == "windows"):
+            names = [Row(re.sub(r"[_\s]+", " ", label), None, label, "") for label in self.labels]
+            examples = batching.concatenate([examples, self.examples(names)])
+        labels, counts = examples["label"], self.label_counts(examples)
+        if self.scale_targets:
+            columns = labels.reshape(len(labels), -1).astype(float)
+            scales = tuple(float(scale) or 1.0 for scale in columns.std(axis=0))
+            return dataclasses.replace(
+                self, target_means=tuple(columns.mean(axis=0).tolist()), target_scales=scales
+            ), examples
+        added = {"smoothing": np.full(len(labels), self.label_smoothing)} if self.label_smoothing else {}
+        if self.class_weights != "none" and self.problem_type == SINGLE_LABEL:
+            added["label_weights"] = class_weights.of_classes(self.class_weights, self.labels, counts)[labels]
+        elif self.class_weights != "none":
+            weights = class_weights.of_positives(self.class_weights, self.labels, counts, len(labels))
+            added["emphasis"] = np.where(labels, weights.astype(np.float16), np.float16(1))
+        return self, examples | added
+
+    def starting_point(
+        self,
+        start: Checkpoint,
+        examples: Examples,
+        encoder_inference: Callable[[Checkpoint], EncoderInference],
+    ) -> tuple[Checkpoint, Callable[[], dict[str, np.ndarray]] | None]:
+        if not (self.linear_start or (self.mean_pooling and not mean_layer.is_in(start))):
+            return self.body_of(start), None
+        if not start.weights:
+            raise UserError(
+                "--linear_start and --mean_pooling need a pretrained model. Give --init_checkpoint."
+            )
+        body = mean_layer.removed(start)
+        first_weights = functools.partial(
+            linear_start.first_weights, self, body, examples, encoder_inference(body)
+        )
+        return dataclasses.replace(
+            body, config=mean_layer.deeper(body.config, self.mean_pooling)
+        ), first_weights
+
+    def calibration(self, examples: Examples, infer: Infer) -> Calibration:
+        if self.target_scales:
+            return Calibration(
+                list(self.target_scales), list(self.target_means), {"target_means": [], "target_scales": []}
+            )
+        if self.problem_type == REGRESSION or not examples:
+            return Calibration()
+        logits, truth = infer(examples)["logits"], examples["label"]
+        if self.problem_type == SINGLE_LABEL:
+            return Calibration(calibration.softmax_scale(logits, truth))
+        scale, shift = calibration.sigmoid_scale(logits, truth)
+        thresholds = calibration.best_thresholds(tf.sigmoid(logits * scale + shift).numpy(), truth)
+        return Calibration(scale, shift, {"thresholds": thresholds})
+
+    # Answering
 
     def decode(self, texts: Tensors, features: Tensors, outputs: Tensors) -> Tensors:
         logits = tf.convert_to_tensor(outputs["logits"])
+        if "text" in features:
+            window, present = sequences.rows_by_text(features["text"], tf.size(texts["text"]))
+            logits = self._over_windows(tf.gather(logits, window), present)
         if self.problem_type == REGRESSION:
-            return {"score": logits[:, 0]}
+            return {"scores": logits} if self.labels else {"score": logits[:, 0]}
         if self.problem_type == MULTI_LABEL:
-            return {"label": tf.where(logits > 0, self.labels, ""), "probabilities": tf.sigmoid(logits)}
-        return {
-            "label": tf.gather(self.labels, tf.argmax(logits, axis=1)),
-            "probabilities": tf.nn.softmax(logits),
-        }
+            probabilities = tf.sigmoid(logits)
+            answers = {"label": tf.where(self.applies(logits), self.labels, "")}
+        else:
+            probabilities = tf.nn.softmax(logits)
+            label, confidence = (
+                tf.gather(self.labels, tf.argmax(logits, axis=1)),
+                tf.reduce_max(probabilities, 1),
+            )
+            if self.min_confidence:
+                label = tf.where(confidence >= self.min_confidence, label, "")
+            answers = {"label": label, "confidence": confidence}
+        if not self.top_k:
+            return answers | {"probabilities": probabilities}
+        probabilities, best = tf.math.top_k(probabilities, min(self.top_k, len(self.labels)))
+        if self.problem_type == MULTI_LABEL:
+            answers["label"] = tf.gather(answers["label"], best, batch_dims=1)
+        return answers | {"top_labels": tf.gather(self.labels, best), "probabilities": probabilities}
+
+    def applies(self, logits: Any) -> Any:
+        """Which of several labels each row has."""
+        thresholds = np.array(self.thresholds or 0.5)
+        return logits > np.log(thresholds / (1 - thresholds)).astype(np.float32)
 
     def token_outputs(self, forward: Forward, tokens: Tensors) -> Tensors:
         outputs = forward(tokens)
@@ -113,124 +315,12 @@ class Classification(TruncationOptions, Task):
     def records(self, inputs: Sequence[Record], answers: Tensors) -> list[dict[str, Any]]:
         records = super().records(inputs, answers)
         for record in records:
-            if self.problem_type == MULTI_LABEL:
-                record["label"] = [label for label in record["label"] if label]
-            if self.problem_type != REGRESSION:
-                record["probabilities"] = dict(zip(self.labels, record["probabilities"], strict=True))
+            if "label" in record:
+                label = record["label"]
+                record["label"] = list(filter(None, label)) if isinstance(label, list) else label or None
+            for name in {"probabilities", "scores"} & set(record):
+                record[name] = dict(zip(record.pop("top_labels", self.labels), record[name], strict=True))
         return records
 
-    def examples(self, rows: Sequence[Row]) -> Examples:
-        targets: list[Any] = [row.label for row in rows]
-        if self.problem_type == REGRESSION:
-            labels = np.array(targets, np.float32)
-        elif self.problem_type == MULTI_LABEL:
-            labels = np.array([[label in target for label in self.labels] for target in targets])
-        else:
-            index = {label: number for number, label in enumerate(self.labels)}
-            labels = np.array([index[target] for target in targets], np.int32)
-        examples = self.encode_all(row._asdict() for row in rows)
-        return examples | {"label": labels, "label_weights": np.ones(len(rows), np.float32)}
-
-    def evaluate(self, examples: Examples, infer: Infer, official: Sequence[str] = ()) -> Evaluation:
-        """Scores the model. `official` names the metrics to put first."""
-        from sklearn.metrics import confusion_matrix
-
-        outputs = infer(examples)
-        truth, logits = examples["label"], outputs["logits"]
-        with warnings.catch_warnings(action="ignore"):  # A model that gives one answer to all scores 0.
-            scores = _SCORERS[self.problem_type](truth, logits)
-        metrics = {name: float(np.nan_to_num(scores[name])) for name in (*official, *scores)}
-        metrics["loss"] = self.mean_losses(examples, outputs)["label"]
-        if self.problem_type != SINGLE_LABEL or len(self.labels) > _MAX_CONFUSION_LABELS:
-            return Evaluation(metrics)
-        confusion = confusion_matrix(truth, logits.argmax(axis=1), labels=range(len(self.labels)))
-        return Evaluation(metrics, self.labels, confusion)
-
-    def write_test_set(
-        self, rows: Iterable[Row], infer: Infer, folder: str | None, glue: GlueTask | None, name: str
-    ) -> None:
-        """The answers, and also GLUE's submission file or, for a user's own data, a CSV with the texts."""
-        answers = self.answer((row._asdict() for row in rows), infer)
-        path = predictions.write_answers(folder, answers, _numbers, f"_{name}" if name else "")
-        if not (folder and path):
-            return
-        verdict = "score" if self.problem_type == REGRESSION else "label"
-        stored = (answer for _, answer in textfiles.read_json_lines(path))
-        if glue:
-            write_submission(folder, glue, name, (answer[verdict] for answer in stored))
-            log.info("Wrote %s, for GLUE's leaderboard.", os.path.join(folder, glue.submission_files[name]))
-            return
-
-        def table() -> Iterator[list[Any]]:
-            for row, answer in zip(rows, stored, strict=True):
-                chosen = "|".join(answer[verdict]) if isinstance(answer[verdict], list) else answer[verdict]
-                yield [*row[: self.segments], chosen, *answer.get("probabilities", {}).values()]
-
-        header = [*self.input_specs, verdict, *(f"probability_{label}" for label in self.labels)]
-        write_table(path := os.path.join(folder, "predictions.csv"), header, table())
-        log.info("Wrote %s.", path)
-
-
-def _numbers(answer: dict[str, Any]) -> Iterable[float]:
-    return answer["probabilities"].values() if "probabilities" in answer else [answer["score"]]
-
-
-def _read_glue(request: Request, glue: GlueTask) -> Splits:
-    run = request.run
-    where = {
-        name: getattr(request.files, name)
-        for name in ("data_dir", "tfds_data_dir", "xnli_language", "encoding")
-    }
-    return load_glue(glue, **where, train=run.do_train, eval=run.evaluates, test=run.do_predict)
-
-
-def _read_own_files(request: Request) -> Splits:
-    files, start, known = request.files, request.start, None
-    if not files.train_file:
-        if start.task != Classification.name:
-            raise untrained("classifier")
-        # Other formats than ours don't say whether a model takes pairs.
-        pair = start.settings.get("pair", bool(files.text_b_column))
-        known = Schema(
-            start.settings.get("problem_type", SINGLE_LABEL), with_numbered_labels(start).labels, pair
-        )
-    return load_own_files(
-        train_file=files.train_file,
-        eval_file=files.eval_file,
-        predict_file=files.predict_file,
-        options=fill(TableOptions, vars(files)),
-        known=known,
-        hold_out=request.run.evaluates,
-        seed=request.seed,
-    )
-
-
-def _score_single_label(truth: np.ndarray, logits: np.ndarray) -> dict[str, float]:
-    from sklearn import metrics
-
-    guess = logits.argmax(axis=1)
-    return {
-        "accuracy": metrics.accuracy_score(truth, guess),
-        "f1": metrics.f1_score(truth, guess, average="binary" if logits.shape[1] == 2 else "macro"),
-        "matthews": metrics.matthews_corrcoef(truth, guess),
-    }
-
-
-def _score_multi_label(truth: np.ndarray, logits: np.ndarray) -> dict[str, float]:
-    from sklearn import metrics
-
-    return {
-        "f1": metrics.f1_score(truth, logits > 0, average="micro"),
-        "macro_f1": metrics.f1_score(truth, logits > 0, average="macro"),
-        "accuracy": metrics.accuracy_score(truth, logits > 0),
-    }
-
-
-def _score_regression(truth: np.ndarray, logits: np.ndarray) -> dict[str, float]:
-    from scipy import stats
-
-    guess = logits[:, 0].astype(np.float64)
-    return {"pearson": np.corrcoef(truth, guess)[0, 1], "spearman": stats.spearmanr(truth, guess).statistic}
-
-
-_SCORERS = {SINGLE_LABEL: _score_single_label, MULTI_LABEL: _score_multi_label, REGRESSION: _score_regression}
+    def cells(self, answer: Record) -> dict[str, Any]:
+        return classifier_files.cells(answer, ranked=bool(self.top_k))

@@ -17,8 +17,9 @@ from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.layers import dense
 from bert_tf.modeling.layout import shape_of
 from bert_tf.modeling.ops import Mode
-from bert_tf.tasks import predictions, samples
-from bert_tf.tasks.base import ABSENT, TOKEN_INPUTS, Infer, Record, cross_entropy
+from bert_tf.tasks import findings, predictions, samples
+from bert_tf.tasks.base import ABSENT, TOKEN_INPUTS, Evaluation, Findings, Infer, Record, cross_entropy
+from bert_tf.tasks.calibration import Calibration, softmax_scale
 from bert_tf.tasks.options import ChoiceFiles, Files, TruncationOptions
 from bert_tf.tasks.task import Task, count_bytes, text_specs
 from bert_tf.text import sequences
@@ -31,6 +32,7 @@ class MultipleChoice(TruncationOptions, Task):
 
     name = "multiple_choice"
     file_options = ChoiceFiles
+    default_model = "google-bert/bert-base-uncased"
 
     @classmethod
     def read(cls, source: str | Table, files: Files, labelled: bool) -> list[Choice]:
@@ -39,6 +41,9 @@ class MultipleChoice(TruncationOptions, Task):
     @property
     def input_specs(self) -> dict[str, tf.TensorSpec]:
         return text_specs("context") | {"choices": tf.TensorSpec([None, None], tf.string, "choices")}
+
+    def as_input(self, record: Choice) -> Record:
+        return vars(record)
 
     def heads(self, config: BertConfig) -> list[keras.layers.Layer]:
         return [dense(config, config.hidden_size, 1, name="classifier")]
@@ -104,6 +109,35 @@ class MultipleChoice(TruncationOptions, Task):
 
     def scores(self, examples: Examples, outputs: Examples) -> dict[str, float]:
         return {"accuracy": np.mean(outputs["logits"].argmax(axis=1) == examples["label"])}
+
+    def evaluate_records(self, records: Sequence[Choice], examples: Examples, infer: Infer) -> Evaluation:
+        outputs = infer(examples)
+        metrics = self.evaluate(examples, lambda _: outputs).metrics
+        probabilities, truth = tf.nn.softmax(outputs["logits"]).numpy(), examples["label"]
+        guess, confidence = probabilities.argmax(axis=1), probabilities.max(axis=1)
+
+        def explain() -> Findings:
+            surest = [at for at in np.argsort(-confidence) if guess[at] != truth[at]][
+                : findings.MOST_MISTAKES
+            ]
+            mistakes = [
+                [
+                    row.context,
+                    row.choices[truth[at]],
+                    row.choices[guess[at]],
+                    round(float(confidence[at]), 4),
+                    row.where,
+                ]
+                for at, row in ((at, records[at]) for at in surest)
+            ]
+            chance = float(np.mean([1 / len(row.choices) for row in records]))
+            header = ["context", "label", "predicted", "confidence", "where"]
+            return Findings({"mistakes.csv": (header, mistakes)}, {"chance": {"accuracy": chance}})
+
+        return Evaluation(metrics | findings.proportion_interval("accuracy", guess == truth), explain=explain)
+
+    def calibration(self, examples: Examples, infer: Infer) -> Calibration:
+        return Calibration(softmax_scale(infer(examples)["logits"], examples["label"]) if examples else None)
 
     def write_predictions(self, records: Sequence[Choice], infer: Infer, folder: str | None) -> None:
         answers = self.answer(map(vars, records), infer)

@@ -5,7 +5,7 @@ A task inherits its `...Options`, which are stored with the model. Its `...Files
 
 import dataclasses
 import math
-from typing import Any, ClassVar
+from typing import Any
 
 from bert_tf.data.cells import key
 from bert_tf.errors import UserError
@@ -38,6 +38,43 @@ class TruncationOptions(SequenceOptions):
         "The part of a long text to keep. A model remembers its own.",
         choices=("head", "tail", "head_and_tail"),
     )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClassifierAnswerOptions(SequenceOptions):
+    truncation: str = option(
+        "head",
+        "The part of a long text to keep, or windows for a classifier to read all of it. A model remembers its own.",
+        choices=("head", "tail", "head_and_tail", "windows"),
+    )
+    top_k: int | None = option(
+        None, "Give only a classifier's likeliest labels, or this many guesses for each [MASK] (5)."
+    )
+    min_confidence: float | None = option(
+        None, "Give no label where the likeliest has a lower probability. See coverage.csv.", maximum=1
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClassifierOptions(ClassifierAnswerOptions):
+    positive_label: str | None = option(
+        None, "The label whose F1 is `f1`. Of two, the default is the second."
+    )
+    class_weights: str = option(
+        "none",
+        "none, balanced, rare (lift only the labels with under a third of the mean count), or as in lost:5,late:2.",
+    )
+    label_smoothing: float = option(
+        0.0, "The share of each target that is spread over all labels.", maximum=0.9
+    )
+    scale_targets: bool = option(
+        False, "Train a regressor on standardised targets. It answers in their own units."
+    )
+    mean_pooling: bool = option(
+        False, "Classify the mean of the tokens' states, by adding a layer that takes it."
+    )
+    linear_start: bool = option(False, "Start the head as a linear model of the untrained encoder's vectors.")
+    learn_label_names: bool = option(False, "Train on each label's name too, as one more of its texts.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -77,9 +114,9 @@ class FillMaskOptions(SequenceOptions):
 
 ANSWERING = (
     SquadOptions,
-    TruncationOptions,
     EmbeddingOptions,
     FillMaskOptions,
+    ClassifierAnswerOptions,
 )  # Of `predict` and the export.
 
 
@@ -87,12 +124,10 @@ ANSWERING = (
 class Files(EncodingOptions):
     """Each file is a path or, from Python, a `Table`."""
 
-    eval_option: ClassVar[str] = "eval_file"  # The one that names the data to score on.
-
     train_file: Any = option(
         None, "A labelled CSV, TSV, JSON, xlsx, Parquet or Arrow file. Several can be a glob, or a,b."
     )
-    eval_file: Any = option(None, "The same, to score on.")
+    eval_file: Any = option(None, "The same, to score on. Without it, a tenth of --train_file is held out.")
     predict_file: Any = option(None, "The same, to answer. It needs no labels.")
 
     def needs(self, run: FineTuningOptions) -> dict[str, bool]:
@@ -101,7 +136,7 @@ class Files(EncodingOptions):
 
     def check(self, run: FineTuningOptions, given: Given) -> None:
         require(given, "train_file", run.do_train, "--do_train")
-        require(given, "eval_file", run.evaluates, "Evaluation")
+        require(given, "eval_file", run.do_eval and not run.do_train, "Without --do_train, --do_eval")
         require(given, "predict_file", run.do_predict, "--do_predict")
 
     @classmethod
@@ -121,7 +156,6 @@ class TableFiles(TextColumnOptions, Files):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ClassificationFiles(TfdsOptions, TableOptions, Files):
-    eval_file: Any = option(None, "The same, to score on. Without it, a tenth of --train_file is held out.")
     task_name: str | None = option(None, f"One of {', '.join(GLUE_NAMES)}, in any letter case.")
     data_dir: str | None = option(None, "The folder of that task's official files. Without it, TFDS is used.")
     xnli_language: str = option("zh", "XNLI's language.")
@@ -162,22 +196,26 @@ class TaggingFiles(TfdsOptions, TagOptions, Files):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SquadFiles(TfdsOptions, FormatOptions, Files):
-    eval_option = "predict_file"
-
     train_file: Any = option(
         None, "SQuAD's JSON, a table of question, context and answer, or tfds:squad/v1.1:train."
     )
-    eval_file: Any = None
+    eval_file: Any = option(
+        None, "The same, to score on. The default is --predict_file, or else a tenth of --train_file."
+    )
     predict_file: Any = option(None, "The questions to answer. If they have answers, they are scored too.")
     n_best_size: int = option(20, "Answers for each question in nbest_predictions.json.")
-    store_best_threshold: bool = option(False, "Keep the best null threshold on --predict_file in the model.")
+    store_best_threshold: bool = option(
+        False, "Keep the best null threshold on the scored questions in the model."
+    )
     verbose_logging: bool = option(False, "Log every question's answer.")
 
     def needs(self, run: FineTuningOptions) -> dict[str, bool]:
-        return {"train_file": run.do_train, "predict_file": run.do_predict or run.evaluates}
+        scores_predictions = run.evaluates and not self.eval_file
+        return super().needs(run) | {"predict_file": run.do_predict or scores_predictions}
 
     def check(self, run: FineTuningOptions, given: Given) -> None:
         require(given, "train_file", run.do_train, "--do_train")
-        require(given, "predict_file", self.needs(run)["predict_file"], "Prediction or evaluation")
+        lacks_questions = run.do_eval and not (run.do_train or self.eval_file)
+        require(given, "predict_file", run.do_predict or lacks_questions, "Prediction or evaluation")
         if self.store_best_threshold and not (run.do_predict or run.do_eval):
             raise UserError("--store_best_threshold needs --do_predict.")

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from bert_tf import files
@@ -37,3 +37,19 @@ def write_answers(
                 table.write("\t".join(map(str, numbers(answer))) + "\n")
     log.info("Wrote %s%s.", path, f" and test_results{suffix}.tsv" if numbers else "")
     return path
+
+
+def write_files(folder: str | None, contents: Mapping[str, str]) -> None:
+    for name, content in contents.items() if folder else ():
+        files.write(path := os.path.join(str(folder), name), content)
+        log.info("Wrote %s.", path)
+
+
+def with_columns(answer: Answer, columns: Mapping[str, Any]) -> Answer:
+    """The answer, and then the input's columns. One that has a name of the answer's becomes `input_NAME`."""
+    row = dict(answer)
+    for name, value in columns.items():
+        while name in row:
+            name = f"input_{name}"
+        row[name] = value
+    return row

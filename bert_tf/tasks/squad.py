@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -11,13 +11,14 @@ import tensorflow as tf
 
 from bert_tf.data import answer_spans, batching
 from bert_tf.data.batching import Examples
+from bert_tf.data.hold_out import hold_out
 from bert_tf.data.squad import Question, read_squad
 from bert_tf.errors import UserError
 from bert_tf.modeling.bert import Bert, Tensors
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.layers import dense
 from bert_tf.modeling.ops import Mode
-from bert_tf.tasks import samples, squad_results
+from bert_tf.tasks import predictions, samples, squad_results
 from bert_tf.tasks.base import ABSENT, Evaluation, Infer, cross_entropy
 from bert_tf.tasks.options import SquadFiles, SquadOptions
 from bert_tf.tasks.task import Prepared, Request, Task, to_rows
@@ -40,6 +41,7 @@ class Squad(SquadOptions, Task):
     uses_pooler = False
     file_options = SquadFiles
     metric_prefix = ""
+    default_model = "distilbert/distilbert-base-cased-distilled-squad"
 
     def __post_init__(self) -> None:
         if self.max_seq_length <= self.max_query_length + 3:
@@ -55,29 +57,43 @@ class Squad(SquadOptions, Task):
 
     @classmethod
     def prepare(cls, request: Request) -> Prepared:
-        files, task = request.files, cls.for_checkpoint(request.start, **request.options)
-        train, questions = (
+        files, options = request.files, request.options
+        train, dev, test = (
             read_squad(source, files, files.tfds_data_dir, labelled) if source else []
-            for source, labelled in ((files.train_file, True), (files.predict_file, False))
+            for source, labelled in (
+                (files.train_file, True),
+                (files.eval_file, False),
+                (files.predict_file, False),
+            )
         )
-        task.check(questions)
+        if request.choose_reading and any(question.is_impossible for question in train):
+            options = {"version_2_with_negative": True} | options
+        task = cls.for_checkpoint(request.start, **options)
+        if request.holds_out and not test:
+            train, dev = hold_out(train, request.seed, lambda question: question.context, "contexts")
+        scored = dev or test
+        task.check([*dev, *test])
         scores = request.run.evaluates or files.store_best_threshold
-        if scores and not any(question.answers or question.is_impossible for question in questions):
+        if scores and not any(question.answers or question.is_impossible for question in scored):
             raise UserError(
-                f"{files.predict_file} has no answers to score against. Use only --do_predict with it."
+                f"{files.eval_file or files.predict_file} has no answers to score against. "
+                "Use it only as --predict_file, with --do_predict."
             )
         if files.store_best_threshold and not task.version_2_with_negative:
             raise UserError("--store_best_threshold needs --version_2_with_negative.")
 
-        def evaluate(infer: Infer) -> Evaluation:
-            evaluation = task.evaluate_questions(questions, infer, files.n_best_size)
+        def evaluate(task: Self, infer: Infer) -> Evaluation:
+            evaluation = task.evaluate_questions(scored, infer, files.n_best_size, train)
             if files.verbose_logging:
                 log.info("%s", evaluation.files["predictions.json"])
             if files.store_best_threshold:
                 evaluation.settings["null_score_diff_threshold"] = evaluation.metrics["best_threshold"]
             return evaluation
 
-        return Prepared(task, task.examples(train) if train else {}, evaluate, predict=None)
+        def predict(task: Self, infer: Infer, folder: str | None) -> None:
+            predictions.write_files(folder, task.evaluate_questions(test, infer, files.n_best_size).files)
+
+        return Prepared(task, task.examples(train) if train else {}, evaluate, predict if dev else None)
 
     def heads(self, config: BertConfig) -> list[keras.layers.Layer]:
         return [dense(config, config.hidden_size, 2, name="span")]
@@ -190,8 +206,19 @@ class Squad(SquadOptions, Task):
             parts.append(batching.compact(windows.inputs | labels))
         return batching.concatenate(parts)
 
+    def scores(self, examples: Examples, outputs: Examples) -> dict[str, float]:
+        """The share of the windows' start and end positions that are found."""
+        found = [
+            outputs[f"{end}_logits"].argmax(axis=1) == examples[f"{end}_position"] for end in ("start", "end")
+        ]
+        return {"position_accuracy": float(np.mean(found))}
+
     def evaluate_questions(
-        self, questions: Sequence[Question], infer: Infer, n_best_size: int = 20
+        self,
+        questions: Sequence[Question],
+        infer: Infer,
+        n_best_size: int = 20,
+        train: Sequence[Question] = (),
     ) -> Evaluation:
         """The original's three files, and the official scores if the questions have answers."""
         results = []
@@ -201,7 +228,7 @@ class Squad(SquadOptions, Task):
             outputs = infer(batching.compact(features))
             results += to_rows(self.best_spans(texts, features, outputs, _SPANS_PER_ANSWER * n_best_size))
         threshold = self.null_score_diff_threshold if self.version_2_with_negative else None
-        return squad_results.evaluate(questions, results, n_best_size, threshold)
+        return squad_results.evaluate(questions, results, n_best_size, threshold, train)
 
     def sample_inputs(self) -> Tensors:
         questions = ["Where were the notes published?", "Who rang?", ""]

@@ -8,7 +8,8 @@ import numpy as np
 
 from bert_tf import files
 from bert_tf.data.squad import Question
-from bert_tf.tasks.base import Evaluation
+from bert_tf.tasks import findings
+from bert_tf.tasks.base import Evaluation, Findings
 
 log = logging.getLogger(__name__)
 
@@ -16,7 +17,11 @@ Spans = Mapping[str, Any]  # One question's row of `Squad.best_spans`.
 
 
 def evaluate(
-    questions: Sequence[Question], results: Sequence[Spans], n_best_size: int, null_threshold: float | None
+    questions: Sequence[Question],
+    results: Sequence[Spans],
+    n_best_size: int,
+    null_threshold: float | None,
+    train: Sequence[Question] = (),
 ) -> Evaluation:
     """`null_threshold` is None where every question has an answer."""
     n_best, best_texts, null_odds, predictions = {}, {}, {}, {}
@@ -37,9 +42,54 @@ def evaluate(
     else:
         contents["null_odds.json"] = null_odds
         metrics = _score_2(labelled, predictions, best_texts, null_odds) if labelled else {}
-    return Evaluation(
-        metrics, files={name: files.to_json(value, indent=4) + "\n" for name, value in contents.items()}
-    )
+    written = {name: files.to_json(value, indent=4) + "\n" for name, value in contents.items()}
+    if not labelled:
+        return Evaluation(metrics, files=written)
+    each = [_f1(question, predictions[question.id], null_threshold is not None) for question in labelled]
+    metrics |= findings.bootstrap_interval("f1", [each], lambda mean: mean)
+
+    def explain() -> Findings:
+        mistakes = []
+        for question, f1 in zip(labelled, each, strict=True):
+            if f1 < 100:
+                answer, truth = (
+                    predictions[question.id],
+                    "|".join(dict.fromkeys(a.text for a in question.answers)),
+                )
+                sure = next(
+                    (span["probability"] for span in n_best[question.id] if span["text"] == answer), 0
+                )
+                mistakes.append(
+                    [
+                        question.id,
+                        question.question,
+                        truth,
+                        answer,
+                        round(sure, 4),
+                        round(f1, 1),
+                        question.context,
+                    ]
+                )
+        mistakes.sort(key=lambda row: (row[5] > 0, -row[4]))
+        header = ["id", "question", "label", "predicted", "confidence", "f1", "context"]
+        silent = 100 * float(np.mean([not question.answers for question in labelled]))
+        seen = {findings.plain(question.question, question.context) for question in train}
+        return Findings(
+            {"mistakes.csv": (header, mistakes[: findings.MOST_MISTAKES])},
+            {"no_answer": {"f1": silent}} if silent else {},
+            findings.leaks(seen, [(findings.plain(q.question, q.context), q.where) for q in labelled]),
+        )
+
+    return Evaluation(metrics, files=written, explain=explain)
+
+
+def _f1(question: Question, answer: str, with_null: bool) -> float:
+    """One question's official score."""
+    from official.nlp.tools import squad_evaluate_v2_0
+
+    if with_null:
+        return squad_evaluate_v2_0.evaluate(_dataset([question]), {question.id: answer})["f1"]
+    return _score_1([question], {question.id: answer})["f1"]
 
 
 def _n_best(spans: Spans, size: int, with_null: bool) -> list[dict[str, Any]]:

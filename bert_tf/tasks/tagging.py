@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
@@ -12,15 +11,17 @@ import tensorflow as tf
 
 from bert_tf.data import batching
 from bert_tf.data.batching import Examples
+from bert_tf.data.hold_out import hold_out
 from bert_tf.data.tagging_files import TaggedFile, in_documents, open_tagged, read_tagged
-from bert_tf.data.tags import Sentence, to_iob2
+from bert_tf.data.tags import Sentence
 from bert_tf.errors import UserError
 from bert_tf.modeling.bert import Bert, Tensors
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.layers import dense
 from bert_tf.modeling.ops import Mode
-from bert_tf.tasks import tag_predictions
+from bert_tf.tasks import tag_predictions, tag_scores
 from bert_tf.tasks.base import TOKEN_INPUTS, Evaluation, Infer, Record, cross_entropy, untrained
+from bert_tf.tasks.calibration import Calibration, softmax_scale
 from bert_tf.tasks.options import TaggingFiles, TaggingOptions
 from bert_tf.tasks.task import CHUNK_SIZE, Forward, Prepared, Request, Rule, Task
 from bert_tf.tasks.weights import with_numbered_labels
@@ -29,6 +30,7 @@ from bert_tf.text.tokenizer import as_tensor, cut
 from bert_tf.text.vocabulary import CLS, SEP, UNK
 
 _MAX_PADDED_WORDS = 8 << 20  # In a request to the export: its texts, times the words of the longest.
+_FEWEST_DOCUMENTS = 20  # To hold out whole ones.
 
 Documents = Sequence[Sequence[Sentence]]
 
@@ -44,6 +46,7 @@ class Tagging(TaggingOptions, Task):
     forward_inputs: ClassVar[tuple[str, ...]] = (*TOKEN_INPUTS, "word_positions", "word_mask")
     uses_pooler = False
     file_options = TaggingFiles
+    default_model = "google-bert/bert-base-cased"
 
     @classmethod
     def prepare(cls, request: Request) -> Prepared:
@@ -64,13 +67,25 @@ class Tagging(TaggingOptions, Task):
                 raise UserError(
                     f"{files.train_file} has no entities to learn. Name the column of its tags in --tag_column."
                 )
+        if request.holds_out:
+            whole = len(train) >= _FEWEST_DOCUMENTS  # A document's sentences share their names.
+            units = train if whole else [[sentence] for sentence in sentences_of(train)]
+            train, dev = hold_out(
+                units,
+                request.seed,
+                what="documents" if len(units) < len(sentences_of(train)) else "sentences",
+            )
         task = cls.for_checkpoint(with_numbered_labels(request.start), **options)
         if not train and request.start.task != cls.name:
             raise untrained("classifier for tagging")
         checked = [task.examples(documents) if documents else {} for documents in (train, dev)]
         train_examples, dev_examples = (task.with_features(examples, request) for examples in checked)
-        evaluate = functools.partial(task.evaluate_documents, dev, dev_examples)
-        return Prepared(task, train_examples, evaluate, functools.partial(task.write_predictions, test))
+        return Prepared(
+            task,
+            train_examples,
+            lambda task, infer: task.evaluate_documents(dev, dev_examples, infer, train),
+            lambda task, infer, folder: task.write_predictions(test, infer, folder),
+        )
 
     def with_features(self, examples: Examples, request: Request) -> Examples:
         """Adds what can be computed once for all epochs."""
@@ -188,36 +203,41 @@ class Tagging(TaggingOptions, Task):
         tags = iter(outputs["logits"].argmax(axis=2)[examples["word_mask"] > 0])
         return [[self.labels[next(tags)] for _ in sentence.words] for sentence in sentences_of(documents)]
 
-    def evaluate_documents(self, documents: Documents, examples: Examples, infer: Infer) -> Evaluation:
+    def evaluate_documents(
+        self, documents: Documents, examples: Examples, infer: Infer, train: Documents = ()
+    ) -> Evaluation:
         """Scores whole entities as CoNLL's script does, over all and by type."""
-        from seqeval.metrics import classification_report
-        from sklearn.metrics import confusion_matrix
-
         outputs = infer(examples)
-        truth = [list(sentence.tags or ()) for sentence in sentences_of(documents)]
-        guess = [list(to_iob2(tags)) for tags in self.tags(documents, examples, outputs)]
-        with warnings.catch_warnings(action="ignore"):
-            report = (
-                classification_report(truth, guess, output_dict=True, zero_division=0)
-                if _any_entity(truth + guess)
-                else {}
-            )
-        overall = report.get("micro avg", dict.fromkeys(("f1-score", "precision", "recall"), 0))
-        metrics: dict[str, float] = {}
-        for suffix, scores in [
-            ("", overall),
-            *((f"_{name}", report[name]) for name in report if " avg" not in name),
-        ]:
-            metrics |= {
-                f"{name.removesuffix('-score')}{suffix}": float(scores[name])
-                for name in ("f1-score", "precision", "recall")
-            }
+        sentences, guess = sentences_of(documents), self.tags(documents, examples, outputs)
+        metrics = tag_scores.scores([sentence.tags or () for sentence in sentences], guess)
         metrics["loss"] = self.mean_losses(examples, outputs)["label"]
-        owned = examples["word_mask"] > 0
-        confusion = confusion_matrix(
-            examples["label"][owned], outputs["logits"].argmax(axis=2)[owned], labels=range(len(self.labels))
+        metrics |= tag_scores.interval(sentences, guess)
+        owned, classes = examples["word_mask"] > 0, len(self.labels)
+        probabilities = tf.nn.softmax(outputs["logits"][owned]).numpy()
+        cells = examples["label"][owned].astype(int) * classes + probabilities.argmax(axis=1)
+        confusion = np.bincount(cells, minlength=classes**2).reshape(classes, classes)
+        explain = functools.partial(
+            tag_scores.explain, sentences, guess, probabilities.max(axis=1), sentences_of(train)
         )
-        return Evaluation(metrics, self.labels, confusion)
+        return Evaluation(metrics, self.labels, confusion, explain=explain)
+
+    def scores(self, examples: Examples, outputs: Examples) -> dict[str, float]:
+        """With each window as a sentence."""
+        names, counts = np.array(self.labels), examples["word_mask"].sum(axis=1)
+        truth, guess = (
+            [names[row[:count]].tolist() for row, count in zip(tags, counts, strict=True)]
+            for tags in (examples["label"], outputs["logits"].argmax(axis=2))
+        )
+        return tag_scores.scores(truth, guess)
+
+    def facts(self, examples: Examples) -> dict[str, Any]:
+        return {"is_frozen": bool(self.feature_layers)}
+
+    def calibration(self, examples: Examples, infer: Infer) -> Calibration:
+        if not examples:
+            return Calibration()
+        owned = examples["word_mask"] > 0
+        return Calibration(softmax_scale(infer(examples)["logits"][owned], examples["label"][owned]))
 
     def tag_words(self, sentences: Iterable[Sentence], infer: Infer) -> Iterator[tuple[Sentence, list[str]]]:
         """Each sentence with its predicted tags, in bounded memory."""
@@ -273,10 +293,6 @@ def labels_of(documents: Documents) -> tuple[str, ...]:
     """O, then B- and I- for each type of entity."""
     types = {tag[2:] for sentence in sentences_of(documents) for tag in sentence.tags or () if tag != "O"}
     return ("O", *(f"{prefix}-{kind}" for kind in sorted(types) for prefix in "BI"))
-
-
-def _any_entity(sentences: Sequence[Sequence[str]]) -> bool:
-    return any(tag != "O" for tags in sentences for tag in tags)
 
 
 def _split_tag(label: str) -> tuple[str, str]:

@@ -7,10 +7,9 @@
 """
 
 import dataclasses
-import functools
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import keras
 import numpy as np
@@ -20,6 +19,7 @@ from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.data import batching
 from bert_tf.data.batching import Examples
 from bert_tf.data.columns import expected_names
+from bert_tf.data.hold_out import hold_out
 from bert_tf.data.records import read_table_records
 from bert_tf.data.tables import Table, open_table
 from bert_tf.errors import UserError
@@ -30,7 +30,8 @@ from bert_tf.options.data import TableOptions
 from bert_tf.options.fields import fill
 from bert_tf.options.training import FineTuningOptions
 from bert_tf.tasks import predictions, samples
-from bert_tf.tasks.base import BaseTask, Evaluate, Evaluation, Infer, Record
+from bert_tf.tasks.base import BaseTask, Evaluation, Infer, Record
+from bert_tf.tasks.calibration import Calibration
 from bert_tf.tasks.options import Files, TableFiles
 from bert_tf.text import sequences
 from bert_tf.text.tokenizer import as_tensor
@@ -38,9 +39,14 @@ from bert_tf.text.tokenizer import as_tensor
 log = logging.getLogger(__name__)
 
 CHUNK_SIZE = 2048  # Inputs in memory at once.
+_MEASURED_INPUTS = 2000
 
 Forward = Callable[[Tensors], Tensors]
 Rule = tuple[tf.Tensor, str]  # What must be true of a request to an export, and what to say if it is not.
+
+
+# Runs a function of the starting encoder, which reads the named arrays, over examples.
+EncoderInference = Callable[[Callable[[Bert, Tensors, Mode], Tensors], Sequence[str]], Infer]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,22 +58,26 @@ class Request:
     options: dict[str, Any]  # The task's own fields that the user set.
     run: FineTuningOptions
     seed: int = 0
-    # Runs a function of the starting encoder over examples, for a task that trains on frozen features.
-    encoder_inference: Callable[[Callable[[Bert, Tensors, Mode], Tensors], Sequence[str]], Infer] | None = (
-        None
-    )
+    encoder_inference: EncoderInference | None = None
+    # The recipe's options for reading inputs of these lengths, in tokens. None where the data decides nothing.
+    choose_reading: Callable[["Task", np.ndarray], dict[str, Any]] | None = None
+
+    @property
+    def holds_out(self) -> bool:
+        """Whether a part of the training file must stand in for an eval file."""
+        return self.run.do_train and self.run.evaluates and not self.files.eval_file
 
 
 @dataclasses.dataclass(frozen=True)
 class Prepared:
-    """A task with its data read and checked."""
+    """A task with its data read and checked. The functions take the task again, as training has left it."""
 
     task: "Task"
     examples: Examples  # To train on.
-    evaluate: Evaluate
+    evaluate: Callable[[Any, Infer], Evaluation]
     # Writes its files into a folder, or on a worker that is not the chief, nowhere.
     # None where the evaluation's files are the predictions.
-    predict: Callable[[Infer, str | None], object] | None
+    predict: Callable[[Any, Infer, str | None], object] | None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -99,6 +109,7 @@ class Task(BaseTask):
     uses_pooler: ClassVar[bool] = True
     file_options: ClassVar[type[Files]] = TableFiles
     metric_prefix = "eval_"
+    default_model: ClassVar[str] = "sentence-transformers/all-MiniLM-L6-v2"
 
     # The model
 
@@ -153,10 +164,36 @@ class Task(BaseTask):
             )
         )
         learnt = cls.options_from_data(train) if train else {}
-        task = cls.for_checkpoint(request.start, **learnt | request.options)
+        if request.holds_out:
+            train, dev = hold_out(train, request.seed)
+        task = cls.for_checkpoint(request.start, **learnt | request.options).fitted_to(train, request)
         train_examples, dev_examples = (task.examples(records) if records else {} for records in (train, dev))
-        evaluate = functools.partial(task.evaluate, dev_examples)
-        return Prepared(task, train_examples, evaluate, functools.partial(task.write_predictions, test))
+        return Prepared(
+            task,
+            train_examples,
+            lambda task, infer: task.evaluate_records(dev, dev_examples, infer),
+            lambda task, infer, folder: task.write_predictions(test, infer, folder),
+        )
+
+    def fitted_to(self, records: Sequence[Any], request: Request) -> Self:
+        """This task with the length that the recipe chooses for these training records."""
+        if not (records and request.choose_reading):
+            return self
+        sample = [self.as_input(record) for record in records[:: -(-len(records) // _MEASURED_INPUTS)]]
+        lengths = self.input_lengths(self.tensors(sample)).numpy()
+        return dataclasses.replace(self, **request.choose_reading(self, lengths))
+
+    def as_input(self, record: Any) -> Record:
+        """One of the records that `read` gives, by the names of the inputs."""
+        return record
+
+    def input_lengths(self, texts: Tensors) -> tf.Tensor:
+        """The tokens of each input before it is cut. Of several choices, the longest counts."""
+        total = len(texts) + 1
+        for values in texts.values():
+            lengths = sequences.lengths_of(self.tokenizer.tokenize(tf.reshape(values, [-1])))
+            total += tf.reduce_max(tf.reshape(lengths, [len(values), -1]), axis=1)
+        return total
 
     @classmethod
     def read(cls, source: str | Table, files: Files, labelled: bool) -> Sequence[Any]:
@@ -203,11 +240,46 @@ class Task(BaseTask):
         scores = {name: float(value) for name, value in scores.items()}
         return Evaluation(scores | {"loss": sum(self.mean_losses(examples, outputs).values())})
 
+    def evaluate_records(self, records: Sequence[Any], examples: Examples, infer: Infer) -> Evaluation:
+        """`evaluate`, for a task whose report shows the records."""
+        return self.evaluate(examples, infer)
+
+    # For the recipe. Its settings that are the task's fields are set before any of these but `facts` is called.
+
+    def facts(self, examples: Examples) -> dict[str, Any]:
+        """Fields of `recipes.FineTuningFacts` that only the task knows."""
+        return {}
+
+    def strata(self, examples: Examples) -> np.ndarray | None:
+        """Each example's class, where the validation rows should have their share of each."""
+        return None
+
+    def for_training(self, examples: Examples) -> tuple[Self, Examples]:
+        """The task and the examples as training needs them, such as with weights on rare labels."""
+        return self, examples
+
+    def starting_point(
+        self,
+        start: Checkpoint,
+        examples: Examples,
+        encoder_inference: Callable[[Checkpoint], EncoderInference],
+    ) -> tuple[Checkpoint, Callable[[], dict[str, np.ndarray]] | None]:
+        """The model to train, and a function that makes better first weights for it, if there are any."""
+        return start, None
+
+    def calibration(self, examples: Examples, infer: Infer) -> Calibration:
+        """How to finish the trained model, by the validation examples, of which there may be none."""
+        return Calibration()
+
     # Answering
 
     def records(self, inputs: Sequence[Record], answers: Tensors) -> list[dict[str, Any]]:
         """The answers as JSON values, one object for each input."""
         return to_rows(answers)
+
+    def cells(self, answer: Record) -> dict[str, Any]:
+        """One of `records` as a table's row."""
+        return dict(answer)
 
     def tensors(self, inputs: Sequence[Record]) -> Tensors:
         return {name: as_tensor(record[name] for record in inputs) for name in self.input_specs}

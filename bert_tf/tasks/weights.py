@@ -15,7 +15,7 @@ from bert_tf.checkpoints.name_table import is_head, top_layer
 from bert_tf.errors import UserError
 from bert_tf.modeling.bert import Bert
 from bert_tf.modeling.layers import MatrixInitializer
-from bert_tf.modeling.weights import named_layers, named_weights
+from bert_tf.modeling.weights import merged_weights, named_layers, named_weights
 from bert_tf.tasks.base import BaseTask, untrained
 
 log = logging.getLogger(__name__)
@@ -27,6 +27,7 @@ def load_model(
     task: BaseTask, checkpoint: Checkpoint, for_training: bool = False, seed: int | None = None
 ) -> Bert:
     """The task's model with the checkpoint's weights. Only training may start a new head, which `seed` decides."""
+    checkpoint = task.body_of(checkpoint)
     weights = _usable_weights(task, checkpoint)
     with seeded(seed):
         model, new = build_with_weights(lambda: task.build_model(checkpoint.config), weights)
@@ -93,11 +94,7 @@ def _matrix_initializers(model: keras.layers.Layer) -> dict[str, MatrixInitializ
 def snapshot(task: BaseTask, model: Bert, global_step: int) -> Checkpoint:
     return Checkpoint(
         config=model.config,
-        # Views of the variables' memory: a copy would add a third to the peak of training.
-        weights={
-            name: np.asarray(memoryview(weight.value.value()))
-            for name, weight in named_weights(model).items()
-        },
+        weights=merged_weights(model),
         vocab=task.tokenizer.vocab,
         do_lower_case=task.tokenizer.do_lower_case,
         task=task.name,
@@ -113,6 +110,12 @@ def with_numbered_labels(checkpoint: Checkpoint) -> Checkpoint:
         return checkpoint
     outputs = len(checkpoint.weights.get("classifier/bias", ()))
     return dataclasses.replace(checkpoint, labels=tuple(map(str, range(outputs))) if outputs > 1 else ())
+
+
+def keeps_head(task: BaseTask, checkpoint: Checkpoint) -> bool:
+    """Whether training goes on with a head of the checkpoint's."""
+    same_size = len(with_numbered_labels(checkpoint).labels) == len(task.labels)
+    return same_size and any(map(is_head, _usable_weights(task, checkpoint)))
 
 
 def _usable_weights(task: BaseTask, checkpoint: Checkpoint) -> dict[str, np.ndarray]:

@@ -114,6 +114,25 @@ def slide(
     return Windows(assemble(tokenizer, segments, length), text, piece, inside, max_context)
 
 
+def in_windows(
+    tokenizer: WordPieceTokenizer, segments: list[tf.RaggedTensor], length: int
+) -> dict[str, tf.Tensor]:
+    """All of the last segment, in windows that overlap by a fifth, each with its `text`.
+
+    The first of two segments opens every window, and gives way to the second as in `truncate_and_assemble`.
+    """
+    *others, pieces = segments
+    lead, truncated = None, tf.zeros_like(lengths_of(pieces), tf.bool)
+    if others:
+        room = length - 3
+        kept = tf.minimum(
+            lengths_of(others[0]), tf.maximum(room // 2, room - tf.maximum(lengths_of(pieces), 1))
+        )
+        lead, truncated = truncate(others[0], kept), kept < lengths_of(others[0])
+    windows = slide(tokenizer, pieces, length, max((length // len(segments) - 2) * 4 // 5, 1), lead)
+    return windows.inputs | {"text": windows.text, "truncated": truncated}
+
+
 def rows_by_text(text: tf.Tensor, texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Groups rows, which are sorted by their `text`: an index `[texts, most rows]`, and where it is valid."""
     counts = tf.math.unsorted_segment_sum(tf.ones_like(text), text, texts)

@@ -80,6 +80,10 @@ def word_spans(text: str) -> list[tuple[int, int]]:
     return [word.span() for word in _WORD.finditer(text)]
 
 
+def words_of(text: str) -> list[str]:
+    return [word[0] for word in _WORD.finditer(text)]
+
+
 def split_at_spaces(texts: tf.Tensor) -> tf.RaggedTensor:
     """`[texts]` to `[texts, (words)]`. Unlike `tf.strings.split`, a form feed is no separator."""
     words = tf.raw_ops.StringSplit(input=texts, delimiter=" ", skip_empty=True)

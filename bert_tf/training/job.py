@@ -7,9 +7,12 @@ import gc
 import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
 
 from bert_tf import files
-from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.checkpoints.checkpoint import RUN_NOTES, Checkpoint
 from bert_tf.checkpoints.loading import load_checkpoint
 from bert_tf.checkpoints.model_folder import write_model_folder
 from bert_tf.devices.inference import Inference
@@ -18,11 +21,12 @@ from bert_tf.errors import UserError
 from bert_tf.modeling.bert import Bert, Tensors
 from bert_tf.modeling.ops import Mode
 from bert_tf.options.model import DeviceOptions
-from bert_tf.tasks.base import BaseTask, Evaluation
-from bert_tf.tasks.weights import build_with_weights, load_model, snapshot
-from bert_tf.training import ownership, reports
+from bert_tf.tasks.base import BaseTask, Evaluation, Findings
+from bert_tf.tasks.calibration import Calibration
+from bert_tf.tasks.weights import build_with_weights, load_model, seeded, snapshot
+from bert_tf.training import freezing, ownership, plots, reports
 from bert_tf.training.plan import Plan, signed_score
-from bert_tf.training.resume import Checkpoints, RunState
+from bert_tf.training.resume import TRIAL, Checkpoints, RunState
 from bert_tf.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -40,6 +44,8 @@ class Job:
 
     def __init__(self, output_dir: str, devices: Devices) -> None:
         self.output_dir, self.devices = output_dir, devices
+        self.notes: dict[str, Any] = {}  # As in `Plan`.
+        self._kept_weights: dict[str, np.ndarray] = {}
 
     @classmethod
     @contextlib.contextmanager
@@ -62,6 +68,9 @@ class Job:
             self.model = load_model(task, checkpoint, for_training, seed)
         if not for_training:
             checkpoint.weights.clear()
+            self.notes = self.notes or {
+                name: checkpoint.settings[name] for name in RUN_NOTES if name in checkpoint.settings
+            }
         self.task, self.global_step = task, checkpoint.global_step
 
     def infer(self, batch_size: int) -> Inference:
@@ -81,26 +90,50 @@ class Job:
         return Inference(self.devices, functools.partial(forward, model), inputs, batch_size)
 
     def train(self, plan: Plan) -> None:
-        """Trains or resumes, and makes the output folder a model folder."""
+        """Trains or resumes. `publish` then writes the model."""
+        self.notes, self._kept_weights = plan.notes, plan.kept_weights
         if plan.options.num_restarts == 1:
             self._train_once(plan, self.output_dir, needs_start_again=False)
         else:
             self._train_restarts(plan)
-        self.publish(plan)
 
-    def publish(self, plan: Plan | None = None) -> None:
+    def try_out(self, plan: Plan) -> None:
+        """Trains or resumes in a subfolder, ahead of the real run."""
         if self.devices.is_chief:
-            take = plan.snapshot if plan else functools.partial(snapshot, self.task)
-            write_model_folder(take(self.model, self.global_step), self.output_dir)
+            ownership.claim_for_restarts(self.output_dir, self.path(TRIAL), plan.options.overwrite_output_dir)
+        self._train_once(plan, self.path(TRIAL), needs_start_again=True)
+
+    def calibrate(self, calibration: Calibration) -> None:
+        if calibration.scale is not None:
+            head = self.model.heads["classifier"]
+            scale, shift = (
+                np.asarray(values, np.float32) for values in (calibration.scale, calibration.shift)
+            )
+            head.kernel.assign(head.kernel.numpy() * scale)
+            head.bias.assign(head.bias.numpy() * scale + shift)
+        settings = {name: tuple(v) if isinstance(v, list) else v for name, v in calibration.settings.items()}
+        self.task = dataclasses.replace(self.task, **settings)
+
+    def publish(self) -> None:
+        """Makes the output folder a model folder."""
+        if self.devices.is_chief:
+            taken = snapshot(self.task, self.model, self.global_step)
+            taken = dataclasses.replace(
+                taken, weights=taken.weights | self._kept_weights, settings=taken.settings | self.notes
+            )
+            write_model_folder(taken, self.output_dir)
             log.info("Wrote the model to %s.", self.output_dir)
 
-    def report(self, evaluation: Evaluation) -> None:
+    def report(self, evaluation: Evaluation) -> Findings:
         """Writes the evaluation's files, and stores any settings that it chose with the model."""
-        if self.devices.is_chief:
-            reports.write_evaluation(self.output_dir, evaluation, self.global_step, self.task.metric_prefix)
         if evaluation.settings:
             self.task = dataclasses.replace(self.task, **evaluation.settings)
             self.publish()
+        if not self.devices.is_chief:
+            return Findings()
+        return reports.write_evaluation(
+            self.output_dir, evaluation, self.global_step, self.task.metric_prefix
+        )
 
     def _train_once(self, plan: Plan, folder: str, needs_start_again: bool) -> None:
         identity, checkpoints = ownership.identity_of(plan), Checkpoints(folder)
@@ -121,6 +154,8 @@ class Job:
         first = load_checkpoint(checkpoints.path(step)) if step else _first(plan)
         self.load(plan.task, first, for_training=True, seed=plan.recipe.random_seed)
         del first
+        with self.devices.scope(), seeded(plan.recipe.random_seed):
+            freezing.freeze(self.model, plan.recipe)
         if not needs_start_again:
             plan.start.weights.clear()
         if plan.scores_start and not step:
@@ -130,8 +165,8 @@ class Job:
                 files.write_json(os.path.join(folder, reports.METRICS_BEFORE), metrics)
         self.global_step = Trainer(plan, self.model, self.devices, folder, state).run()
         gc.collect()  # Traced functions refer to themselves, and would keep the optimizer's slots alive.
-        if self.devices.is_chief:
-            reports.plot_curves(os.path.join(folder, "curves.png"), state)
+        if self.devices.is_chief and folder != self.path(TRIAL):
+            plots.plot_curves(os.path.join(folder, "curves.png"), state, plan.eval_name)
 
     def _train_restarts(self, plan: Plan) -> None:
         """Trains with several seeds, and loads the model that evaluates best."""
@@ -144,8 +179,8 @@ class Job:
         runs: list[dict[str, float]] = []
         for seed in seeds:
             log.info("Restart %d of %d, with seed %d.", len(runs) + 1, len(seeds), seed)
-            seeded = dataclasses.replace(plan, recipe=dataclasses.replace(plan.recipe, random_seed=seed))
-            self._train_once(seeded, folders[seed], needs_start_again=seed != seeds[-1])
+            reseeded = dataclasses.replace(plan, recipe=dataclasses.replace(plan.recipe, random_seed=seed))
+            self._train_once(reseeded, folders[seed], needs_start_again=seed != seeds[-1])
             evaluation = plan.evaluate(self.infer(plan.options.eval_batch_size))
             runs.append({"seed": seed, "global_step": self.global_step, **evaluation.metrics})
         metric = plan.deciding_metric(evaluation)
@@ -158,8 +193,7 @@ class Job:
 
 
 def _first(plan: Plan) -> Checkpoint:
-    return (
-        dataclasses.replace(plan.start, weights=plan.initial_weights())
-        if plan.initial_weights
-        else plan.start
-    )
+    if not plan.initial_weights:
+        return plan.start
+    weights = plan.initial_weights()
+    return dataclasses.replace(plan.start, weights=weights, task=plan.task.name, labels=plan.task.labels)

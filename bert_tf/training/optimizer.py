@@ -15,6 +15,7 @@ from bert_tf.options.training import Recipe
 Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices
 
 BETA_1, EPSILON = 0.9, 1e-6
+_WORDS = "embeddings/word/embeddings"
 _NOT_DECAYED = ("bias", "gamma", "beta")
 
 
@@ -26,8 +27,13 @@ class Optimizer:
         self.slots = {
             f"{name}/{slot}": tf.Variable(tf.zeros(variable.shape), trainable=False)
             for name, variable in variables.items()
-            for slot in (("adam_m",) if self._uses_muon(name) else ("adam_m", "adam_v"))
+            for slot in self._slots_of(name)
         }
+
+    def _slots_of(self, name: str) -> tuple[str, ...]:
+        if name == _WORDS and self._recipe.sparse_embeddings:
+            return ("adam_v",)
+        return ("adam_m",) if self._uses_muon(name) else ("adam_m", "adam_v")
 
     def schedule(self, step: int) -> list[float]:
         """What `apply` needs to know of the step: the learning rate and the two bias corrections."""
@@ -41,11 +47,15 @@ class Optimizer:
         """Clips by `norm`, which is the gradients' global norm, and takes one step."""
         limit = self._recipe.clip_norm
         clip = limit / tf.maximum(norm, limit) if limit else tf.constant(1.0)
-        rate, correction_1, correction_2 = tf.unstack(tf.convert_to_tensor(schedule))
+        base_rate, correction_1, correction_2 = tf.unstack(tf.convert_to_tensor(schedule))
         # Both bias corrections fold into the step size and epsilon.
         gain, epsilon = tf.sqrt(correction_2) / correction_1, EPSILON * tf.sqrt(correction_2)
-        step_size, shrinkage = rate * gain, 1 - rate * self._recipe.weight_decay
         for (name, variable), unclipped in zip(self.variables.items(), gradients, strict=True):
+            rate = base_rate * self._recipe.embedding_rate if name == _WORDS else base_rate
+            step_size, shrinkage = rate * gain, 1 - rate * self._recipe.weight_decay
+            if name == _WORDS and self._recipe.sparse_embeddings:
+                self._update_rows(tf.math.scalar_mul(clip, unclipped), rate * tf.sqrt(correction_2), epsilon)
+                continue
             gradient = tf.convert_to_tensor(tf.math.scalar_mul(clip, unclipped))
             weight, m = variable.handle, self.slots[f"{name}/adam_m"].handle
             if self._uses_muon(name):
@@ -75,6 +85,26 @@ class Optimizer:
                 var=weight, m=m, v=v, beta1_power=0.0, beta2_power=0.0, lr=step_size,
                 beta1=BETA_1, beta2=beta_2, epsilon=epsilon, grad=gradient,
             )  # fmt: skip
+
+    def _update_rows(self, gradient: Gradient, step_size: tf.Tensor, epsilon: tf.Tensor) -> None:
+        """Moves the rows in use at once as far as Adam's momentum would in time, and leaves the others alone."""
+        weight, v = self.variables[_WORDS].handle, self.slots[f"{_WORDS}/adam_v"].handle
+        is_sparse, beta_2 = isinstance(gradient, tf.IndexedSlices), self._recipe.adam_beta_2
+        values = gradient.values if is_sparse else gradient
+        old = (
+            tf.raw_ops.ResourceGather(resource=v, indices=gradient.indices, dtype=tf.float32)
+            if is_sparse
+            else _read(v)
+        )
+        in_use = tf.reduce_any(values != 0, axis=1, keepdims=True)
+        new = tf.where(in_use, beta_2 * old + (1 - beta_2) * tf.square(values), old)
+        update = step_size * values / (tf.sqrt(new) + epsilon)
+        if is_sparse:
+            tf.raw_ops.ResourceScatterUpdate(resource=v, indices=gradient.indices, updates=new)
+            tf.raw_ops.ResourceScatterSub(resource=weight, indices=gradient.indices, updates=update)
+        else:
+            _write(v, new)
+            _write(weight, _read(weight) - update)
 
     def _uses_muon(self, name: str) -> bool:
         """Muon is for the matrices between hidden states. Embeddings, heads and vectors take Adam's steps."""

@@ -21,18 +21,17 @@ from bert_tf.errors import UserError
 from bert_tf.options.fields import Given
 from bert_tf.text import vocabulary
 from bert_tf.training.plan import Plan
-from bert_tf.training.reports import METRICS_BEFORE
+from bert_tf.training.reports import DETAILS, METRICS_BEFORE
 from bert_tf.training.resume import FOLDER, Checkpoints
 
 log = logging.getLogger(__name__)
 
 Identity = dict[str, Any]
 
-_STEPS = "the number of steps"
+_STEPS, _WARM_UP = "the number of steps", "the warm-up"
 # The files that --overwrite_output_dir deletes. Predictions stay, as they may be the new run's input.
 _RESULTS = (
-    "metrics.json", "eval_results.txt", "confusion_matrix.csv", "confusion_matrix.png", "curves.png",
-    "restarts.json", "restarts", METRICS_BEFORE,
+    "metrics.json", "eval_results.txt", "curves.png", "restarts.json", "restarts", METRICS_BEFORE, *DETAILS,
 )  # fmt: skip
 # Checkpoints of the first release lack these settings. Their runs had these values.
 _UNSTATED = {
@@ -40,7 +39,14 @@ _UNSTATED = {
     "--decay_proportion": 1.0,
     "--dropout": None,
     "--initialization": "random",
+    "--sparse_embeddings": False,
+    "--embedding_rate": 1.0,
+    "--freeze_layers": 0,
+    "--lora_rank": 0,
+    # A task states these only where they are in use.
+    **dict.fromkeys(("--mean_pooling", "--linear_start", "--target_scales")),
 }
+_ANSWERING = ("top_k", "min_confidence", "thresholds")  # They change no weight.
 
 
 @contextlib.contextmanager
@@ -86,6 +92,7 @@ def identity_of(plan: Plan) -> Identity:
     start = plan.start
     choices = {name: getattr(plan.options, name) for name in ("keep_best_model", "best_metric")}
     values = plan.task.settings() | dataclasses.asdict(plan.recipe) | choices
+    values = {name: value for name, value in values.items() if name not in _ANSWERING}
     identity = {
         "the task": [plan.task.name, plan.task.labels],
         "the initial model": [
@@ -97,7 +104,7 @@ def identity_of(plan: Plan) -> Identity:
         "the training data": plan.data.fingerprint,
         "the training text": plan.data.checksum,
         _STEPS: values.pop("num_train_steps"),
-        "the warm-up": values.pop("num_warmup_steps"),
+        _WARM_UP: values.pop("num_warmup_steps"),
     }
     return json.loads(json.dumps(identity | {f"--{name}": value for name, value in values.items()}))
 
@@ -110,7 +117,8 @@ def claim(folder: str, identity: Identity, overwrite: bool) -> int:
             _make_room(folder, overwrite, "a model")
         return 0
     changed = _differences(state.identity, identity)
-    if changed == [_STEPS] and identity[_STEPS] > state.identity[_STEPS] and not overwrite:
+    # Fine-tuning's warm-up is a share of its steps, and grows with them.
+    if set(changed) - {_WARM_UP} == {_STEPS} and identity[_STEPS] > state.identity[_STEPS] and not overwrite:
         log.warning(
             "The run grows from %d steps to %d, so its rate falls more slowly.",
             state.identity[_STEPS],
@@ -134,7 +142,7 @@ def _differences(stored: Identity, identity: Identity) -> list[str]:
 
 
 def claim_for_restarts(folder: str, first_restart: str, overwrite: bool) -> None:
-    """With --num_restarts each seed trains in a subfolder. Once the first has begun, its identity decides for all."""
+    """For runs that begin in a subfolder, as restarts and trials do. Once it has begun, its identity decides."""
     is_occupied = holds_model(folder) or Checkpoints(folder).steps()
     if is_occupied and not Checkpoints(first_restart).steps():
         _make_room(folder, overwrite, "a model")

@@ -165,6 +165,7 @@ class PretrainingRun:
         self._describe(plan)
         self.reports_always = plan.scores_start
         self._job.train(plan)
+        self._job.publish()
 
     def _describe(self, plan: Plan) -> None:
         recipe, source = plan.recipe, self.source

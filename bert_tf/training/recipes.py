@@ -5,6 +5,7 @@ Each setting has the name of its flag. One that is given is never changed, and t
 
 import dataclasses
 import math
+import shlex
 from collections.abc import Mapping
 from typing import Any
 
@@ -82,6 +83,15 @@ def _pretraining_rate(facts: PretrainingFacts, optimizer: str, batch_tokens: int
     if facts.is_pretrained:
         rate /= 3  # It has much to forget.
     return float(f"{min(rate, 1e-2):.2g}")
+
+
+def as_flags(settings: Mapping[str, Any]) -> list[str]:
+    """As they could be pasted into a shell."""
+    shown = {
+        name: str(value).lower() if isinstance(value, bool) else str(value)
+        for name, value in settings.items()
+    }
+    return [f"--{name}={shlex.quote(text)}" for name, text in shown.items() if settings[name] is not None]
 
 
 def _steps(epochs: float, num_examples: int, batch_size: int) -> int:

@@ -1,33 +1,41 @@
-"""What a run leaves for people to read: metrics, curves and the confusion matrix."""
+"""What an evaluation leaves for people to read: the scores, the tables behind them, and warnings."""
 
-import io
 import logging
 import os
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
 
 import numpy as np
 
 from bert_tf import files
 from bert_tf.data.output_tables import write_table
-from bert_tf.tasks.base import Evaluation
-from bert_tf.training.resume import RunState
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from bert_tf.tasks import predictions
+from bert_tf.tasks.base import Evaluation, Findings
+from bert_tf.training import plots
 
 log = logging.getLogger(__name__)
 
 METRICS_BEFORE = "metrics_before.json"
-_MAX_DRAWN_LABELS = 40
+DETAILS = (
+    "confusion_matrix.csv", "confusion_matrix.png", "confusions.csv", "per_label.csv", "mistakes.csv",
+    "coverage.csv", "baselines.json",
+)  # fmt: skip
+BASELINE_NAMES = {
+    "majority": "the commonest label",
+    "mean": "the mean",
+    "tfidf": "TF-IDF with a linear model",
+    "chance": "chance",
+    "no_answer": "never answering",
+}
+_REMEDY = (
+    "Check the labels in mistakes.csv, add examples, or start from a larger --init_checkpoint in the texts' "
+    "language. If you set the rate or the steps, leave them to --recipe=auto."
+)
 
 
-def write_evaluation(folder: str, evaluation: Evaluation, global_step: int, prefix: str) -> None:
-    for name, content in evaluation.files.items():
-        files.write(os.path.join(folder, name), content)
-        log.info("Wrote %s.", os.path.join(folder, name))
+def write_evaluation(folder: str, evaluation: Evaluation, global_step: int, prefix: str) -> Findings:
+    predictions.write_files(folder, evaluation.files)
     if not evaluation.metrics:
-        return
+        return Findings()
     files.write_json(os.path.join(folder, "metrics.json"), evaluation.metrics | {"global_step": global_step})
     results = {prefix + name: f"{value:.8g}" for name, value in evaluation.metrics.items()}
     results["global_step"] = str(global_step)
@@ -35,72 +43,64 @@ def write_evaluation(folder: str, evaluation: Evaluation, global_step: int, pref
         results["loss"] = results[f"{prefix}loss"]
     text = "".join(f"{name} = {results[name]}\n" for name in sorted(results))
     files.write(os.path.join(folder, "eval_results.txt"), text)
-    print(text, end="")
+    print(text, end="", flush=True)
+
+    findings = evaluation.explain()
+    findings.warnings[:0] = _not_better(evaluation.metrics, findings.baselines)
+    _write_details(folder, evaluation, findings)
+    if findings.tables:
+        log.info("%s", headline(evaluation.metrics, findings.baselines))
+    for warning in findings.warnings:
+        log.warning("%s", warning)
+    return findings
+
+
+def headline(metrics: Mapping[str, float], baselines: Mapping[str, Mapping[str, float]]) -> str:
+    name, value = next(iter(metrics.items()))
+    text = f"The model's {name} is {value:.4g}"
+    if f"{name}_low" in metrics:
+        text += f" (95% interval {metrics[f'{name}_low']:.4g} to {metrics[f'{name}_high']:.4g})"
+    others = [f"{scores[name]:.4g} for {BASELINE_NAMES[baseline]}" for baseline, scores in baselines.items()]
+    return f"{text}, beside {' and '.join(others)}." if others else f"{text}."
+
+
+def _not_better(metrics: Mapping[str, float], baselines: Mapping[str, Mapping[str, float]]) -> list[str]:
+    """One warning, about the simplest baseline that is as good."""
+    name, error = next(iter(metrics)), "mean_absolute_error"
+    for baseline, scores in baselines.items():
+        # A constant answer is beaten only by more than luck.
+        value = metrics[name] if baseline == "tfidf" else metrics.get(f"{name}_low", metrics[name])
+        finds_rare_labels = metrics.get("macro_f1", 0) > scores.get("macro_f1", np.inf) + 0.1
+        is_perfect = metrics[name] >= 1 - 1e-3 and metrics[name] <= 1
+        if baseline == "mean" and metrics[error] >= scores[error]:
+            name = error
+        elif value > scores[name] or finds_rare_labels or is_perfect:
+            continue
+        compared = f"{name} {metrics[name]:.4g} beside {scores[name]:.4g}"
+        clearly = "not clearly" if name != error and metrics[name] > scores[name] else "no"
+        return [
+            f"The model is {clearly} better than the baseline of {BASELINE_NAMES[baseline]} ({compared}). {_REMEDY}"
+        ]
+    return []
+
+
+def _write_details(folder: str, evaluation: Evaluation, findings: Findings) -> None:
+    tables, picture = dict(findings.tables), os.path.join(folder, "confusion_matrix.png")
     if evaluation.confusion is not None:
-        rows = (
-            [label, *counts]
-            for label, counts in zip(evaluation.labels, evaluation.confusion.tolist(), strict=True)
+        counts = zip(evaluation.labels, evaluation.confusion.tolist(), strict=True)
+        tables["confusion_matrix.csv"] = (
+            ["true \\ predicted", *evaluation.labels],
+            [[a, *b] for a, b in counts],
         )
-        write_table(
-            os.path.join(folder, "confusion_matrix.csv"), ["true \\ predicted", *evaluation.labels], rows
-        )
-        if len(evaluation.labels) <= _MAX_DRAWN_LABELS:
-            _plot_confusion(
-                os.path.join(folder, "confusion_matrix.png"), evaluation.labels, evaluation.confusion
-            )
-
-
-def plot_curves(path: str, state: RunState) -> None:
-    curves = {"training loss": state.losses} | (
-        {f"eval {state.metric}": state.evaluations} if state.evaluations else {}
-    )
-    figure = _figure(5.5 * len(curves), 3.6)
-    for axes, (title, points) in zip(
-        figure.subplots(1, len(curves), squeeze=False)[0], curves.items(), strict=True
-    ):
-        axes.plot(*zip(*points, strict=True), marker="o" if len(points) <= 30 else None)
-        axes.set(title=title, xlabel="step")
-        axes.grid(alpha=0.3)
-    _save(figure, path)
-
-
-def _plot_confusion(path: str, labels: Sequence[str], counts: np.ndarray) -> None:
-    from matplotlib import font_manager
-
-    # The font lacks some scripts. The CSV beside the picture has those labels.
-    drawable = font_manager.get_font(font_manager.findfont("DejaVu Sans")).get_charmap()
-    names = [
-        label[:30] if all(ord(c) in drawable for c in label) else f"label {n} of the CSV"
-        for n, label in enumerate(labels, 1)
-    ]
-    side = 3 + 0.45 * len(labels)
-    figure = _figure(side, side)
-    axes = figure.subplots()
-    fractions = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    axes.imshow(fractions, cmap="Blues", vmin=0, vmax=1)
-    axes.set_xticks(range(len(names)), names, rotation=45, ha="right", parse_math=False)
-    axes.set_yticks(range(len(names)), names, parse_math=False)
-    axes.set(xlabel="predicted", ylabel="true")
-    for (row, column), count in np.ndenumerate(counts):
-        axes.text(
-            column,
-            row,
-            str(count),
-            ha="center",
-            va="center",
-            color="white" if fractions[row, column] > 0.5 else "black",
-        )
-    _save(figure, path)
-
-
-def _figure(width: float, height: float) -> "Figure":
-    from matplotlib.figure import Figure
-
-    return Figure(figsize=(width, height), layout="constrained")
-
-
-def _save(figure: "Figure", path: str) -> None:
-    picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=110)
-    files.write(path, picture.getvalue())
-    log.info("Drew %s.", path)
+    for name, (header, rows) in tables.items():
+        write_table(os.path.join(folder, name), header, rows)
+    if findings.baselines:
+        files.write_json(os.path.join(folder, "baselines.json"), findings.baselines)
+    else:  # They were scored on other rows.
+        files.remove(os.path.join(folder, "baselines.json"))
+    if tables:
+        log.info("Wrote %s in %s.", ", ".join(tables), folder)
+    if evaluation.confusion is not None and len(evaluation.labels) <= plots.MAX_DRAWN_LABELS:
+        plots.plot_confusion(picture, evaluation.labels, evaluation.confusion)
+    elif "confusions.csv" in tables:
+        plots.plot_commonest_confusions(picture, tables["confusions.csv"][1])

@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 FOLDER = "checkpoints"
+TRIAL = os.path.join(FOLDER, "trial")  # The output folder of a run that only prepares the real one.
 _STATE, _SLOTS = "state.json", "optimizer"
 
 

@@ -45,6 +45,8 @@ class TrainStep:
         self.scales_loss = devices.options.precision == "float16"
         self.loss_scale = _FIRST_LOSS_SCALE if self.scales_loss else 1.0
         trainable = {name: weight.value for name, weight in named_weights(model).items() if weight.trainable}
+        by_rows = recipe.sparse_embeddings and devices.keeps_gradients_sparse
+        model.encoder.embeddings.word.is_updated_by_rows = by_rows
         with devices.strategy.scope():
             self.optimizer = Optimizer(trainable, recipe)
             # Turns NaN when float16 overflows, which makes the rest of that loop leave the weights alone.

@@ -23,6 +23,7 @@ from bert_tf.errors import Stopped, UserError
 from bert_tf.modeling.bert import Bert
 from bert_tf.modeling.weights import assign_weights
 from bert_tf.tasks.base import Evaluation
+from bert_tf.training import freezing
 from bert_tf.training.batches import Batches, LoopInputs
 from bert_tf.training.plan import Plan, signed_score
 from bert_tf.training.progress import Progress
@@ -53,6 +54,8 @@ class Trainer:
         self._output_dir, self._state = output_dir, state
         self._checkpoints = Checkpoints(output_dir, options.keep_checkpoint_max)
         self._step = TrainStep(task, model, devices, recipe, options.recompute_activations)
+        parts = {name: weight.value for name, weight in freezing.lora_parts(model).items()}
+        self._slots = self._step.optimizer.slots | parts
         self._infer = Inference(
             devices, functools.partial(task.forward, model), task.forward_inputs, options.eval_batch_size
         )
@@ -70,7 +73,7 @@ class Trainer:
         self._check_patience()  # It may have been raised since the run stopped.
         if state.step < self._recipe.num_train_steps and not state.stopped_early:
             if state.step:
-                self._checkpoints.restore_slots(state.step, self._step.optimizer.slots)
+                self._checkpoints.restore_slots(state.step, self._slots)
                 self._step.resume_loss_scale(state.loss_scale)
             self._loop()
         self._devices.from_chief(0)  # The others wait here while the chief saves.
@@ -170,21 +173,20 @@ class Trainer:
         is_wanted = self._stopping or state.stopped_early or state.step == state.best_step
         if self._devices.is_chief and (is_wanted or self._is_due(options.save_checkpoints_steps)):
             model = self._plan.snapshot(self._model, state.step)
-            self._checkpoints.save(state, model, self._step.optimizer.slots)
+            self._checkpoints.save(state, model, self._slots)
 
     def _judge(self, evaluation: Evaluation) -> None:
         state, options = self._state, self._options
         state.metric = metric = self._plan.deciding_metric(evaluation)
         state.evaluations.append((state.step, evaluation.metrics[metric]))
-        log.info("Step %d, eval %s %.4f", state.step, metric, evaluation.metrics[metric])
+        log.info("Step %d, %s %s %.4f", state.step, self._plan.eval_name, metric, evaluation.metrics[metric])
         if options.keep_best_model:
             state.best_step = self._best_step()
         self._check_patience()
 
     def _best_step(self) -> int:
-        return max(
-            self._state.evaluations, key=lambda point: signed_score(str(self._state.metric), point[1])
-        )[0]
+        points = self._state.evaluations[:: -1 if self._plan.prefers_later else 1]
+        return max(points, key=lambda point: signed_score(str(self._state.metric), point[1]))[0]
 
     def _check_patience(self) -> None:
         state, patience = self._state, self._options.early_stopping_patience

@@ -1,0 +1,126 @@
+"""A classifier's files: reading GLUE's or the user's, and writing the answers to a test set."""
+
+import logging
+import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bert_tf import textfiles
+from bert_tf.data import batching
+from bert_tf.data.batching import Examples
+from bert_tf.data.glue import GlueTask, load_glue, write_submission
+from bert_tf.data.output_tables import write_records
+from bert_tf.data.own_files import load_own_files
+from bert_tf.data.rows import REGRESSION, SINGLE_LABEL, Row, Schema, Splits
+from bert_tf.errors import UserError
+from bert_tf.options.data import TableOptions
+from bert_tf.options.fields import fill
+from bert_tf.tasks import predictions
+from bert_tf.tasks.base import TOKEN_INPUTS, Infer, Record, untrained
+from bert_tf.tasks.task import Request
+from bert_tf.tasks.weights import with_numbered_labels
+
+if TYPE_CHECKING:
+    from bert_tf.tasks.classification import Classification
+
+log = logging.getLogger(__name__)
+
+_MAX_WINDOW_CELLS = 1 << 30  # Texts, times the windows of the longest, times their length.
+_TEXTS_AT_ONCE = 256
+
+
+def read(request: Request, glue: GlueTask | None) -> Splits:
+    files, start, run, known = request.files, request.start, request.run, None
+    if glue:
+        where = {
+            name: getattr(files, name) for name in ("data_dir", "tfds_data_dir", "xnli_language", "encoding")
+        }
+        return load_glue(glue, **where, train=run.do_train, eval=run.evaluates, test=run.do_predict)
+    if not files.train_file:
+        if start.task != "classification":
+            raise untrained("classifier")
+        # Other formats than ours don't say whether a model takes pairs.
+        pair = start.settings.get("pair", bool(files.text_b_column))
+        known = Schema(
+            start.settings.get("problem_type", SINGLE_LABEL), with_numbered_labels(start).labels, pair
+        )
+    return load_own_files(
+        train_file=files.train_file,
+        eval_file=files.eval_file,
+        predict_file=files.predict_file,
+        options=fill(TableOptions, vars(files)),
+        known=known,
+        hold_out=run.evaluates,
+        seed=request.seed,
+    )
+
+
+def windows_of(task: "Classification", inputs: Iterable[Record]) -> Examples:
+    """Each input's windows, `[inputs, most windows, length]`."""
+    parts = [
+        batching.compact(task.encode(task.tensors(chunk)))
+        for chunk in batching.in_chunks(inputs, _TEXTS_AT_ONCE)
+    ]
+    counts = np.concatenate([np.bincount(part.pop("text")) for part in parts])
+    flat = batching.concatenate(parts)
+    task.report_truncation(int(flat["truncated"].sum()), len(counts))
+    if len(counts) * counts.max() * task.max_seq_length > _MAX_WINDOW_CELLS:
+        raise UserError(
+            f"Text {counts.argmax() + 1:,} fills {counts.max():,} windows, and {len(counts):,} rows of that size "
+            "would not fit in memory. Shorten the longest texts, or give --truncation=head_and_tail."
+        )
+    present = np.arange(counts.max()) < counts[:, None]
+    examples = {
+        name: np.zeros((*present.shape, task.max_seq_length), flat[name].dtype) for name in TOKEN_INPUTS
+    }
+    for name, values in examples.items():
+        values[present] = flat[name]
+    return examples
+
+
+def write_test_set(
+    task: "Classification",
+    rows: Iterable[Row],
+    infer: Infer,
+    folder: str | None,
+    glue: GlueTask | None,
+    name: str,
+) -> None:
+    """The answers, and also GLUE's submission file or, for a user's own data, a CSV with the input's columns."""
+    answers = task.answer(map(task.as_input, rows), infer)
+    path = predictions.write_answers(folder, answers, _numbers, f"_{name}" if name else "")
+    if not (folder and path):
+        return
+    stored = (answer for _, answer in textfiles.read_json_lines(path))
+    if glue:
+        verdict = "score" if task.problem_type == REGRESSION else "label"
+        write_submission(folder, glue, name, (answer[verdict] for answer in stored))
+        log.info("Wrote %s, for GLUE's leaderboard.", os.path.join(folder, glue.submission_files[name]))
+        return
+    table = (
+        predictions.with_columns(
+            dict(zip(task.input_specs, row, strict=False)) | task.cells(answer), row.others or {}
+        )
+        for row, answer in zip(rows, stored, strict=True)
+    )
+    write_records(path := os.path.join(folder, "predictions.csv"), table)
+    log.info("Wrote %s.", path)
+
+
+def cells(answer: Record, ranked: bool) -> dict[str, Any]:
+    """An answer as a table's row: a column for each label or, if `ranked`, two for each rank."""
+    if "label" not in answer:
+        return {f"score_{name}": value for name, value in answer.get("scores", {}).items()} or dict(answer)
+    row = {"label": "|".join(answer["label"]) if isinstance(answer["label"], list) else answer["label"]}
+    for rank, (label, probability) in enumerate(answer["probabilities"].items(), 1):
+        row |= {f"label_{rank}": label} if ranked else {}
+        row[f"probability_{rank if ranked else label}"] = probability
+    return row | ({"confidence": answer["confidence"]} if "confidence" in answer else {})
+
+
+def _numbers(answer: dict[str, Any]) -> Iterable[float]:
+    return (
+        [answer["score"]] if "score" in answer else (answer.get("scores") or answer["probabilities"]).values()
+    )

@@ -1,0 +1,90 @@
+"""README.md in a fine-tuned model's folder: what the model is, how it was trained and how good it is."""
+
+import logging
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from huggingface_hub import EvalResult, ModelCardData
+
+from bert_tf import files
+from bert_tf.tasks.base import BaseTask, Findings
+from bert_tf.training import reports
+from bert_tf.training.recipes import as_flags
+
+log = logging.getLogger(__name__)
+
+_MARK = "<!-- Written by bert-tf. Delete this line to keep your changes from being overwritten. -->"
+_PIPELINES = {
+    "classification": "text-classification",
+    "tagging": "token-classification",
+    "squad": "question-answering",
+    "multiple_choice": "multiple-choice",
+    "embedding": "sentence-similarity",
+}
+_MOST_ROWS = 50
+
+
+def write(
+    folder: str, task: BaseTask, notes: Mapping[str, Any], metrics: Mapping[str, float], findings: Findings
+) -> None:
+    """It quotes labels, but no text and no local path, so that the folder's card can be published."""
+    path = os.path.join(folder, "README.md")
+    if files.gfile.exists(path):
+        with files.open_bytes(path) as file:
+            if _MARK.encode() not in file.read():
+                log.info("%s is your own, and stays as it is.", path)
+                return
+    name, pipeline = os.path.basename(os.path.abspath(folder)), _PIPELINES.get(task.name)
+    base = notes.get("base_model", {})
+    results = [
+        EvalResult(pipeline or task.name, "custom", "The eval data", *item) for item in metrics.items()
+    ]
+    data = ModelCardData(
+        base_model=base.get("name"),
+        pipeline_tag=pipeline,
+        tags=["bert-tf"],
+        model_name=name,
+        eval_results=results[:_MOST_ROWS] or None,
+    )
+    origin = f" from {base['name']}, commit {base['commit']}" if base else ""
+    parts = [
+        f"---\n{data.to_yaml()}\n---",
+        _MARK,
+        f"# {_text(name)}",
+        f"A model for {task.name}, fine-tuned with bert-tf{origin}.",
+    ]
+    if metrics:
+        parts += ["## Scores", reports.headline(metrics, findings.baselines)]
+        parts += [
+            f"**Warning.** {_text(warning.partition(' The first is ')[0])}" for warning in findings.warnings
+        ]
+        parts.append(_table(["metric", "value"], [(key, f"{value:.4g}") for key, value in metrics.items()]))
+    for file_name, title in (
+        ("per_label.csv", "Labels"),
+        ("confusions.csv", "Confusions"),
+        ("coverage.csv", "Abstaining"),
+    ):
+        if (table := findings.tables.get(file_name)) and table[1]:
+            more = f"\n\nThe rest is in {file_name}." * (len(table[1]) > _MOST_ROWS)
+            parts += [f"## {title}", _table(*table) + more]
+    recipe = notes.get("recipe", {})
+    flags = {"recipe": recipe.get("name")} | recipe.get("chosen", {}) | recipe.get("given", {})
+    parts += ["## Settings", _table(["flag"], [[flag] for flag in as_flags(flags)])]
+    pictures = ("curves.png", *["confusion_matrix.png"] * bool(metrics))
+    parts += [
+        f"![{each[:-4]}]({each})" for each in pictures if files.gfile.exists(os.path.join(folder, each))
+    ]
+    files.write(path, "\n\n".join(parts) + "\n")
+
+
+def _table(header: Sequence[str], rows: Sequence[Iterable[Any]]) -> str:
+    lines = [header, ["---"] * len(header), *(map(_text, row) for row in rows[:_MOST_ROWS])]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def _text(value: Any) -> str:
+    """Without what Markdown or HTML would act on."""
+    text = " ".join(str(value).split())
+    return re.sub(r"[][<>&|*`\\$~]|(?<![^\W_])_|_(?![^\W_])", lambda found: f"&#{ord(found[0])};", text)
