@@ -13,6 +13,7 @@ from bert_tf.options.fields import Given, checked, fill, options_of, refuse_unkn
 from bert_tf.options.training import FINE_TUNING, PRETRAINING, PretrainingOptions
 from bert_tf.serving.predictor import Predictor
 from bert_tf.tasks import catalog
+from bert_tf.tasks.base import IN_THEIR_OWN_FILES
 from bert_tf.tasks.pretraining import Pretraining
 from bert_tf.tasks.task import Task
 from bert_tf.training import train as training
@@ -81,6 +82,13 @@ def _pretrain(stated: Given, train_data: Any, eval_data: Any) -> None:
 def _checked_keywords(stated: Given, groups: Sequence[type], others: Sequence[str] = ()) -> dict[str, Any]:
     for name in {"train_file", "input_file", "eval_file", "predict_file"} & set(stated):
         raise UserError(f"{name} is given as train_data or eval_data. Leave it out.")
-    refuse_unknown(stated, [name for name in (*options_of(*groups), *others) if name != "tokenizer"])
+    refuse_unknown(
+        stated,
+        [
+            name
+            for name in (*options_of(*groups), *others)
+            if name == "labels" or name not in IN_THEIR_OWN_FILES
+        ],
+    )
     require(stated, "output_dir", True, "Training")
     return checked(stated, *groups)

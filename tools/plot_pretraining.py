@@ -59,11 +59,10 @@ def frequency_loss(flags: Flags, length: int) -> float:
     from bert_tf.data.batching import concatenate
     from bert_tf.data.pretraining.sources import open_source
     from bert_tf.options.data import InstanceOptions
-    from bert_tf.text.tokenizer import WordPieceTokenizer
     from bert_tf.text.vocabulary import MASK
 
     model = load_checkpoint(flags.runs[0])
-    tokenizer, counts = WordPieceTokenizer(model.vocab, model.do_lower_case), np.full(len(model.vocab), 0.5)
+    tokenizer, counts = model.tokenizer(), np.full(len(model.vocab), 0.5)
     everything = InstanceOptions(length, length, masked_lm_prob=1)
     for chunk in open_source(flags.input_file, tokenizer, everything, seed=0).chunks(epoch=0):
         counts += np.bincount(chunk["masked_lm_ids"].ravel(), chunk["masked_lm_weights"].ravel(), len(counts))

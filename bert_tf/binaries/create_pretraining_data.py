@@ -48,14 +48,14 @@ def main(flags: Flags) -> None:
     from bert_tf.data.pretraining import corpus, records, shards
     from bert_tf.data.pretraining.text_source import TextSource
     from bert_tf.text import vocabulary
-    from bert_tf.text.tokenizer import WordPieceTokenizer
+    from bert_tf.text.tokenizer import TextTokenizer
 
     options = fill(InstanceOptions, given(flags))
     names, paths = corpus.expand(flags.input_file), _output_paths(flags)
     files.check_outputs(paths, [*names, flags.vocab_file])
     for folder in {os.path.dirname(path) for path in paths}:
         files.check_writable(folder)
-    tokenizer = WordPieceTokenizer(flags.vocab_file, flags.do_lower_case)
+    tokenizer = TextTokenizer(flags.vocab_file, flags.do_lower_case)
     if vocabulary.is_uncased(tokenizer.vocab) != flags.do_lower_case:
         logger.warning(
             "%s looks %s. You may want --do_lower_case=%s.",

@@ -19,6 +19,7 @@ from bert_tf.tasks.options import EmbeddingOptions
 log = logging.getLogger(__name__)
 
 _DEFAULT_LAYERS = 4
+_OF_VECTORS = ("pooling", "normalize", "prompt", "prompt_name", "truncate_dim")
 
 
 def define_flags(define: Define) -> None:
@@ -34,7 +35,7 @@ def define_flags(define: Define) -> None:
     define.options(TextColumnOptions)
     define.options(ModelOptions, required=["init_checkpoint"])
     define.strings("layers", None, "Layers, with -1 the last. The default is -1,-2,-3,-4, or -1 for .npy.")
-    define.options(EmbeddingOptions, only=["pooling", "normalize", "max_seq_length"])
+    define.options(EmbeddingOptions, only=[*_OF_VECTORS, "max_seq_length"])
     define.integer("batch_size", 32, "Sequences at once. It changes no result.")
     define.boolean(
         "use_one_hot_embeddings", False, "Accepted from the original's commands. It changes no result."
@@ -46,7 +47,7 @@ def check_flags(flags: Flags) -> None:
     fill(DeviceOptions, given(flags)).check()
     check_all_exist(flags.input_file)
     if not flags.output_file.endswith(".npy"):
-        refuse(given(flags), ["pooling", "normalize"], "unless --output_file ends in .npy")
+        refuse(given(flags), _OF_VECTORS, "unless --output_file ends in .npy")
     if not all(layer.removeprefix("-").isdecimal() for layer in flags.layers or ()):
         raise UserError("--layers takes whole numbers with commas between them, such as -1,-2.")
 
@@ -72,7 +73,9 @@ def main(flags: Flags) -> None:
     checkpoint = load_named(fill(ModelOptions, given(flags)))
     depth = 1 if as_vectors else min(_DEFAULT_LAYERS, checkpoint.config.num_hidden_layers)
     layers = tuple(map(int, flags.layers or range(-1, -depth - 1, -1)))
-    options = given(flags, "max_seq_length", "pooling", "normalize")
+    options = given(flags, "max_seq_length", *_OF_VECTORS)
+    if as_vectors:
+        options.setdefault("max_seq_length", SentenceVectors.makers_length(checkpoint))
     task = (SentenceVectors if as_vectors else TokenFeatures).for_checkpoint(
         checkpoint, layers=layers, **options
     )
@@ -82,7 +85,7 @@ def main(flags: Flags) -> None:
 
     def blocks() -> Iterator[bytes | str]:
         if as_vectors:
-            header, shape = io.BytesIO(), (count, len(layers) * checkpoint.config.hidden_size)
+            header, shape = io.BytesIO(), (count, task.width(checkpoint.config))
             np.lib.format.write_array_header_1_0(
                 header, {"descr": "<f4", "fortran_order": False, "shape": shape}
             )

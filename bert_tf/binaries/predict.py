@@ -79,7 +79,10 @@ def main(flags: Flags) -> None:
         files.check_outputs([flags.output_file], formats.expand(flags.input_file or "-"))
     devices = Devices(fill(DeviceOptions, given(flags)))
     checkpoint = load_named(fill(ModelOptions, given(flags)))
-    fills = checkpoint.task == "pretraining" and any("[MASK]" in text for text in flags.text or ())
+    masks = ("[MASK]", checkpoint.tokenizer_spec.special.mask)
+    fills = checkpoint.task == "pretraining" and any(
+        mask in text for text in flags.text or () for mask in masks
+    )
     task = answer_flags.task_from_flags(flags, checkpoint, default="fill_mask" if fills else None)
     options = fill(TableOptions, given(flags), trained_columns=task.trained_columns(checkpoint))
     names, chunk_size = list(task.input_specs), CHUNK_SIZE

@@ -6,7 +6,10 @@ from typing import Any
 import numpy as np
 
 from bert_tf.checkpoints.name_table import is_head, top_layer
+from bert_tf.checkpoints.sentence_modules import SentenceModules
 from bert_tf.modeling.config import BertConfig
+from bert_tf.text.spec import TokenizerSpec
+from bert_tf.text.tokenizer import TextTokenizer
 
 # The tasks that other BERT code has too, by the name that a model folder stores, and the one head of each.
 STANDARD_HEADS = {
@@ -18,7 +21,7 @@ STANDARD_HEADS = {
 }
 
 # The settings that describe the run, and are no task's options.
-RUN_NOTES = ("columns", "recipe", "base_model")
+RUN_NOTES = ("columns", "recipe")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,8 +42,13 @@ class Checkpoint:
     global_step: int = 0
     # For each variable of the source, our name for it, or why it was not read.
     variable_map: dict[str, str] = dataclasses.field(default_factory=dict, compare=False, repr=False)
+    tokenizer_spec: TokenizerSpec = TokenizerSpec()  # noqa: RUF009
+    sentence: SentenceModules | None = None  # How a sentence encoder's makers get its vectors.
     # The `name` and `commit` of the Hub model that it is, or was trained from.
     origin: dict[str, str] = dataclasses.field(default_factory=dict, compare=False)
+
+    def tokenizer(self) -> TextTokenizer:
+        return TextTokenizer(self.vocab, self.do_lower_case, self.tokenizer_spec)
 
     def has(self, layer: str) -> bool:
         """Whether there are weights for a top-level layer such as "pooler" or "classifier"."""

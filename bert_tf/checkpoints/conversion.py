@@ -14,6 +14,7 @@ from bert_tf.checkpoints.name_table import is_head, top_layer
 from bert_tf.errors import UserError
 from bert_tf.modeling.encoder import Encoder
 from bert_tf.modeling.weights import assign_weights
+from bert_tf.text.spec import TokenizerSpec
 
 TOLERANCE = 1e-4
 
@@ -48,7 +49,11 @@ def convert(checkpoint: Checkpoint, format_name: str, folder: str) -> Report:
     check_vacant(folder)
     target = _FORMATS[format_name]
     dropped = sorted(filter(checkpoint.has, target.unheld_layers(checkpoint)))
-    held = _without(checkpoint, dropped)
+    held, lost = _without(checkpoint, dropped), []
+    if format_name != "huggingface":
+        held, lost = _as_plain_bert(held, format_name)
+    elif checkpoint.sentence and checkpoint.sentence.refusal:
+        raise UserError(f"{checkpoint.sentence.refusal} A copy would lack that.")
     path = os.path.realpath(folder) if files.is_local(folder) else folder
     with files.new_folder(path, "config.json", "bert_config.json") as temporary:
         new_names = target.write(held, temporary)
@@ -61,7 +66,26 @@ def convert(checkpoint: Checkpoint, format_name: str, folder: str) -> Report:
     warnings = [
         f"The {format_name} format cannot hold the {layer} head, which is left out." for layer in dropped
     ]
+    warnings += [
+        f"The {format_name} format cannot hold {what}, so the copy may answer otherwise." for what in lost
+    ]
     return Report(variable_map, warnings + target.caveats(held), difference)
+
+
+def _as_plain_bert(checkpoint: Checkpoint, format_name: str) -> tuple[Checkpoint, list[str]]:
+    """What a format of BERT alone can hold of it, and the names of the rest."""
+    config, spec = checkpoint.config, checkpoint.tokenizer_spec
+    if config.family != "bert" or {"kind", "special"} & set(spec.differences):
+        raise UserError(
+            f"The {format_name} format holds only BERT with its own tokenizer, and this is {config.family} "
+            f"with {spec.kind}. Use --format=huggingface."
+        )
+    lost = [f"the tokenizer's {name.replace('added', 'added tokens')}" for name in spec.differences]
+    lost += ["the tokenizer's truncation_side"] * (spec.truncation != "head")
+    lost += ["classifier_dropout"] * (config.classifier_dropout is not None)
+    lost += ["sentence-transformers' pooling, length and other modules"] * bool(checkpoint.sentence)
+    config = dataclasses.replace(config, classifier_dropout=None)
+    return dataclasses.replace(checkpoint, config=config, tokenizer_spec=TokenizerSpec(), sentence=None), lost
 
 
 def _without(checkpoint: Checkpoint, layers: list[str]) -> Checkpoint:
@@ -77,8 +101,10 @@ def _compare(source: Checkpoint, copy: Checkpoint) -> float:
         raise UserError(
             f"{broken[0]} holds NaN or infinity, as after diverged training. Use an earlier model."
         )
-    fields = ("config", "vocab", "do_lower_case", "labels")
+    fields = ("config", "vocab", "do_lower_case", "labels", "sentence")
     changed = [field for field in fields if getattr(source, field) != getattr(copy, field)]
+    specs = source.tokenizer_spec, copy.tokenizer_spec
+    changed += [name for name in specs[0].differences if getattr(specs[0], name) != getattr(specs[1], name)]
     changed += [
         name
         for name, weight in source.weights.items()

@@ -8,7 +8,7 @@ import huggingface_hub
 from huggingface_hub import errors
 from huggingface_hub.utils import validate_repo_id
 
-from bert_tf.checkpoints import config_files, model_folder
+from bert_tf.checkpoints import config_files, model_folder, sentence_files, tokenizer_files
 from bert_tf.checkpoints.stored import read_object
 from bert_tf.errors import UserError
 
@@ -20,6 +20,7 @@ _FILE_ENDING = re.compile(r"\.(ckpt.*|zip|index|json|txt|safetensors|bin|h5|kera
 
 def is_hub_name(source: str) -> bool:
     """Whether a path that does not exist is worth asking the Hub about."""
+    source = source.partition("@")[0]
     try:
         validate_repo_id(source)
     except errors.HFValidationError:
@@ -28,51 +29,62 @@ def is_hub_name(source: str) -> bool:
     return has_owner and not _FILE_ENDING.search(source) and not os.path.isdir(os.path.dirname(source))
 
 
-def download(name: str) -> str:
-    """The cache folder that holds the model's config, tokenizer files and weights, and nothing more."""
-    listed, trouble = _list_files(name)
-    revision = None
+def download(source: str) -> str:
+    """The cache folder with the files of `NAME` or `NAME@REVISION` that are read here, and nothing more."""
+    name, _, pinned = source.partition("@")
+    revision = pinned or None
+    listed, trouble = _list_files(name, revision)
 
-    def fetch(file: str) -> str | None:
+    def fetch(*parts: str) -> str | None:
+        nonlocal revision
+        file = "/".join(filter(None, parts))
         if trouble:
-            cached = huggingface_hub.try_to_load_from_cache(name, file)
-            return cached if isinstance(cached, str) else None
-        try:
-            return huggingface_hub.hf_hub_download(name, file, revision=revision) if file in listed else None
-        except Exception as error:  # The HTTP client's errors have no common base with the Hub's.
-            raise UserError(
-                f"Cannot download {file} of {name} ({_brief(error)}). Check the connection and the free "
-                "space, and for a gated model set HF_TOKEN."
-            ) from error
+            cached = huggingface_hub.try_to_load_from_cache(name, file, revision=revision)
+            path = cached if isinstance(cached, str) else None
+        else:
+            try:
+                path = (
+                    huggingface_hub.hf_hub_download(name, file, revision=revision) if file in listed else None
+                )
+            except Exception as error:  # The HTTP client's errors have no common base with the Hub's.
+                raise UserError(
+                    f"Cannot download {file} of {name} ({_brief(error)}). Check the connection and the free "
+                    "space, and for a gated model set HF_TOKEN."
+                ) from error
+        if path:  # The commit, so that all files come from the same one.
+            revision = os.path.basename(path[: -len(file) - 1])
+        return path
 
-    config = fetch("config.json")
-    if not config:
+    first = fetch(sentence_files.MODULES) or fetch("config.json")
+    modules = sentence_files.modules_in(os.path.dirname(first)) if first else []
+    inner = next((path for kind, path in modules if kind == "Transformer"), "")
+    if not (first and (config := fetch(inner, "config.json"))):
         raise UserError(trouble or f"{name} has no config.json. Choose a model in the Transformers format.")
     config_files.parse_config(read_object(config), name, hub_style=True)  # Refuses before the long download.
-    folder = os.path.dirname(config)
-    revision = os.path.basename(folder)  # The commit, so that all files come from the same one.
-    fetch("tokenizer_config.json")
-    fetch("added_tokens.json")
-    if not fetch("vocab.txt"):
-        fetch("tokenizer.json")
-    if not fetch(model_folder.WEIGHTS):
-        index = fetch(model_folder.SHARD_INDEX)
-        if not index or not all(fetch(shard) for shard in model_folder.shard_names(index)):
+    for file in (*tokenizer_files.FILES, *sentence_files.ENCODER_CONFIGS):
+        fetch(inner, file)
+    fetch(sentence_files.MODEL_CONFIG)
+    for path in (path for kind, path in modules if kind in ("Pooling", "Dense")):
+        fetch(path, "config.json")
+        fetch(path, model_folder.WEIGHTS)
+    if not fetch(inner, model_folder.WEIGHTS):
+        index = fetch(inner, model_folder.SHARD_INDEX)
+        if not index or not all(fetch(inner, shard) for shard in model_folder.shard_names(index)):
             raise UserError(trouble or f"{name} has no {model_folder.WEIGHTS}. {model_folder.PICKLE_REMEDY}")
     if trouble:
         logger.info("The Hub did not answer for %s. Using the cached copy.", name)
-    return folder
+    return os.path.dirname(first)
 
 
-def _list_files(name: str) -> tuple[list[str], str | None]:
+def _list_files(name: str, revision: str | None) -> tuple[list[str], str | None]:
     """The model's files, or why the Hub did not tell. One try: a download would retry for half a minute."""
     try:
-        info = huggingface_hub.HfApi().model_info(name, timeout=_CONNECT_SECONDS)
+        info = huggingface_hub.HfApi().model_info(name, revision=revision, timeout=_CONNECT_SECONDS)
     except Exception as error:
         status = getattr(getattr(error, "response", None), "status_code", None)
         if status in (401, 403, 404):
             return [], (
-                f"{name} is neither a path nor a model that the Hub will give you. "
+                f"{name}{f'@{revision}' if revision else ''} is neither a path nor a model that the Hub will give you. "
                 "Check the spelling; for a private or gated model, set HF_TOKEN."
             )
         return [], (

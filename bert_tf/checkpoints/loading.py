@@ -16,7 +16,7 @@ from bert_tf.checkpoints.checkpoint import STANDARD_HEADS, Checkpoint
 from bert_tf.checkpoints.config_files import refuse_other_models, settle_config
 from bert_tf.checkpoints.name_table import OPTIONAL_LAYERS, is_head, read_weights
 from bert_tf.checkpoints.stored import Notes, Stored, find, read_object
-from bert_tf.checkpoints.tokenizer_files import settle_casing, settle_vocabulary
+from bert_tf.checkpoints.tokenizer_flags import settle_casing, settle_vocabulary
 from bert_tf.errors import UserError
 from bert_tf.modeling.config import BertConfig
 from bert_tf.options.model import ModelOptions, missing_checkpoint
@@ -72,13 +72,17 @@ def read_checkpoint(
         notes.settings,
         notes.global_step,
         variable_map,
+        stored.tokenizer_spec,
+        stored.sentence,
+        stored.notes.base_model,
     )
 
 
-def load_vocabulary(source: str) -> tuple[BertConfig, list[str], bool]:
-    """A checkpoint's config, its tokens and whether it lowers the case, without reading its weights."""
+def load_without_weights(source: str) -> Checkpoint:
+    """A checkpoint's config and tokenizer."""
     with _opened(os.path.expanduser(source)) as stored:
-        return _settle(stored, source, None, None, None)
+        config, vocab, lower = _settle(stored, source, None, None, None)
+        return Checkpoint(config, {}, vocab, lower, tokenizer_spec=stored.tokenizer_spec)
 
 
 def _settle(
@@ -113,7 +117,9 @@ def _open(source: str, stack: contextlib.ExitStack) -> Stored:
     folder, name = os.path.split(source)
     if not files.gfile.exists(source):
         if hub.is_hub_name(source):
-            return model_folder.open_model_folder(hub.download(source), stack)
+            cached = hub.download(source)
+            origin = {"name": source.partition("@")[0], "commit": os.path.basename(cached)}
+            return model_folder.open_model_folder(cached, stack, origin)
         parent = os.path.dirname(source.rstrip("/")) or "."
         raise missing_checkpoint(
             source, files.gfile.listdir(parent) if source and files.gfile.isdir(parent) else []

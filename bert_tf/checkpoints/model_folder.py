@@ -1,10 +1,10 @@
-"""The model folder, which is a Hugging Face BERT folder with our notes in `config.json`."""
+"""The model folder, which is a Hugging Face folder with our notes in `config.json`."""
 
 import contextlib
 import dataclasses
+import functools
 import os
 import re
-from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -12,113 +12,72 @@ import safetensors
 import safetensors.numpy
 
 from bert_tf import files, local_copy
-from bert_tf.checkpoints import config_files
+from bert_tf.checkpoints import config_files, families, sentence_files
 from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.checkpoints.families import OURS
 from bert_tf.checkpoints.name_table import (
-    DENSE,
-    NORM,
-    NameTable,
-    StoredName,
     StoredTensors,
     is_head,
-    layer,
     top_layer,
 )
 from bert_tf.checkpoints.stored import Notes, Stored, damaged, find, read_object
-from bert_tf.checkpoints.tokenizer_files import read_tokenizer
+from bert_tf.checkpoints.tokenizer_files import read_tokenizer, write_tokenizer
 from bert_tf.errors import UserError
-from bert_tf.modeling.config import BertConfig
-from bert_tf.text import vocabulary
 
 WEIGHTS, SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
 PICKLE_REMEDY = (
     "Pickles such as pytorch_model.bin can run code, so bert-tf never opens them. If you trust the model, "
     "load it in Transformers and call save_pretrained, which writes model.safetensors."
 )
-_OURS = "bert_tf."
-_ARCHITECTURES = {
-    "classification": "BertForSequenceClassification",
-    "squad": "BertForQuestionAnswering",
-    "multiple_choice": "BertForMultipleChoice",
-    "tagging": "BertForTokenClassification",
-}
 _PROBLEM_TYPES = ("regression", "single_label_classification", "multi_label_classification")
 
 
-def _table(config: BertConfig, prefix: str, private: Collection[str]) -> NameTable:
-    """`private` names those of our weights that Transformers must not use."""
-
-    def dense(ours: str, theirs: str) -> NameTable:
-        return layer(ours, DENSE, StoredName(f"{theirs}.weight", transposed=True), f"{theirs}.bias")
-
-    def norm(ours: str, theirs: str) -> NameTable:
-        theirs += ".LayerNorm"
-        gamma = StoredName(f"{theirs}.weight", aliases=(f"{theirs}.gamma",))
-        return layer(ours, NORM, gamma, StoredName(f"{theirs}.bias", aliases=(f"{theirs}.beta",)))
-
-    embeddings = f"{prefix}embeddings"
-    table = {
-        "embeddings/word/embeddings": StoredName(
-            f"{embeddings}.word_embeddings.weight", aliases=("cls.predictions.decoder.weight",)
-        ),
-        "embeddings/position/embeddings": StoredName(f"{embeddings}.position_embeddings.weight"),
-        "embeddings/segment/embeddings": StoredName(f"{embeddings}.token_type_embeddings.weight"),
-        **norm("embeddings/norm", embeddings),
-    }
-    for i in range(config.num_hidden_layers):
-        ours, theirs = f"layer_{i}", f"{prefix}encoder.layer.{i}"
-        for name in ("query", "key", "value"):
-            table |= dense(f"{ours}/{name}", f"{theirs}.attention.self.{name}")
-        table |= dense(f"{ours}/attention_output", f"{theirs}.attention.output.dense")
-        table |= norm(f"{ours}/attention_norm", f"{theirs}.attention.output")
-        table |= dense(f"{ours}/intermediate", f"{theirs}.intermediate.dense")
-        table |= dense(f"{ours}/output", f"{theirs}.output.dense")
-        table |= norm(f"{ours}/output_norm", f"{theirs}.output")
-    table |= {
-        **dense("pooler", f"{prefix}pooler.dense"),
-        **dense("masked_lm/transform", "cls.predictions.transform.dense"),
-        **norm("masked_lm/norm", "cls.predictions.transform"),
-        "masked_lm/bias": StoredName("cls.predictions.bias", aliases=("cls.predictions.decoder.bias",)),
-        **dense("next_sentence", "cls.seq_relationship"),
-        **dense("classifier", "classifier"),
-        **dense("span", "qa_outputs"),
-    }
-    replaced = set(map(top_layer, private))
-    return {name: entry for name, entry in table.items() if top_layer(name) not in replaced} | {
-        name: StoredName(_OURS + name.replace("/", "."), any_shape=True) for name in private
-    }
-
-
 def is_model_folder(folder: str) -> bool:
+    folder = sentence_files.encoder_folder(folder)
     return bool(find(folder, "config.json") and find(folder, WEIGHTS, SHARD_INDEX))
 
 
-def open_model_folder(folder: str, stack: contextlib.ExitStack) -> Stored:
+def open_model_folder(top: str, stack: contextlib.ExitStack, origin: dict[str, str] | None = None) -> Stored:
+    """`origin` has the name and the commit of a Hub model."""
+    folder = sentence_files.encoder_folder(top)
     path = os.path.join(folder, "config.json")
     values = read_object(path)
     config = config_files.parse_config(values, path, hub_style=True)
-    vocab, do_lower_case = read_tokenizer(folder)
     tensors = _open_tensors(folder, stack)
-    prefix = "bert." if any(name.startswith("bert.") for name in tensors.shapes) else ""
-    private = [
-        name.removeprefix(_OURS).replace(".", "/") for name in tensors.shapes if name.startswith(_OURS)
-    ]
-    private = list(filter(is_head, private))
-    buffers = [name for name in tensors.shapes if name.endswith((".position_ids", ".token_type_ids"))]
+    notes = _read_notes(values, path)
+    cross_encoder = (
+        sentence_files.read_cross_encoder(top, values, (origin or {}).get("name", ""))
+        if notes.task == "classification"
+        else {}
+    )
+    tokenizer = read_tokenizer(folder, config.family, bool(cross_encoder) and not notes.global_step)
+    body = families.NAMES[config.family].body
+    body *= any(name.startswith(body) for name in tensors.shapes)
+    ours = [name.removeprefix(OURS).replace(".", "/") for name in tensors.shapes if name.startswith(OURS)]
+    private = [name for name in ours if is_head(name) or top_layer(name) == "pooler"]
+    table = functools.partial(families.name_table, body=body, task=notes.task, private=private)
     return Stored(
         tensors,
-        table=lambda config: _table(config, prefix, private),
-        set_aside=dict.fromkeys(buffers, "index buffer"),
+        table=table,
+        set_aside=families.unused(config, table(config), tensors.shapes),
         config=config,
-        vocab=vocab,
-        notes=dataclasses.replace(_read_notes(values, path), do_lower_case=do_lower_case),
+        vocab=tokenizer.vocab,
+        notes=dataclasses.replace(
+            notes,
+            do_lower_case=tokenizer.do_lower_case,
+            settings=notes.settings | cross_encoder,
+            base_model=origin or notes.base_model,
+        ),
+        vocab_is_whole=tokenizer.is_whole,
+        tokenizer_spec=tokenizer.spec,
+        sentence=sentence_files.read_modules(top),
     )
 
 
 def _read_notes(values: dict[str, Any], path: str) -> Notes:
     notes = Notes.from_json(values, path)
     architectures = str(values.get("architectures"))
-    task = next((task for task, name in _ARCHITECTURES.items() if name in architectures), notes.task)
+    task = next((task for task, name in families.CLASSES.items() if name in architectures), notes.task)
     if task != notes.task:  # Transformers keeps our notes when it trains a new head.
         notes = Notes(task, vocab_tokens=notes.vocab_tokens)
     try:
@@ -168,19 +127,20 @@ def _open_tensors(folder: str, stack: contextlib.ExitStack) -> StoredTensors:
 
 
 def write_model_folder(checkpoint: Checkpoint, folder: str) -> dict[str, str]:
-    """Writes the four files, `config.json` last, and returns the name there of each weight."""
-    private = [] if checkpoint.has_standard_heads else list(filter(is_head, checkpoint.weights))
-    table = _table(checkpoint.config, "bert.", private)
+    """Writes its files, `config.json` last, and returns the name there of each weight."""
+    config, standard = checkpoint.config, checkpoint.has_standard_heads
+    make_table = functools.partial(
+        families.name_table, config, families.NAMES[config.family].body, checkpoint.task if standard else None
+    )
+    known = make_table(())
+    table = make_table(
+        [name for name in checkpoint.weights if name not in known or (is_head(name) and not standard)]
+    )
     tensors = {table[name].name: table[name].write(weight) for name, weight in checkpoint.weights.items()}
     with files.replacing(os.path.join(folder, WEIGHTS)) as temporary, local_copy.to_write(temporary) as local:
         _save_tensors(tensors, local)
-    vocabulary.write_vocabulary(os.path.join(folder, "vocab.txt"), checkpoint.vocab)
-    tokenizer = {
-        "tokenizer_class": "BertTokenizer",
-        "do_lower_case": checkpoint.do_lower_case,
-        "model_max_length": checkpoint.config.max_position_embeddings,
-    }
-    files.write_json(os.path.join(folder, "tokenizer_config.json"), tokenizer)
+    write_tokenizer(checkpoint, folder)
+    sentence_files.write_modules(folder, checkpoint.sentence, config.hidden_size)
     files.write_json(os.path.join(folder, "config.json"), _config_json(checkpoint))
     return {name: table[name].name for name in checkpoint.weights}
 
@@ -189,7 +149,11 @@ def caveats(checkpoint: Checkpoint) -> list[str]:
     """Where Transformers will not do with the folder what bert-tf does."""
     if not checkpoint.has_standard_heads:
         return ["Transformers has no such head, and will load only the encoder."]
-    if _architecture(checkpoint) == "BertModel" and not checkpoint.has("pooler"):
+    if (
+        _architecture(checkpoint).endswith(("BertModel", "RobertaModel"))
+        and checkpoint.config.traits.has_segments
+        and not checkpoint.has("pooler")
+    ):
         return ["Transformers expects a pooler, which this model lacks, and will start one at random."]
     return []
 
@@ -206,9 +170,12 @@ def _save_tensors(tensors: dict[str, np.ndarray], path: str) -> None:
 
 def _config_json(checkpoint: Checkpoint) -> dict[str, Any]:
     values = {"architectures": [_architecture(checkpoint)], **config_files.to_hub_config(checkpoint.config)}
-    values["pad_token_id"] = (
-        checkpoint.vocab.index(vocabulary.PAD) if vocabulary.PAD in checkpoint.vocab else 0
-    )
+    pad = checkpoint.tokenizer_spec.special.pad
+    values["pad_token_id"] = checkpoint.vocab.index(pad) if pad in checkpoint.vocab else 0
+    if checkpoint.config.position_offset:
+        values["pad_token_id"] = checkpoint.config.position_offset - 1
+    if checkpoint.task == "classification" and checkpoint.settings.get("pair") and not checkpoint.labels[1:]:
+        values |= sentence_files.cross_encoder_config(checkpoint.settings.get("sigmoid", False))
     labels = checkpoint.labels
     if not labels and "classifier/bias" in checkpoint.weights and checkpoint.task != "multiple_choice":
         labels = tuple(f"LABEL_{index}" for index in range(len(checkpoint.weights["classifier/bias"])))
@@ -223,10 +190,11 @@ def _config_json(checkpoint: Checkpoint) -> dict[str, Any]:
 
 
 def _architecture(checkpoint: Checkpoint) -> str:
-    if checkpoint.task in _ARCHITECTURES and checkpoint.has_standard_heads:
-        return _ARCHITECTURES[checkpoint.task]
+    title = families.NAMES[checkpoint.config.family].title
+    if checkpoint.task in families.CLASSES and checkpoint.has_standard_heads:
+        return title + families.CLASSES[checkpoint.task]
     if checkpoint.has("next_sentence"):
         return "BertForPreTraining" if checkpoint.has("masked_lm") else "BertForNextSentencePrediction"
     if checkpoint.has("masked_lm"):
-        return "BertLMHeadModel" if checkpoint.config.left_to_right else "BertForMaskedLM"
-    return "BertModel"
+        return "BertLMHeadModel" if checkpoint.config.left_to_right else f"{title}ForMaskedLM"
+    return f"{title}Model"

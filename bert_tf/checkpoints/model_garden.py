@@ -128,12 +128,22 @@ def open_model_garden(bundle: StoredTensors) -> Stored:
     if scopes.spare_pooler:
         set_aside |= {f"{scopes.spare_pooler}/{leaf}": "unused second pooler" for leaf in DENSE}
     step = int(tensors.read("global_step")) if shapes.get("global_step") == () else 0
-    vocab, do_lower_case = read_tokenizer(folder)
+    vocab, do_lower_case, spec, _ = read_tokenizer(folder)
     notes = Notes("tagging" if scopes.tagger else None, step, do_lower_case=do_lower_case)
     if path := find(folder, "bert_config.json"):
-        return Stored(tensors, scopes.table, set_aside, config_files.read_config(path), vocab, notes)
+        return Stored(
+            tensors,
+            scopes.table,
+            set_aside,
+            config_files.read_config(path),
+            vocab,
+            notes,
+            tokenizer_spec=spec,
+        )
     config = config_files.checked_config(scopes.dimensions(shapes) | _read_params(folder), bundle.path)
-    return Stored(tensors, scopes.table, set_aside, config, vocab, notes, config_is_inferred=True)
+    return Stored(
+        tensors, scopes.table, set_aside, config, vocab, notes, config_is_inferred=True, tokenizer_spec=spec
+    )
 
 
 def _read_params(folder: str) -> dict[str, Any]:

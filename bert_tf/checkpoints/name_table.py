@@ -77,24 +77,28 @@ def split_heads(table: NameTable, config: BertConfig) -> NameTable:
 
 def weight_shapes(config: BertConfig, outputs: int) -> dict[str, Shape]:
     """Every weight that a model may have, if its classifier has so many outputs."""
-    hidden, inner = config.hidden_size, config.intermediate_size
+    hidden, inner, narrow = config.hidden_size, config.intermediate_size, config.embedding_width
     shapes: dict[str, Shape] = {
-        "embeddings/word/embeddings": (config.vocab_size, hidden),
-        "embeddings/position/embeddings": (config.max_position_embeddings, hidden),
-        "embeddings/segment/embeddings": (config.type_vocab_size, hidden),
+        "embeddings/word/embeddings": (config.vocab_size, narrow),
+        "embeddings/position/embeddings": (config.position_offset + config.max_position_embeddings, narrow),
+        "embeddings/segment/embeddings": (config.type_vocab_size, narrow),
         "masked_lm/bias": (config.vocab_size,),
     }
-    dense = {"pooler": (hidden, hidden), "masked_lm/transform": (hidden, hidden)}
+    dense = {
+        "pooler": (hidden, hidden),
+        "masked_lm/transform": (hidden, narrow),
+        "embeddings/projection": (narrow, hidden),
+    }
     dense |= {"next_sentence": (hidden, 2), "classifier": (hidden, outputs), "span": (hidden, 2)}
-    norms = ["embeddings/norm", "masked_lm/norm"]
+    norms = {"embeddings/norm": narrow, "masked_lm/norm": narrow}
     for i in range(config.num_hidden_layers):
         for name in ("query", "key", "value", "attention_output"):
             dense[f"layer_{i}/{name}"] = (hidden, hidden)
         dense |= {f"layer_{i}/intermediate": (hidden, inner), f"layer_{i}/output": (inner, hidden)}
-        norms += [f"layer_{i}/attention_norm", f"layer_{i}/output_norm"]
+        norms |= {f"layer_{i}/attention_norm": hidden, f"layer_{i}/output_norm": hidden}
     for name, shape in dense.items():
         shapes |= {f"{name}/kernel": shape, f"{name}/bias": shape[1:]}
-    return shapes | {f"{name}/{leaf}": (hidden,) for name in norms for leaf in NORM}
+    return shapes | {f"{name}/{leaf}": (width,) for name, width in norms.items() for leaf in NORM}
 
 
 def top_layer(name: str) -> str:

@@ -8,8 +8,10 @@ from typing import Any
 from bert_tf import files, textfiles
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.name_table import NameTable, StoredTensors
+from bert_tf.checkpoints.sentence_modules import SentenceModules
 from bert_tf.errors import UserError
 from bert_tf.modeling.config import BertConfig
+from bert_tf.text.spec import TokenizerSpec
 
 FORMAT_VERSION = 1
 
@@ -26,6 +28,7 @@ class Notes:
     vocab_tokens: int | None = None
     # Fields of `BertConfig` that the format's own config cannot state.
     config: dict[str, Any] = dataclasses.field(default_factory=dict)
+    base_model: dict[str, str] = dataclasses.field(default_factory=dict)  # A checkpoint's `origin`.
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     @classmethod
@@ -35,6 +38,7 @@ class Notes:
             task=checkpoint.task,
             global_step=int(checkpoint.global_step),
             vocab_tokens=tokens if tokens < checkpoint.config.vocab_size else None,
+            base_model=checkpoint.origin,
             settings=checkpoint.settings,
             **more,
         )
@@ -57,7 +61,7 @@ class Notes:
                 "Upgrade bert-tf."
             )
         kinds: dict[str, type] = {"task": str, "global_step": int, "labels": list, "config": dict}
-        kinds |= {"do_lower_case": bool, "vocab_tokens": int}
+        kinds |= {"do_lower_case": bool, "vocab_tokens": int, "base_model": dict}
         known = {key: value for key in kinds if (value := values.pop(key, None)) is not None}
         well_typed = type(version) is int and all(type(known[key]) is kinds[key] for key in known)
         if not well_typed:
@@ -80,6 +84,9 @@ class Stored:
     notes: Notes
     # Whether `config` was worked out from the shapes, so that a config file may overrule it.
     config_is_inferred: bool = False
+    vocab_is_whole: bool = False  # It cannot have been cut short, so any number of embeddings may be spare.
+    tokenizer_spec: TokenizerSpec = TokenizerSpec()  # noqa: RUF009
+    sentence: SentenceModules | None = None
 
 
 def read_object(path: str) -> dict[str, Any]:

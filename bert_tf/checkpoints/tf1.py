@@ -71,14 +71,14 @@ def open_tf1(tensors: StoredTensors) -> Stored:
     if path := find(folder, "bert_config.json"):
         values = read_object(path)
         config, notes = config_files.parse_config(values, path), Notes.from_json(values, path)
-    vocab, do_lower_case = read_tokenizer(folder)
+    vocab, do_lower_case, spec, _ = read_tokenizer(folder)
     if notes.do_lower_case is None:
         notes = dataclasses.replace(notes, do_lower_case=do_lower_case)
     set_aside = {name: "optimizer state" for name in tensors.shapes if _OPTIMIZER_STATE.fullmatch(name)}
     if tensors.shapes.get("global_step") == ():
         set_aside["global_step"] = "step count"
         notes = dataclasses.replace(notes, global_step=int(tensors.read("global_step")))
-    return Stored(tensors, _table, set_aside, config, vocab, notes)
+    return Stored(tensors, _table, set_aside, config, vocab, notes, tokenizer_spec=spec)
 
 
 def write_tf1(checkpoint: Checkpoint, folder: str) -> dict[str, str]:

@@ -1,120 +1,244 @@
-"""The vocabulary and casing that lie beside the weights, and the user's flags for them."""
+"""The tokenizer that lies beside the weights, with all that Transformers would read of it."""
 
 import logging
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
+from bert_tf import files
+from bert_tf.checkpoints import vocabulary_files
+from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.config_files import not_bert
-from bert_tf.checkpoints.stored import Stored, damaged, find, read_object
+from bert_tf.checkpoints.stored import damaged, find, read_object
 from bert_tf.errors import UserError
 from bert_tf.text import vocabulary
+from bert_tf.text.spec import (
+    BPE,
+    ROBERTA_TOKENS,
+    UNIGRAM,
+    WORDPIECE,
+    AddedToken,
+    SpecialTokens,
+    TokenizerSpec,
+)
 
 logger = logging.getLogger(__name__)
 
-# The share of the embedding table that a model's own vocabulary may leave unused, as added tokens do.
-MAX_SPARE_ROWS = 0.02
-_PADDING_MULTIPLES = (8, 16, 32, 64, 128, 256, 512, 1024)
-_WORDPIECE_CLASSES = ("Bert", "DistilBert", "Electra", "MobileBert", "PreTrained", "TokenizersBackend")
+CONFIG, _SPECIAL_MAP, _ADDED = "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"
+FILES = (
+    CONFIG,
+    _SPECIAL_MAP,
+    _ADDED,
+    vocabulary_files.JSON,
+    "vocab.txt",
+    "vocab.json",
+    "merges.txt",
+    vocabulary_files.SENTENCEPIECE,
+)
+_CLASSES = {WORDPIECE: "BertTokenizer", BPE: "RobertaTokenizer", UNIGRAM: "XLMRobertaTokenizer"}
+_GENERIC = ("PreTrainedTokenizer", "TokenizersBackend")
+_KNOWN = (*_CLASSES.values(), "DistilBertTokenizer", "ElectraTokenizer", "MobileBertTokenizer", *_GENERIC)
+_NO_LIMIT = 10**6  # Transformers writes 1e30 for none.
+_SWITCHES = (
+    "do_lower_case",
+    "strip_accents",
+    "tokenize_chinese_chars",
+    "add_prefix_space",
+    "do_basic_tokenize",
+)
+_EXTRA = ("additional_special_tokens", "extra_special_tokens")
+# They name the places or the versions that the file came from.
+_STALE = (
+    "name_or_path",
+    "tokenizer_file",
+    "special_tokens_map_file",
+    "vocab_file",
+    "backend",
+    "is_local",
+    "local_files_only",
+)
 
 
-def read_tokenizer(folder: str) -> tuple[list[str] | None, bool | None]:
-    """The vocabulary and `do_lower_case`, each None if no file in the folder gives it."""
-    options: dict[str, Any] = {}
-    vocab = None
-    if path := find(folder, "vocab.txt"):
-        vocab = vocabulary.read_vocabulary(path)
-    elif path := find(folder, "tokenizer.json"):
-        vocab, options = _read_tokenizer_json(path)
-    if path := find(folder, "tokenizer_config.json"):
-        options |= read_object(path)
-    kind = str(options.get("tokenizer_class") or "Bert")
-    if not kind.startswith(_WORDPIECE_CLASSES) or "Japanese" in kind:
-        raise not_bert(os.path.join(folder, "tokenizer_config.json"), f"a model that needs {kind}")
-    lower = options.get("do_lower_case")
-    if not isinstance(lower, bool | None):
-        raise UserError(f"do_lower_case is {lower!r} in {folder}. Make it true or false, without quotes.")
-    if path := find(folder, "added_tokens.json"):
-        options["added_tokens"] = list(read_object(path))
-    _warn_of_other_options(folder, options, vocab or [])
-    return vocab, lower
+class FoundTokenizer(NamedTuple):
+    """The first two are None if no file in the folder gives them."""
+
+    vocab: list[str] | None
+    do_lower_case: bool | None
+    spec: TokenizerSpec
+    is_whole: bool = False  # Whether the vocabulary is known not to be cut short.
 
 
-def _read_tokenizer_json(path: str) -> tuple[list[str], dict[str, Any]]:
-    values = read_object(path)
+def read_tokenizer(folder: str, family: str = "bert", is_cross_encoder: bool = False) -> FoundTokenizer:
+    stated = read_object(path) if (path := find(folder, CONFIG)) else {}
+    name = str(stated.get("tokenizer_class") or "").removesuffix("Fast")
+    if name and name not in _KNOWN:
+        raise not_bert(str(path), f"a model that needs {name}")
+    for switch in (switch for switch in _SWITCHES if not isinstance(stated.get(switch), bool | None)):
+        raise UserError(f"{switch} is {stated[switch]!r} in {folder}. Make it true or false, without quotes.")
+    pieces = vocabulary_files.read_pieces(folder, is_generic=name in _GENERIC)
+    if pieces is None:
+        return FoundTokenizer(None, stated.get("do_lower_case"), TokenizerSpec())
+    mapped = read_object(path) if (path := find(folder, _SPECIAL_MAP)) else {}
+    # A generic tokenizer does what tokenizer.json says, whatever the config has.
+    layers = (stated, mapped, pieces.config) if name in _GENERIC else (pieces.config, mapped, stated)
+    config = {key: value for layer in layers for key, value in layer.items() if value is not None}
+    config["truncation_side"] = stated.get("truncation_side") or config.get("truncation_side")
     try:
-        model, normalizer = values["model"], values.get("normalizer") or {}
-        if model.get("type", "WordPiece") != "WordPiece":
-            raise not_bert(path, f"a {model['type']} tokenizer")
-        tokens = {index: token for token, index in model["vocab"].items()}
-        # A token that stood twice in vocab.txt leaves a gap here.
-        vocab = [tokens.get(index, f"[gap{index}]") for index in range(min(max(tokens) + 1, 2 * len(tokens)))]
-        return vocab, {
-            "do_lower_case": normalizer.get("lowercase"),
-            "strip_accents": normalizer.get("strip_accents"),
-            "tokenize_chinese_chars": normalizer.get("handle_chinese_chars"),
-            "added_tokens": [token["content"] for token in values.get("added_tokens", ())],
-        }
+        spec = _spec(
+            folder,
+            pieces,
+            config,
+            stated,
+            as_transformers=family != "bert" or is_cross_encoder or name in _GENERIC,
+        )
     except UserError:
         raise
     except (KeyError, TypeError, AttributeError, ValueError) as error:
-        raise damaged(path, repr(error)) from None
+        raise damaged(os.path.join(folder, CONFIG), repr(error)) from None
+    return FoundTokenizer(
+        pieces.vocab,
+        config.get("do_lower_case") if pieces.kind == WORDPIECE else False,
+        spec,
+        pieces.is_whole,
+    )
 
 
-def _warn_of_other_options(folder: str, options: dict[str, Any], vocab: list[str]) -> None:
-    ours = {"strip_accents": options.get("do_lower_case"), "tokenize_chinese_chars": True}
-    for name, value in (ours | {"do_basic_tokenize": True}).items():
-        if options.get(name) not in (None, value):
-            logger.warning(
-                "%s sets %s to %s. BERT's tokenizer has no such option, so some words split differently.",
-                *(folder, name, options[name]),
-            )
-    if added := sorted(set(options.get("added_tokens", ())) - set(vocab)):
-        logger.warning(
-            "%s adds %d tokens, such as %s, which are read as plain text.", folder, len(added), added[0]
-        )
-
-
-def settle_vocabulary(stored: Stored, vocab_file: str | None, rows: int, source: str) -> list[str]:
-    """The vocabulary for an embedding table of so many rows."""
-    vocab = stored.vocab
-    if vocab_file is not None:
-        given = vocabulary.read_vocabulary(vocab_file)
-        if vocab is not None and given != vocab:
+def _spec(
+    folder: str,
+    pieces: vocabulary_files.Pieces,
+    config: dict[str, Any],
+    stated: dict[str, Any],
+    as_transformers: bool,
+) -> TokenizerSpec:
+    is_wordpiece, length = pieces.kind == WORDPIECE, config.get("model_max_length", config.get("max_len"))
+    usual = SpecialTokens() if is_wordpiece else ROBERTA_TOKENS
+    special = SpecialTokens(
+        *(_content(config.get(f"{role}_token", token)) for role, token in usual._asdict().items())
+    )
+    fields: dict[str, Any] = {
+        "kind": pieces.kind,
+        "special": special,
+        "added": _added_tokens(folder, pieces, config, special),
+        "max_length": int(length) if length and length < _NO_LIMIT else None,
+        "truncation": "tail" if config["truncation_side"] == "left" else "head",
+        "separators": 1 if is_wordpiece else 2,
+        "marks_segments": is_wordpiece,
+        "favours_longer": as_transformers or not is_wordpiece,
+        "config": {key: value for key, value in stated.items() if key not in _STALE},
+    } | pieces.fields
+    if "token_type_ids" not in config.get("model_input_names", ["token_type_ids"]):
+        fields["marks_segments"] = False
+    if not is_wordpiece:
+        if pieces.kind == UNIGRAM and config.get("add_prefix_space") is False:
             raise UserError(
-                f"--vocab_file={vocab_file} is not the vocabulary of {source}: {_difference(given, vocab)}. "
-                "Leave the flag out: the checkpoint brings its own."
+                f"{folder} has a SentencePiece tokenizer whose add_prefix_space is false, which bert-tf lacks."
             )
-        vocab = given
-    if vocab is None:
-        raise UserError(f"There is no vocab.txt with {source}. Name it with --vocab_file.")
-    spare = rows - len(vocab)
-    padded = any(spare == -len(vocab) % multiple for multiple in _PADDING_MULTIPLES)
-    nearly_full = stored.vocab is not None and 0 <= spare <= MAX_SPARE_ROWS * rows
-    if not (spare == 0 or padded or nearly_full or len(vocab) == stored.notes.vocab_tokens):
-        raise UserError(
-            f"{vocab_file or f'The vocabulary of {source}'} has {len(vocab):,} tokens, but the model has "
-            f"embeddings for {rows:,}. Use the whole vocabulary that the model was trained with."
+        fields["add_prefix_space"] = bool(config.get("add_prefix_space"))
+        return TokenizerSpec(
+            **fields, files={name: _bytes(path) for name in FILES[1:] if (path := find(folder, name))}
         )
-    if spare:
-        logger.info("The last %d of the %d embeddings have no token.", spare, rows)
-    return vocab
-
-
-def _difference(given: list[str], own: list[str]) -> str:
-    if len(given) != len(own):
-        return f"it has {len(given):,} tokens, not {len(own):,}"
-    line = next(index for index, token in enumerate(given) if token != own[index])
-    return f"line {line + 1} is {given[line]!r}, not {own[line]!r}"
-
-
-def settle_casing(stated: bool | None, flag: bool | None, vocab: list[str], source: str) -> bool:
-    lower = vocabulary.is_uncased(vocab) if stated is None else stated
-    if flag not in (None, lower):
-        remedy = "Leave the flag out"
-        if stated is None:
-            remedy += ', or state "do_lower_case" in a tokenizer_config.json beside the weights'
-        raise UserError(
-            f"--do_lower_case={flag} contradicts {source}, which is {'uncased' if lower else 'cased'}"
-            f"{' by its vocabulary' if stated is None else ''}. {remedy}."
+    if config.get("do_basic_tokenize") is False:
+        logger.warning(
+            "%s sets do_basic_tokenize to false. As in Transformers 5, that has no effect.", folder
         )
-    return lower
+    strips = config.get("strip_accents")
+    return TokenizerSpec(
+        **({"max_word_characters": 100} if as_transformers else {}) | fields,
+        strip_accents=None if strips == config.get("do_lower_case") else strips,
+        split_chinese=config.get("tokenize_chinese_chars", True),
+        never_split=tuple(map(str, config.get("never_split", ()))),
+    )
+
+
+def _added_tokens(
+    folder: str, pieces: vocabulary_files.Pieces, config: dict[str, Any], special: SpecialTokens
+) -> tuple[AddedToken, ...]:
+    """Also puts those that the vocabulary lacks into it."""
+    extra = [_content(token) for key in _EXTRA for token in _listed(config.get(key, ()))]
+    old = read_object(path) if (path := find(folder, _ADDED)) else {}
+    entries = {content: {"id": id, "special": content in extra} for content, id in old.items()}
+    entries |= {entry["content"]: entry for entry in pieces.added}
+    entries |= {
+        entry["content"]: entry | {"id": int(id)}
+        for id, entry in config.get("added_tokens_decoder", {}).items()
+    }
+    vocab, ids = pieces.vocab, {token: index for index, token in enumerate(pieces.vocab)}
+    for content, entry in sorted(entries.items(), key=lambda item: item[1]["id"]):
+        if content not in ids and entry["id"] != len(vocab):
+            raise UserError(
+                f"{folder} adds the token {content!r} as id {entry['id']}, but the next free id is {len(vocab)}. "
+                "Use the tokenizer files that came with the model."
+            )
+        if ids.setdefault(content, len(vocab)) == len(vocab):
+            vocab.append(content)
+    for content in (content for content in extra if content not in entries):
+        entries[content] = {"special": True}
+        if ids.setdefault(content, len(vocab)) == len(vocab):
+            vocab.append(content)
+    if missing := [
+        token
+        for token in (special.cls, special.sep, *[special.unk] * (pieces.kind != BPE))
+        if token not in ids
+    ]:
+        raise UserError(
+            f"The vocabulary in {folder} lacks {', '.join(missing)}. Use the files that came with the model."
+        )
+    added = []
+    for content, entry in entries.items():
+        flags = {name: bool(entry[name]) for name in AddedToken._fields[2:] if name in entry}
+        if content and content not in special:
+            added.append(
+                AddedToken(content, ids[content], **{"normalized": not entry.get("special")} | flags)
+            )
+    return tuple(sorted(added, key=lambda token: token.id))
+
+
+def write_tokenizer(checkpoint: Checkpoint, folder: str) -> None:
+    """WordPiece's files are made anew, since words may have been added. The other kinds' are copied."""
+    spec = checkpoint.tokenizer_spec
+    config = {"tokenizer_class": _CLASSES[spec.kind]} | spec.config
+    config["model_max_length"] = spec.max_length or checkpoint.config.max_position_embeddings
+    if spec.kind == WORDPIECE:
+        config |= _wordpiece_config(spec, checkpoint.do_lower_case, config["tokenizer_class"])
+        if checkpoint.config.family == "distilbert":
+            config["tokenizer_class"] = "DistilBertTokenizer"  # It gives no segment ids.
+        size, added = len(checkpoint.vocab), {token.id for token in spec.added}
+        while size - 1 in added:
+            size -= 1
+        vocabulary.write_vocabulary(os.path.join(folder, "vocab.txt"), checkpoint.vocab[:size])
+    for name in FILES[1:]:
+        if name in spec.files:
+            files.write(os.path.join(folder, name), spec.files[name])
+        elif (name, spec.kind) != ("vocab.txt", WORDPIECE):
+            files.remove(os.path.join(folder, name))  # An earlier model's.
+    files.write_json(os.path.join(folder, CONFIG), config)
+
+
+def _wordpiece_config(spec: TokenizerSpec, do_lower_case: bool, stated_class: str) -> dict[str, Any]:
+    config: dict[str, Any] = {"do_lower_case": do_lower_case}
+    if stated_class.startswith(_GENERIC):
+        config["tokenizer_class"] = _CLASSES[WORDPIECE]
+    if spec.differences or spec.config.keys() & {
+        "strip_accents",
+        "tokenize_chinese_chars",
+        "added_tokens_decoder",
+    }:
+        config |= {f"{role}_token": token for role, token in spec.special._asdict().items()}
+        config |= {"strip_accents": spec.strip_accents, "tokenize_chinese_chars": spec.split_chinese}
+        decoder = {token.id: token._asdict() for token in spec.added}
+        config["added_tokens_decoder"] = {
+            id: {k: v for k, v in entry.items() if k != "id"} for id, entry in decoder.items()
+        }
+    return config | ({"truncation_side": "left"} if spec.truncation == "tail" else {})
+
+
+def _content(token: Any) -> str:
+    return str(token["content"] if isinstance(token, dict) else token)
+
+
+def _listed(tokens: Any) -> Any:
+    return tokens.values() if isinstance(tokens, dict) else tokens
+
+
+def _bytes(path: str) -> bytes:
+    with files.open_bytes(path) as file:
+        return file.read()

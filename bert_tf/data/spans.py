@@ -10,7 +10,7 @@ from bert_tf.data import literals, offsets
 from bert_tf.data.cells import as_text, as_whole_number, is_blank
 from bert_tf.data.tags import UNTYPED, Sentence
 from bert_tf.errors import UserError
-from bert_tf.text.tokenizer import word_spans
+from bert_tf.text.wordpiece import word_spans
 
 log = logging.getLogger(__name__)
 

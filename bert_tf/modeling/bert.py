@@ -73,7 +73,8 @@ class Bert(Layer):
 
     def dropout(self, states: tf.Tensor, mode: Mode) -> tf.Tensor:
         """The config's dropout, in training only. It repeats exactly when a run resumes, as Keras's would not."""
-        return ops.dropout(states, self.config.hidden_dropout_prob, mode.branch(2))
+        own = self.config.classifier_dropout
+        return ops.dropout(states, self.config.hidden_dropout_prob if own is None else own, mode.branch(2))
 
     def classify(self, states: tf.Tensor, mode: Mode) -> tf.Tensor:
         """Dropout, then the head named `classifier`: `[n, hidden]` to float32 logits."""

@@ -22,22 +22,28 @@ class Embeddings(Layer):
     def __init__(self, config: BertConfig, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)
         self.word = EmbeddingTable(config, config.vocab_size, name="word")
-        self.position = EmbeddingTable(config, config.max_position_embeddings, name="position")
-        self.segment = EmbeddingTable(config, config.type_vocab_size, name="segment")
-        self.norm = LayerNorm(config, name="norm")
+        self.position = EmbeddingTable(
+            config, config.position_offset + config.max_position_embeddings, name="position"
+        )
+        if config.traits.has_segments:
+            self.segment = EmbeddingTable(config, config.type_vocab_size, name="segment")
+        self.norm = LayerNorm(config, config.embedding_width, name="norm")
+        if config.embedding_size:
+            self.projection = dense(config, config.embedding_size, config.hidden_size, name="projection")
         self.build((None, None))  # For `summary`, which shows the output shapes of built layers.
 
     def compute_output_shape(self, input_shape: Any) -> tuple[None, int]:
         return None, self.config.hidden_size
 
     def call(self, input_ids: tf.Tensor, segment_ids: tf.Tensor, *, layout: Layout, mode: Mode) -> tf.Tensor:
-        positions = tf.broadcast_to(tf.range(layout.length), tf.shape(input_ids))
-        summed = (
-            self.word(layout.flatten(input_ids))
-            + self.segment(layout.flatten(segment_ids))
-            + self.position(layout.flatten(positions))
-        )
-        return ops.dropout(self.norm(summed), self.config.hidden_dropout_prob, mode)
+        config = self.config
+        positions = tf.broadcast_to(tf.range(layout.length) + config.position_offset, tf.shape(input_ids))
+        summed = self.word(layout.flatten(input_ids))
+        if config.traits.has_segments:
+            summed += self.segment(layout.flatten(segment_ids))
+        summed += self.position(layout.flatten(positions))
+        embedded = ops.dropout(self.norm(summed), config.hidden_dropout_prob, mode)
+        return self.projection(embedded) if config.embedding_size else embedded
 
 
 @keras.saving.register_keras_serializable("bert_tf")
@@ -145,4 +151,4 @@ class Encoder(Layer):
 
     def pool_tokens(self, summaries: tf.Tensor) -> tf.Tensor:
         assert self.pooler is not None
-        return tf.tanh(self.pooler(summaries))
+        return ops.activate(self.pooler(summaries), self.config.traits.pooler_act, Mode())

@@ -13,13 +13,14 @@ from bert_tf.modeling.layers import Layer, LayerNorm, dense
 class MaskedLm(Layer):
     def __init__(self, config: BertConfig, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)
-        self.transform = dense(config, config.hidden_size, config.hidden_size, name="transform")
-        self.norm = LayerNorm(config, name="norm")
+        self.transform = dense(config, config.hidden_size, config.embedding_width, name="transform")
+        self.norm = LayerNorm(config, config.embedding_width, name="norm")
         self.bias = self.add_weight(name="bias", shape=(config.vocab_size,), initializer="zeros")
 
     def call(self, states: tf.Tensor, word_embeddings: tf.Tensor, *, mode: ops.Mode) -> tf.Tensor:
         """`[tokens, hidden]` to float32 logits `[tokens, vocab]`. The decoder is the embedding table."""
-        states = self.norm(ops.activate(self.transform(states), self.config.hidden_act, mode))
+        activation = self.config.traits.masked_lm_act or self.config.hidden_act
+        states = self.norm(ops.activate(self.transform(states), activation, mode))
         return tf.cast(
             tf.nn.bias_add(tf.matmul(states, word_embeddings, transpose_b=True), self.bias), tf.float32
         )

@@ -70,9 +70,9 @@ def dense(config: BertConfig, inputs: int, outputs: int, name: str) -> Dense:
 class LayerNorm(Layer):
     """Works in float32 under any precision, because half precision would round its epsilon to zero."""
 
-    def __init__(self, config: BertConfig, **kwargs: Any) -> None:
+    def __init__(self, config: BertConfig, width: int | None = None, **kwargs: Any) -> None:
         super().__init__(config, autocast=False, **kwargs)
-        shape = (config.hidden_size,)
+        shape = (width or config.hidden_size,)
         self.gamma = self.add_weight(name="gamma", shape=shape, initializer="ones", autocast=False)
         self.beta = self.add_weight(name="beta", shape=shape, initializer="zeros", autocast=False)
 
@@ -80,6 +80,9 @@ class LayerNorm(Layer):
         gamma, beta = tf.convert_to_tensor(self.gamma), tf.convert_to_tensor(self.beta)
         normal = ops.layer_norm(tf.cast(values, tf.float32), gamma, beta, self.config.layer_norm_eps)
         return tf.cast(normal, self.compute_dtype)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"width": self.gamma.shape[0]}
 
 
 @keras.saving.register_keras_serializable("bert_tf")
@@ -92,7 +95,7 @@ class EmbeddingTable(Layer):
         self.embeddings_initializer = MatrixInitializer(stddev=config.initializer_range)
         self.embeddings = self.add_weight(
             name="embeddings",
-            shape=(rows, config.hidden_size),
+            shape=(rows, config.embedding_width),
             initializer=self.embeddings_initializer,
             autocast=False,
         )

@@ -15,8 +15,9 @@ from bert_tf.options.fields import option
 class ModelOptions:
     init_checkpoint: str | None = option(
         None,
-        "The model: a Google checkpoint or its zip, a Hub name, a Hugging Face folder, a KerasHub preset, "
-        "a Model Garden checkpoint, or a folder trained here. Training on your own files has a default.",
+        "The model: a Google checkpoint or its zip, a Hub name (NAME@REVISION pins it), a Hugging Face folder, "
+        "a KerasHub preset, a Model Garden checkpoint, or a folder trained here. "
+        "Training on your own files has a default.",
     )
     bert_config_file: str | None = option(
         None, "The model's bert_config.json, if it is not beside the checkpoint."
@@ -39,7 +40,7 @@ class ModelOptions:
             or glob.glob(glob.escape(os.path.splitext(source)[0]) + "*.index")
         ):
             return
-        folder = os.path.dirname(source.rstrip("/"))
+        folder = os.path.dirname(source.partition("@")[0].rstrip("/"))
         if os.path.isdir(folder) or "/" in folder or not (folder or source.startswith("bert-")):
             raise missing_checkpoint(
                 source, os.listdir(folder or ".") if os.path.isdir(folder or ".") else []

@@ -12,13 +12,13 @@ import tensorflow as tf
 
 from bert_tf import files, internals
 from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.checkpoints.tokenizer_files import write_tokenizer
 from bert_tf.errors import UserError
 from bert_tf.modeling.weights import named_weights
 from bert_tf.serving import server_files
 from bert_tf.serving.signatures import Signature, text_signature, token_signature
 from bert_tf.tasks.task import Task
 from bert_tf.tasks.weights import load_model
-from bert_tf.text import vocabulary
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +42,7 @@ def task_servable(task: Task, checkpoint: Checkpoint) -> Servable:
     signatures = {"serving_default": text_signature(task, model), "tokens": token_signature(task, model)}
     signatures |= {other.name: text_signature(other, model) for other in others}
     root = tf.train.Checkpoint(weights=[weight.value for weight in named_weights(model).values()])
+    root.tokenizer = task.tokenizer.resources
     return Servable(root, signatures, {"task": task.name, "labels": task.labels, "settings": task.settings()})
 
 
@@ -64,7 +65,7 @@ def export(servable: Servable, checkpoint: Checkpoint, export_dir: str) -> str:
         extra = os.path.join(temporary, "assets.extra")
         files.write_json(os.path.join(extra, "bert_tf.json"), notes)
         if servable.reusable:
-            vocabulary.write_vocabulary(os.path.join(extra, "vocab.txt"), checkpoint.vocab)
+            write_tokenizer(checkpoint, extra)
         else:
             internals.slim_saved_model(temporary)
         server_files.write_warm_up(extra, warm_up)

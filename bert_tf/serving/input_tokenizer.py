@@ -7,17 +7,18 @@ from typing import Any, Self
 import numpy as np
 import tensorflow as tf
 
-from bert_tf.checkpoints.loading import load_vocabulary
+from bert_tf.checkpoints.loading import load_without_weights
 from bert_tf.errors import UserError
 from bert_tf.modeling.config import BertConfig
 from bert_tf.text import sequences
-from bert_tf.text.tokenizer import WordPieceTokenizer, as_tensor
+from bert_tf.text.strings import as_tensor
+from bert_tf.text.tokenizer import TextTokenizer
 
 log = logging.getLogger(__name__)
 
 
-class Tokenizer(WordPieceTokenizer):
-    """Splits text into word pieces exactly as Google's `FullTokenizer` does.
+class Tokenizer(TextTokenizer):
+    """Splits text into word pieces exactly as Google's `FullTokenizer` does, or as a model's own tokenizer does.
 
     >>> tokenizer = Tokenizer.from_pretrained("google-bert/bert-base-uncased")
     >>> tokenizer.encode(["Hello, world"])
@@ -35,9 +36,10 @@ class Tokenizer(WordPieceTokenizer):
     @classmethod
     def from_pretrained(cls, source: str | os.PathLike[str]) -> Self:
         """The tokenizer of anything that `--init_checkpoint` takes."""
-        config, vocab, do_lower_case = load_vocabulary(os.fspath(source))
-        tokenizer = cls(vocab, do_lower_case)
-        tokenizer._positions = config.max_position_embeddings
+        model = load_without_weights(os.fspath(source))
+        tokenizer = cls(model.vocab, model.do_lower_case, model.tokenizer_spec)
+        positions = model.config.max_position_embeddings
+        tokenizer._positions = min(model.tokenizer_spec.max_length or positions, positions)
         return tokenizer
 
     @tf.autograph.experimental.do_not_convert  # It branches only on what is known when tracing.
@@ -65,6 +67,8 @@ class Tokenizer(WordPieceTokenizer):
         segments = [self.tokenize(tf.reshape(each, [-1])) for each in texts]
         inputs = sequences.truncate_and_assemble(self, segments, limit)
         truncated = inputs.pop("truncated")
+        if pad_id := self._ids.get(self.special.pad):
+            inputs["input_ids"] = tf.where(inputs["input_mask"] > 0, inputs["input_ids"], pad_id)
         if tf.executing_eagerly() and (count := np.count_nonzero(truncated)):
             log.warning(
                 "%s of %s inputs were truncated to %d tokens.", f"{count:,}", f"{len(truncated):,}", limit

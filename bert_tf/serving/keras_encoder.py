@@ -16,12 +16,12 @@ from bert_tf.modeling.encoder import Encoder
 from bert_tf.modeling.layers import refuse_quantization
 from bert_tf.modeling.ops import Mode
 from bert_tf.modeling.weights import named_layers, named_weights
+from bert_tf.tasks import mean_layer
 from bert_tf.tasks.weights import Model, build_with_weights
-from bert_tf.text.vocabulary import PAD
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1  # Of this model's part of a .keras file.
+FORMAT_VERSION = 2  # Of this model's part of a .keras file. A plain BERT's is still 1.
 _INPUTS = ("input_ids", "input_mask", "segment_ids")
 
 
@@ -57,7 +57,8 @@ class BertEncoder(keras.Model):
     def from_pretrained(cls, source: str | os.PathLike[str], **kwargs: Any) -> Self:
         """The encoder of anything that `--init_checkpoint` takes. `kwargs` are Keras's, such as `name`."""
         checkpoint = load_checkpoint(os.fspath(source))
-        pad_id = checkpoint.vocab.index(PAD) if PAD in checkpoint.vocab else None
+        checkpoint, pad = mean_layer.removed(checkpoint), checkpoint.tokenizer_spec.special.pad
+        pad_id = checkpoint.vocab.index(pad) if pad in checkpoint.vocab else None
         return load_encoder(lambda: cls(checkpoint.config, pad_id, **kwargs), checkpoint)
 
     @property
@@ -103,7 +104,7 @@ class BertEncoder(keras.Model):
 
     def get_config(self) -> dict[str, Any]:
         return {
-            "format_version": FORMAT_VERSION,
+            "format_version": 1 if self.config.family == "bert" else FORMAT_VERSION,
             "config": self.config.to_dict(),
             "pad_id": self.pad_id,
             "name": self.name,

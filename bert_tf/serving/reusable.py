@@ -13,7 +13,6 @@ from bert_tf.serving.export import Servable
 from bert_tf.serving.keras_encoder import load_encoder
 from bert_tf.serving.signatures import Signature
 from bert_tf.tasks.task import Forward
-from bert_tf.text.vocabulary import CLS, SEP
 
 _SPECS = {
     name: tf.TensorSpec([None, None], tf.int32, name)
@@ -23,7 +22,7 @@ _SPECS = {
 
 def reusable_encoder(checkpoint: Checkpoint) -> Servable:
     encoder = load_encoder(lambda: Encoder(checkpoint.config, name="encoder"), checkpoint)
-    cls_id, sep_id = checkpoint.vocab.index(CLS), checkpoint.vocab.index(SEP)
+    cls_id, sep_id = checkpoint.tokenizer().marker_ids
 
     def encode(inputs: Tensors, training: bool = False) -> dict[str, Any]:
         seed = tf.random.uniform([2], maxval=tf.int32.max, dtype=tf.int32) if training else None

@@ -12,7 +12,6 @@ from bert_tf.modeling.ops import Mode
 from bert_tf.serving import guards
 from bert_tf.tasks.base import TOKEN_INPUTS
 from bert_tf.tasks.task import Forward, Task
-from bert_tf.text.vocabulary import CLS
 
 # The model sees at most this much of a request at once.
 SLICE_TOKENS = 4096
@@ -56,7 +55,7 @@ def token_signature(task: Task, model: Bert) -> Signature:
     """The model's own outputs, for callers who tokenize for themselves."""
 
     def answer(forward: Forward, tokens: Tensors) -> Tensors:
-        tokens = guards.checked_tokens(model.config, task.tokenizer.id_of(CLS), tokens)
+        tokens = guards.checked_tokens(model.config, task.tokenizer.marker_ids[0], tokens)
         return task.token_outputs(forward, tokens)
 
     text = text_signature(task, model)

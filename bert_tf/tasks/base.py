@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.checkpoints.sentence_modules import SentenceModules
 from bert_tf.data import batching
 from bert_tf.data.batching import Examples
 from bert_tf.errors import UserError
@@ -18,11 +19,12 @@ from bert_tf.modeling.ops import Mode
 from bert_tf.options.fields import checked, pick, refuse
 from bert_tf.tasks import mean_layer
 from bert_tf.tasks.options import SequenceOptions
-from bert_tf.text.tokenizer import WordPieceTokenizer
+from bert_tf.text.tokenizer import TextTokenizer
 
 Infer = Callable[[Examples], Examples]  # The task's `forward`, over any number of examples.
 Record = Mapping[str, Any]  # One input or labelled row, by column.
 TOKEN_INPUTS = ("input_ids", "input_mask", "segment_ids")
+IN_THEIR_OWN_FILES = ("tokenizer", "labels", "sentence_modules", "base_model")  # Fields that are no settings.
 ABSENT = -1e30  # The logit of what cannot be chosen. Two of them still add up to a finite number.
 
 
@@ -55,22 +57,25 @@ Evaluate = Callable[[Infer], Evaluation]
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BaseTask(SequenceOptions, abc.ABC):
-    """Every field but the tokenizer is stored with the model, and comes back with it."""
+    """Every field is stored with the model, and comes back with it."""
 
     name: ClassVar[str]
     forward_inputs: ClassVar[tuple[str, ...]] = TOKEN_INPUTS
     metric_prefix: ClassVar[str] = ""  # In eval_results.txt, as the original has it.
     training_only: ClassVar[tuple[str, ...]] = ()  # Fields that are stored, but don't come back.
 
-    tokenizer: WordPieceTokenizer
+    tokenizer: TextTokenizer
     labels: tuple[str, ...] = ()
+    # What the starting model brought beside its weights, and the trained one keeps.
+    sentence_modules: SentenceModules | None = None
+    base_model: Mapping[str, str] = dataclasses.field(default_factory=dict, compare=False)
 
     @classmethod
     def for_checkpoint(cls, checkpoint: Checkpoint, **options: Any) -> Self:
         """Options come from `options`, then from a checkpoint of the same task, then from the defaults."""
         positions = checkpoint.config.max_position_embeddings
         refuse(options, sorted(set(options) - set(pick(cls, options))), f"on the task {cls.name}")
-        values = cls.defaults(checkpoint.config)
+        values = cls.defaults(checkpoint.config) | cls.makers_options(checkpoint)
         if checkpoint.task == cls.name:
             stored = pick(cls, checkpoint.settings) | {"labels": checkpoint.labels}
             values |= {name: value for name, value in stored.items() if name not in cls.training_only}
@@ -81,8 +86,9 @@ class BaseTask(SequenceOptions, abc.ABC):
                 f"--max_seq_length is {values['max_seq_length']}, but the model has only {positions} "
                 f"positions. Use {positions} or less."
             )
-        task = cls(tokenizer=WordPieceTokenizer(checkpoint.vocab, checkpoint.do_lower_case), **values)
-        if task.segments > checkpoint.config.type_vocab_size:
+        values |= {"sentence_modules": checkpoint.sentence, "base_model": checkpoint.origin}
+        task = cls(tokenizer=checkpoint.tokenizer(), **values)
+        if task.segments > checkpoint.config.type_vocab_size and checkpoint.tokenizer_spec.marks_segments:
             raise UserError(
                 "The model has one segment embedding (type_vocab_size), so it cannot read pairs of texts."
             )
@@ -97,10 +103,22 @@ class BaseTask(SequenceOptions, abc.ABC):
         """The defaults that must shrink to fit a model with few positions."""
         return {"max_seq_length": min(cls.max_seq_length, config.max_position_embeddings)}
 
+    @classmethod
+    def makers_options(cls, checkpoint: Checkpoint) -> dict[str, Any]:
+        """The options that the model's own files imply."""
+        return pick(cls, {"truncation": checkpoint.tokenizer_spec.truncation})
+
+    @classmethod
+    def makers_length(cls, checkpoint: Checkpoint) -> int:
+        """As far as the model was trained to read here or, if it was not, as far as its makers say."""
+        trained = checkpoint.settings.get("max_seq_length")
+        lengths = [checkpoint.sentence and checkpoint.sentence.max_seq_length, trained]
+        stated = [*lengths[:: -1 if checkpoint.task == cls.name else 1], checkpoint.tokenizer_spec.max_length]
+        positions = checkpoint.config.max_position_embeddings
+        return min(next(filter(None, stated), positions), positions)  # type: ignore[type-var,return-value]
+
     def settings(self) -> dict[str, Any]:
-        names = [
-            field.name for field in dataclasses.fields(self) if field.name not in ("tokenizer", "labels")
-        ]
+        names = [field.name for field in dataclasses.fields(self) if field.name not in IN_THEIR_OWN_FILES]
         return {name: getattr(self, name) for name in names}
 
     def body_of(self, checkpoint: Checkpoint) -> Checkpoint:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bert_tf.data.rows import MULTI_LABEL, REGRESSION, Row, Schema
-from bert_tf.text.tokenizer import words_of
+from bert_tf.text.wordpiece import words_of
 
 _MOST_ROWS, _MOST_CHARACTERS = 100_000, 20_000_000  # Of the training data. Beyond them, a sample stands in.
 _MOST_FEATURES = 100_000

@@ -68,6 +68,7 @@ def text_task(checkpoint: Checkpoint, task: str | type[Task] | None = None, **op
             "Open it with bert_tf.Predictor(folder, task=TheClass), or use its encoder with --task=embedding."
         )
     cls = TASKS.get(checkpoint.task or "", Embedding) if task is None else task_class(task)
+    options = {"max_seq_length": cls.makers_length(checkpoint)} | options
     return variant(cls, checkpoint, options).for_checkpoint(with_numbered_labels(checkpoint), **options)
 
 

@@ -64,6 +64,7 @@ class Classification(ClassifierOptions, Task):
 
     problem_type: str = SINGLE_LABEL
     pair: bool = False
+    sigmoid: bool = False  # A cross-encoder's score may go through one.
     thresholds: tuple[float, ...] = ()  # For each of several labels, the probability above which it applies.
     # While a regressor trains, its head gives standardised amounts. In the end these are folded into it.
     target_means: tuple[float, ...] = ()
@@ -83,7 +84,7 @@ class Classification(ClassifierOptions, Task):
         splits = classifier_files.read(request, glue)
         options, start = request.options | dataclasses.asdict(splits.schema), request.start
         if splits.train:  # What was chosen for another model's answers does not hold for this one's.
-            stale = ("top_k", "min_confidence", "positive_label", "thresholds")
+            stale = ("top_k", "min_confidence", "positive_label", "thresholds", "sigmoid")
             start = dataclasses.replace(
                 start, settings={k: v for k, v in start.settings.items() if k not in stale}
             )
@@ -210,6 +211,7 @@ class Classification(ClassifierOptions, Task):
         counts = self.label_counts(examples)
         return {
             "problem_type": self.problem_type,
+            "calibrates": self.problem_type != REGRESSION,
             "pair": self.pair,
             "in_windows": self.truncation == "windows",
             "num_labels": np.count_nonzero(counts),
@@ -283,6 +285,7 @@ class Classification(ClassifierOptions, Task):
             window, present = sequences.rows_by_text(features["text"], tf.size(texts["text"]))
             logits = self._over_windows(tf.gather(logits, window), present)
         if self.problem_type == REGRESSION:
+            logits = tf.sigmoid(logits) if self.sigmoid else logits
             return {"scores": logits} if self.labels else {"score": logits[:, 0]}
         if self.problem_type == MULTI_LABEL:
             probabilities = tf.sigmoid(logits)

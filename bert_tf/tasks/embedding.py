@@ -1,24 +1,28 @@
 """The encoder's states as they are: one vector for a text, or each token's in chosen layers."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.checkpoints.sentence_files import ACTIVATIONS
+from bert_tf.checkpoints.sentence_modules import SentenceModules
 from bert_tf.errors import UserError
 from bert_tf.modeling.bert import Bert, Tensors
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.ops import Mode
-from bert_tf.tasks.base import Record
+from bert_tf.tasks import mean_layer
+from bert_tf.tasks.base import ABSENT, Record
 from bert_tf.tasks.fill_mask import FillMask
 from bert_tf.tasks.options import EmbeddingOptions
 from bert_tf.tasks.task import Prepared, Request, Task
 from bert_tf.text import sequences
-from bert_tf.text.tokenizer import as_tensor
-from bert_tf.text.vocabulary import MASK
+from bert_tf.text.strings import as_tensor
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -28,6 +32,66 @@ class Embedding(EmbeddingOptions, Task):
     name = "embedding"
 
     layers: tuple[int, ...] = (-1,)
+
+    def __post_init__(self) -> None:
+        modules = self.modules
+        if modules.refusal and not self.pooling:
+            raise UserError(f"{modules.refusal} To use the encoder without its modules, give --pooling.")
+        if self.prompt_name is not None and self.prompt is not None:
+            raise UserError("--prompt and --prompt_name both give the prompt. Leave one out.")
+        if self.prompt_name not in (None, *modules.prompts):
+            raise UserError(
+                f"--prompt_name={self.prompt_name} is not among the model's prompts "
+                f"({', '.join(modules.prompts) or 'none'}). Give its text in --prompt."
+            )
+        if modules.dense and len(self.layers) * len(self.poolings) != len(modules.pooling):
+            raise UserError(
+                "The model's Dense module needs its own pooling of one layer. Leave out --layers and --pooling."
+            )
+
+    @property
+    def modules(self) -> SentenceModules:
+        return self.sentence_modules or SentenceModules()
+
+    @property
+    def poolings(self) -> tuple[str, ...]:
+        return (self.pooling,) if self.pooling else self.modules.pooling
+
+    @property
+    def prefix(self) -> str:
+        named = self.modules.prompts.get(self.prompt_name or self.modules.default_prompt_name or "", "")
+        return named if self.prompt is None else self.prompt
+
+    def width(self, config: BertConfig) -> int:
+        pooled = len(self.layers) * len(self.poolings) * config.hidden_size
+        whole = self.modules.dense[-1].weights["kernel"].shape[1] if self.modules.dense else pooled
+        return min(whole, self.truncate_dim or whole)
+
+    @classmethod
+    def makers_options(cls, checkpoint: Checkpoint) -> dict[str, Any]:
+        modules = checkpoint.sentence or SentenceModules()
+        return {"normalize": modules.normalize, "truncate_dim": modules.truncate_dim}
+
+    def settings(self) -> dict[str, Any]:
+        stated = super().settings() | (
+            {} if self.poolings[1:] or self.modules.refusal else {"pooling": self.poolings[0]}
+        )
+        return {name: value for name, value in stated.items() if value is not None}
+
+    def body_of(self, checkpoint: Checkpoint) -> Checkpoint:
+        """sentence-transformers would run every layer of a classifier's."""
+        return checkpoint if self.sentence_modules else super().body_of(checkpoint)
+
+    def heads(self, config: BertConfig) -> list[keras.layers.Layer]:
+        layers = []
+        for number, (activation, weights) in enumerate(self.modules.dense):
+            inputs, outputs = weights["kernel"].shape
+            activation = ACTIVATIONS[activation].replace("gelu_erf", "gelu")
+            layers.append(
+                keras.layers.Dense(outputs, activation, "bias" in weights, name=f"sentence_dense_{number}")
+            )
+            layers[-1].build((None, inputs))
+        return layers
 
     @classmethod
     def prepare(cls, request: Request) -> Prepared:
@@ -40,7 +104,7 @@ class Embedding(EmbeddingOptions, Task):
                 raise UserError(
                     f"--layers has {layer}, but the model has {depth} layers. Use {-depth} to {depth - 1}."
                 )
-        return Bert(config, [], pooler=False)
+        return Bert(config, self.heads(config), pooler=False)
 
     def tensors(self, inputs: Sequence[Record]) -> Tensors:
         texts = dict(super().tensors(inputs))
@@ -50,6 +114,9 @@ class Embedding(EmbeddingOptions, Task):
 
     def encode(self, texts: Tensors) -> Tensors:
         """Where there is a `text_b` with any pieces, it makes a pair."""
+        texts = {**texts, "text": self.prefix + texts["text"]} if self.prefix else texts
+        if self.modules.do_lower_case:
+            texts = {name: tf.strings.lower(values, encoding="utf-8") for name, values in texts.items()}
         segments = [self.tokenizer.tokenize(texts[name]) for name in ("text", "text_b") if name in texts]
         single = sequences.truncate_and_assemble(self.tokenizer, segments[:1], self.max_seq_length)
         if len(segments) == 1:
@@ -66,18 +133,44 @@ class Embedding(EmbeddingOptions, Task):
 
     def forward(self, model: Bert, batch: Tensors, mode: Mode) -> Tensors:
         states, mask = self.states(model, batch, mode)
-        weights = tf.cast(mask, tf.float32)[..., None]
-        vector = (
-            states[:, 0]
-            if self.pooling == "cls"
-            else tf.reduce_sum(states * weights, 1) / tf.reduce_sum(weights, 1)
-        )
-        return {"embedding": tf.math.l2_normalize(vector, axis=1) if self.normalize else vector}
+        if self.prefix and not self.modules.include_prompt:
+            mask &= tf.range(tf.shape(mask)[1]) > self._prompt_tokens
+        vector = tf.concat([_pool(pooling, states, mask) for pooling in self.poolings], axis=1)
+        for number in range(len(self.modules.dense)):
+            vector = tf.cast(model.heads[f"sentence_dense_{number}"](vector), tf.float32)
+        vector = tf.math.l2_normalize(vector, axis=1) if self.normalize else vector
+        return {"embedding": vector[:, : self.truncate_dim] if self.truncate_dim else vector}
+
+    @functools.cached_property
+    def _prompt_tokens(self) -> int:
+        with tf.init_scope():
+            return len(
+                self.tokenizer.encode([self.prefix.lower() if self.modules.do_lower_case else self.prefix])[0]
+            )
 
     def other_signatures(self, checkpoint: Checkpoint) -> list[Task]:
-        if not (checkpoint.has("masked_lm") and MASK in checkpoint.vocab):
+        if (
+            not (checkpoint.has("masked_lm") and self.tokenizer.special.mask in checkpoint.vocab)
+            or self.modules.dense
+        ):
             return []
         return [FillMask(tokenizer=self.tokenizer, **FillMask.defaults(checkpoint.config))]
+
+
+def _pool(pooling: str, states: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+    """`[batch, length, depth]` to `[batch, depth]`, over the tokens in `mask`."""
+    weights = tf.cast(mask, tf.float32)
+    positions = tf.cast(tf.range(1, tf.shape(mask)[1] + 1), tf.float32)
+    if pooling in ("cls", "lasttoken"):
+        rank = 1 / positions if pooling == "cls" else positions
+        return tf.gather(states, tf.argmax(weights * rank, axis=1), batch_dims=1)
+    if pooling == "max":
+        return tf.reduce_max(tf.where(mask[..., None], states, ABSENT), axis=1)
+    weights = (weights * positions if pooling == "weightedmean" else weights)[..., None]
+    total = tf.maximum(tf.reduce_sum(weights, 1), 1e-9)
+    return tf.reduce_sum(states * weights, 1) / (
+        tf.sqrt(total) if pooling == "mean_sqrt_len_tokens" else total
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -91,6 +184,13 @@ class SentenceVectors(Embedding):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TokenFeatures(Embedding):
     """Its records have the form that the original's `extract_features.py` writes."""
+
+    @property
+    def modules(self) -> SentenceModules:
+        return SentenceModules()
+
+    def body_of(self, checkpoint: Checkpoint) -> Checkpoint:
+        return mean_layer.removed(checkpoint)
 
     def forward(self, model: Bert, batch: Tensors, mode: Mode) -> Tensors:
         return {"states": self.states(model, batch, mode)[0]}

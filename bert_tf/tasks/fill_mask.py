@@ -1,6 +1,7 @@
 """Guessing the word at each `[MASK]`. This is the one task in which those six characters are not plain text."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from bert_tf.tasks.base import Record
 from bert_tf.tasks.options import FillMaskOptions
 from bert_tf.tasks.task import Task
 from bert_tf.text import sequences
+from bert_tf.text.strings import CUT, WHITESPACE, split_at_cuts, valid_utf8
 from bert_tf.text.vocabulary import MASK
 
 
@@ -32,10 +34,14 @@ class FillMask(FillMaskOptions, Task):
         return Bert(config, [MaskedLm(config, name="masked_lm")], pooler=False)
 
     def encode(self, texts: Tensors) -> Tensors:
-        parts = tf.strings.split(texts["text"], MASK)
+        # Either spelling does for any model. The mask takes the space before it, which BPE would make a piece of.
+        pattern = f"[{WHITESPACE}]*({re.escape(MASK)}|{re.escape(self.tokenizer.special.mask)})"
+        parts = split_at_cuts(
+            tf.strings.regex_replace(valid_utf8(texts["text"]), pattern, CUT), skip_empty=False
+        )
         pieces = self.tokenizer.tokenize(parts.values)
         # Every part gets a mask behind it, and each text's last mask is then dropped.
-        masks = tf.fill([tf.size(parts.values), 1], self.tokenizer.id_of(MASK))
+        masks = tf.fill([tf.size(parts.values), 1], self.tokenizer.id_of(self.tokenizer.special.mask))
         ids = parts.with_values(tf.concat([pieces, masks], axis=1)).merge_dims(1, 2)
         ids = sequences.truncate(ids, tf.maximum(sequences.lengths_of(ids) - 1, 0))
         return sequences.truncate_and_assemble(self.tokenizer, [ids], self.max_seq_length)
@@ -43,7 +49,7 @@ class FillMask(FillMaskOptions, Task):
     def forward(self, model: Bert, batch: Tensors, mode: Mode) -> Tensors:
         """The best ids and their probabilities, `[batch, length, top_k]`. Only those at masks mean anything."""
         layout = model.lay_out(batch, mode)
-        is_mask = layout.flatten(batch["input_ids"]) == self.tokenizer.id_of(MASK)
+        is_mask = layout.flatten(batch["input_ids"]) == self.tokenizer.id_of(self.tokenizer.special.mask)
         # Fixed shapes cannot depend on the number of masks, so they pay for every position.
         wanted = tf.where(is_mask)[:, 0] if not mode.fixed_shapes else tf.range(tf.size(is_mask, tf.int64))
         logits = model.predict_words(model(batch, layout=layout, mode=mode, only=wanted), mode)
@@ -59,14 +65,17 @@ class FillMask(FillMaskOptions, Task):
 
     def decode(self, texts: Tensors, features: Tensors, outputs: Tensors) -> Tensors:
         """Tokens and probabilities `[texts, most masks, top_k]`, padded, and the `count` of masks."""
-        is_mask = tf.cast(features["input_ids"] == self.tokenizer.id_of(MASK), tf.int32)
+        is_mask = tf.cast(
+            features["input_ids"] == self.tokenizer.id_of(self.tokenizer.special.mask), tf.int32
+        )
         count = tf.reduce_sum(is_mask, axis=1)
         present, positions = tf.math.top_k(is_mask, tf.maximum(tf.reduce_max(count), 1))
         ids, probabilities = (
             tf.gather(outputs[name], positions, batch_dims=1) for name in ("ids", "probabilities")
         )
+        words = [self.tokenizer.as_text(token).strip() or token for token in self.tokenizer.vocab]
         return {
-            "tokens": tf.where(present[..., None] > 0, tf.gather(self.tokenizer.vocab, ids), ""),
+            "tokens": tf.where(present[..., None] > 0, tf.gather(words, ids), ""),
             "probabilities": tf.where(present[..., None] > 0, probabilities, 0.0),
             "count": count,
         }

@@ -17,7 +17,7 @@ from bert_tf.data import batching
 from bert_tf.data.batching import Examples
 from bert_tf.data.rows import REGRESSION, SINGLE_LABEL
 from bert_tf.modeling.bert import Bert, Tensors
-from bert_tf.modeling.ops import Mode
+from bert_tf.modeling.ops import Mode, activate
 from bert_tf.tasks import mean_layer
 from bert_tf.tasks.base import TOKEN_INPUTS
 from bert_tf.tasks.task import EncoderInference
@@ -67,9 +67,17 @@ def first_weights(
         gain, centre = _SPREAD, 0 * centre
     else:
         gain = _SPREAD / (vectors.std() + 1e-3)
-    new = {"pooler/kernel": gain * identity, "pooler/bias": -gain * centre}
+    activation = start.config.traits.pooler_act
+    offset = 0 if activation == "tanh" else 3 * _SPREAD  # The others are linear only above zero.
+    new = {"pooler/kernel": gain * identity, "pooler/bias": offset - gain * centre}
     if task.linear_start:
-        kernel, bias = _fit(task, np.tanh(gain * vectors), examples)
+        features = (
+            activate(tf.constant(gain * vectors + offset, tf.float32), activation, Mode())
+            .numpy()
+            .astype(float)
+        )
+        kernel, bias = _fit(task, features - features.mean(axis=0), examples)
+        bias = bias - features.mean(axis=0) @ kernel
         new |= {"classifier/kernel": kernel, "classifier/bias": bias}
         log.info("The head starts as a linear model of %s examples.", f"{len(vectors):,}")
     return weights | {name: value.astype(np.float32) for name, value in new.items()}

@@ -23,7 +23,7 @@ from bert_tf.tasks.calibration import Calibration, softmax_scale
 from bert_tf.tasks.options import ChoiceFiles, Files, TruncationOptions
 from bert_tf.tasks.task import Task, count_bytes, text_specs
 from bert_tf.text import sequences
-from bert_tf.text.tokenizer import as_tensor
+from bert_tf.text.strings import as_tensor
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -135,6 +135,9 @@ class MultipleChoice(TruncationOptions, Task):
             return Findings({"mistakes.csv": (header, mistakes)}, {"chance": {"accuracy": chance}})
 
         return Evaluation(metrics | findings.proportion_interval("accuracy", guess == truth), explain=explain)
+
+    def facts(self, examples: Examples) -> dict[str, Any]:
+        return {"calibrates": True}
 
     def calibration(self, examples: Examples, infer: Infer) -> Calibration:
         return Calibration(softmax_scale(infer(examples)["logits"], examples["label"]) if examples else None)

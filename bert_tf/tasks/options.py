@@ -101,10 +101,19 @@ class SquadOptions(SequenceOptions):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EmbeddingOptions(SequenceOptions):
-    pooling: str = option(
-        "mean", "An embedding is the mean of the tokens' states, or [CLS]'s.", choices=("mean", "cls")
+    pooling: str | None = option(
+        None,
+        "How the tokens' states become one embedding. The default is the model's own way, or else mean.",
+        choices=("mean", "cls", "max", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"),
     )
-    normalize: bool = option(False, "Scale each embedding to length 1.")
+    normalize: bool = option(
+        False, "Scale each embedding to length 1. A sentence encoder's files may ask for it."
+    )
+    prompt: str | None = option(None, "A text to put before each one, such as 'query: ' for E5.")
+    prompt_name: str | None = option(
+        None, "One of the prompts in the model's files, in place of its default."
+    )
+    truncate_dim: int | None = option(None, "Keep only this many of each embedding's first dimensions.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

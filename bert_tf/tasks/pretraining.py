@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from typing import Any
 
 import keras
 import numpy as np
@@ -17,7 +18,6 @@ from bert_tf.modeling.layers import dense
 from bert_tf.modeling.layout import shape_of
 from bert_tf.modeling.ops import Mode, vocabulary_cross_entropy
 from bert_tf.tasks.base import TOKEN_INPUTS, BaseTask, Evaluation, Infer, cross_entropy
-from bert_tf.text.vocabulary import MASK
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -26,6 +26,10 @@ class Pretraining(BaseTask):
     forward_inputs = (*TOKEN_INPUTS, "masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
 
     next_sentence: bool = True
+
+    @classmethod
+    def defaults(cls, config: BertConfig) -> dict[str, Any]:
+        return super().defaults(config) | {"next_sentence": config.family == "bert"}
 
     def build_model(self, config: BertConfig) -> Bert:
         heads: list[keras.layers.Layer] = [MaskedLm(config, name="masked_lm")]
@@ -36,6 +40,8 @@ class Pretraining(BaseTask):
     def examples(self, records: Examples, left_to_right: bool) -> Examples:
         """A left-to-right model, whose records are not masked, predicts each token from the one before."""
         examples = dict(records)
+        if not self.tokenizer.spec.marks_segments:
+            examples["segment_ids"] = np.zeros_like(records["segment_ids"])
         if left_to_right:
             ids = records["input_ids"]
             examples["masked_lm_positions"] = np.broadcast_to(np.arange(ids.shape[1] - 1), ids[:, 1:].shape)
@@ -102,7 +108,7 @@ class Pretraining(BaseTask):
         )
         # A chosen token that was left as it is can be copied, which flatters the loss over all of them.
         shown = np.take_along_axis(examples["input_ids"], examples["masked_lm_positions"], axis=1)
-        hidden = counted & (shown == self.tokenizer.id_of(MASK))
+        hidden = counted & (shown == self.tokenizer.id_of(self.tokenizer.special.mask))
         if hidden.any():
             metrics["mask_token_loss"] = float(outputs["masked_lm_loss"][hidden].mean())
         if self.next_sentence:

@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.data import answer_spans, batching
 from bert_tf.data.batching import Examples
 from bert_tf.data.hold_out import hold_out
@@ -17,13 +18,13 @@ from bert_tf.errors import UserError
 from bert_tf.modeling.bert import Bert, Tensors
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.layers import dense
-from bert_tf.modeling.ops import Mode
+from bert_tf.modeling.ops import Mode, dropout
 from bert_tf.tasks import predictions, samples, squad_results
 from bert_tf.tasks.base import ABSENT, Evaluation, Infer, cross_entropy
 from bert_tf.tasks.options import SquadFiles, SquadOptions
 from bert_tf.tasks.task import Prepared, Request, Task, to_rows
 from bert_tf.text import sequences
-from bert_tf.text.tokenizer import Pieces, cut
+from bert_tf.text.strings import Pieces, cut
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +45,7 @@ class Squad(SquadOptions, Task):
     default_model = "distilbert/distilbert-base-cased-distilled-squad"
 
     def __post_init__(self) -> None:
-        if self.max_seq_length <= self.max_query_length + 3:
+        if self.max_seq_length <= self.max_query_length + sequences.markers(self.tokenizer, 2):
             raise UserError(
                 f"A length of {self.max_seq_length} leaves no room for the context after a question of "
                 f"{self.max_query_length}. Raise --max_seq_length or lower --max_query_length."
@@ -54,6 +55,12 @@ class Squad(SquadOptions, Task):
     def defaults(cls, config: BertConfig) -> dict[str, Any]:
         values = super().defaults(config)
         return values | {"max_query_length": min(cls.max_query_length, values["max_seq_length"] // 2)}
+
+    @classmethod
+    def makers_length(cls, checkpoint: Checkpoint) -> int:
+        """Windows read all of a context, and published models were trained on windows of 384."""
+        trained = checkpoint.settings.get("max_seq_length") if checkpoint.task == cls.name else None
+        return trained or cls.defaults(checkpoint.config)["max_seq_length"]
 
     @classmethod
     def prepare(cls, request: Request) -> Prepared:
@@ -120,7 +127,10 @@ class Squad(SquadOptions, Task):
 
     def forward(self, model: Bert, batch: Tensors, mode: Mode) -> Tensors:
         layout = model.lay_out(batch, mode)
-        logits = tf.cast(model.heads["span"](model(batch, layout=layout, mode=mode)), tf.float32)
+        states = model(batch, layout=layout, mode=mode)
+        if rate := model.config.other_fields.get("qa_dropout"):  # DistilBERT's.
+            states = dropout(states, rate, mode.branch(2))
+        logits = tf.cast(model.heads["span"](states), tf.float32)
         # Back to one example a row, so that a softmax covers that example's tokens and no others.
         logits = tf.where(layout.mask[..., None], layout.unflatten(logits), ABSENT)
         return {"start_logits": logits[..., 0], "end_logits": logits[..., 1]}
@@ -237,7 +247,10 @@ class Squad(SquadOptions, Task):
     @property
     def max_request_bytes(self) -> int:
         """Windows are made before they can be counted, so a short stride must come with less text."""
-        stride = min(self.doc_stride, self.max_seq_length - self.max_query_length - 3)
+        stride = min(
+            self.doc_stride,
+            self.max_seq_length - self.max_query_length - sequences.markers(self.tokenizer, 2),
+        )
         usual = super().max_request_bytes
         return min(usual, usual * _USUAL_OVERLAP * stride // self.max_seq_length)
 

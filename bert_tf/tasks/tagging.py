@@ -26,8 +26,8 @@ from bert_tf.tasks.options import TaggingFiles, TaggingOptions
 from bert_tf.tasks.task import CHUNK_SIZE, Forward, Prepared, Request, Rule, Task
 from bert_tf.tasks.weights import with_numbered_labels
 from bert_tf.text import sequences
-from bert_tf.text.tokenizer import as_tensor, cut
-from bert_tf.text.vocabulary import CLS, SEP, UNK
+from bert_tf.text.spec import WORDPIECE
+from bert_tf.text.strings import as_tensor, cut
 
 _MAX_PADDED_WORDS = 8 << 20  # In a request to the export: its texts, times the words of the longest.
 _FEWEST_DOCUMENTS = 20  # To hold out whole ones.
@@ -99,11 +99,9 @@ class Tagging(TaggingOptions, Task):
 
     def encode(self, texts: Tensors) -> Tensors:
         """In raw text, a word is what the tokenizer finds between spaces and punctuation."""
-        ids, starts, ends = self.tokenizer.tokenize_with_offsets(texts["text"])
-        begins = ~self.tokenizer.continues_word(ids.values)
-        word = tf.cumsum(tf.cast(begins, tf.int32)) - 1
-        word_ends = tf.gather(tf.math.segment_max(ends.values, word), word)
-        return self._windows(ids, begins, word_starts=starts.values, word_ends=word_ends)
+        pieces = self.tokenizer.tokenize_with_offsets(texts["text"])
+        begins, ends = self.tokenizer.words(texts["text"], pieces)
+        return self._windows(pieces.ids, begins, word_starts=pieces.starts.values, word_ends=ends)
 
     def _windows(
         self, ids: tf.RaggedTensor, begins: tf.Tensor, **per_piece: tf.Tensor
@@ -180,11 +178,15 @@ class Tagging(TaggingOptions, Task):
         for chunk in batching.in_chunks(texts, CHUNK_SIZE):
             sentences = sentences_of(chunk)
             pieces = self.tokenizer.tokenize(
-                as_tensor(word for sentence in sentences for word in sentence.words)
+                as_tensor(word for sentence in sentences for word in self.tokenizer.spaced(sentence.words))
             )
             # A word of invisible characters has no pieces, but must get a tag.
             sizes = pieces.row_lengths().numpy()
-            ids = np.insert(pieces.values, pieces.row_starts()[sizes == 0], self.tokenizer.id_of(UNK))
+            ids = np.insert(
+                pieces.values,
+                pieces.row_starts()[sizes == 0],
+                self.tokenizer.id_of(self.tokenizer.special.unk),
+            )
             sizes = np.maximum(sizes, 1)
             word_splits = np.cumsum([0, *sizes])
             text_splits = word_splits[np.cumsum([0, *(sum(len(s.words) for s in text) for text in chunk)])]
@@ -201,7 +203,8 @@ class Tagging(TaggingOptions, Task):
     def tags(self, documents: Documents, examples: Examples, outputs: Examples) -> list[list[str]]:
         """The predicted tags of each sentence."""
         tags = iter(outputs["logits"].argmax(axis=2)[examples["word_mask"] > 0])
-        return [[self.labels[next(tags)] for _ in sentence.words] for sentence in sentences_of(documents)]
+        names = list(map(_prefixed, self.labels))
+        return [[names[next(tags)] for _ in sentence.words] for sentence in sentences_of(documents)]
 
     def evaluate_documents(
         self, documents: Documents, examples: Examples, infer: Infer, train: Documents = ()
@@ -231,7 +234,7 @@ class Tagging(TaggingOptions, Task):
         return tag_scores.scores(truth, guess)
 
     def facts(self, examples: Examples) -> dict[str, Any]:
-        return {"is_frozen": bool(self.feature_layers)}
+        return {"is_frozen": bool(self.feature_layers), "calibrates": True}
 
     def calibration(self, examples: Examples, infer: Infer) -> Calibration:
         if not examples:
@@ -257,8 +260,10 @@ class Tagging(TaggingOptions, Task):
     def token_outputs(self, forward: Forward, tokens: Tensors) -> Tensors:
         """Logits `[batch, length, labels]` at each word's first piece, where they were trained, else 0."""
         ids, tokenizer = tokens["input_ids"], self.tokenizer
-        begins = ~tokenizer.continues_word(tf.minimum(ids, len(tokenizer.vocab) - 1))
-        begins &= (tokens["input_mask"] > 0) & (ids != tokenizer.id_of(CLS)) & (ids != tokenizer.id_of(SEP))
+        cls_id, sep_id = tokenizer.marker_ids
+        begins = (tokens["input_mask"] > 0) & (ids != cls_id) & (ids != sep_id)
+        if tokenizer.spec.kind == WORDPIECE:  # Other ids don't show where a word begins, and all get logits.
+            begins &= ~tf.gather(tokenizer.suffixes, tf.minimum(ids, len(tokenizer.vocab) - 1))
         flags = tf.cast(begins, tf.int32)
         word_mask, positions = tf.math.top_k(flags, tf.shape(ids)[1])
         logits = forward({**tokens, "word_positions": positions, "word_mask": word_mask})["logits"]
@@ -273,7 +278,8 @@ class Tagging(TaggingOptions, Task):
         ]
 
     def _label_ids(self, sentences: Sequence[Sentence]) -> np.ndarray:
-        index = {label: number for number, label in enumerate(self.labels)}
+        index = {f"{prefix}-{label}": number for number, label in enumerate(self.labels) for prefix in "BI"}
+        index |= {label: number for number, label in enumerate(self.labels)}
         for sentence in sentences:
             if sentence.tags is None:
                 raise UserError(f"{sentence.where} has no tags. Use a file without tags as --predict_file.")
@@ -296,7 +302,11 @@ def labels_of(documents: Documents) -> tuple[str, ...]:
 
 
 def _split_tag(label: str) -> tuple[str, str]:
-    """The prefix and the type. O has no type, and a tag with no prefix marks a single word."""
+    """The prefix and the type. O has no type, and neighbours with the same bare tag are one entity."""
     if label == "O":
         return "O", ""
-    return (label[0], label[2:]) if label[1:2] == "-" else ("S", label)
+    return (label[0], label[2:]) if label[1:2] == "-" else ("I", label)
+
+
+def _prefixed(label: str) -> str:
+    return "-".join(filter(None, _split_tag(label)))

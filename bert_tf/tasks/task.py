@@ -34,7 +34,7 @@ from bert_tf.tasks.base import BaseTask, Evaluation, Infer, Record
 from bert_tf.tasks.calibration import Calibration
 from bert_tf.tasks.options import Files, TableFiles
 from bert_tf.text import sequences
-from bert_tf.text.tokenizer import as_tensor
+from bert_tf.text.strings import as_tensor
 
 log = logging.getLogger(__name__)
 
@@ -189,7 +189,7 @@ class Task(BaseTask):
 
     def input_lengths(self, texts: Tensors) -> tf.Tensor:
         """The tokens of each input before it is cut. Of several choices, the longest counts."""
-        total = len(texts) + 1
+        total = sequences.markers(self.tokenizer, len(texts))
         for values in texts.values():
             lengths = sequences.lengths_of(self.tokenizer.tokenize(tf.reshape(values, [-1])))
             total += tf.reduce_max(tf.reshape(lengths, [len(values), -1]), axis=1)

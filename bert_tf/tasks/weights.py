@@ -28,7 +28,9 @@ def load_model(
 ) -> Bert:
     """The task's model with the checkpoint's weights. Only training may start a new head, which `seed` decides."""
     checkpoint = task.body_of(checkpoint)
-    weights = _usable_weights(task, checkpoint)
+    weights = _usable_weights(task, checkpoint) | (
+        checkpoint.sentence.weights() if checkpoint.sentence else {}
+    )
     with seeded(seed):
         model, new = build_with_weights(lambda: task.build_model(checkpoint.config), weights)
     variables = named_weights(model)
@@ -92,9 +94,14 @@ def _matrix_initializers(model: keras.layers.Layer) -> dict[str, MatrixInitializ
 
 
 def snapshot(task: BaseTask, model: Bert, global_step: int) -> Checkpoint:
+    weights, modules = merged_weights(model), task.sentence_modules
+    in_modules = modules.weights() if modules else {}
     return Checkpoint(
         config=model.config,
-        weights=merged_weights(model),
+        weights={name: value for name, value in weights.items() if name not in in_modules},
+        tokenizer_spec=task.tokenizer.spec,
+        sentence=modules.with_weights(weights) if modules else None,
+        origin=dict(task.base_model),
         vocab=task.tokenizer.vocab,
         do_lower_case=task.tokenizer.do_lower_case,
         task=task.name,

@@ -7,34 +7,40 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from bert_tf.text.tokenizer import WordPieceTokenizer
-from bert_tf.text.vocabulary import CLS, SEP
+from bert_tf.text.tokenizer import TextTokenizer
 
 
 def lengths_of(pieces: tf.RaggedTensor) -> tf.Tensor:
     return tf.cast(pieces.row_lengths(), tf.int32)
 
 
-def assemble(
-    tokenizer: WordPieceTokenizer, segments: list[tf.RaggedTensor], length: int
-) -> dict[str, tf.Tensor]:
-    """`[CLS] A [SEP]` or `[CLS] A [SEP] B [SEP]`, as the three `[n, length]` inputs of the model."""
-    column = tf.range(length)
-    input_ids = tf.where(column == 0, tokenizer.id_of(CLS), 0)
+def assemble(tokenizer: TextTokenizer, segments: list[tf.RaggedTensor], length: int) -> dict[str, tf.Tensor]:
+    """`[CLS] A [SEP]` or `[CLS] A [SEP] B [SEP]`, as the three `[n, length]` inputs. RoBERTa doubles the middle."""
+    column, special = tf.range(length), tokenizer.special
+    input_ids = tf.where(column == 0, tokenizer.id_of(special.cls), 0)
     start = tf.ones_like(lengths_of(segments[0]))[:, None]
     ends = []
     for segment in segments:
         separator = start + lengths_of(segment)[:, None]
         index = tf.cast(segment.row_starts(), tf.int32)[:, None] + column - start
         input_ids += take(segment.values, index, (column >= start) & (column < separator))
-        input_ids = tf.where(column == separator, tokenizer.id_of(SEP), input_ids)
-        start = separator + 1
+        start = separator + (1 if len(ends) + 1 == len(segments) else tokenizer.spec.separators)
+        input_ids = tf.where(
+            (column >= separator) & (column < start), tokenizer.id_of(special.sep), input_ids
+        )
         ends.append(start)
     return {
         "input_ids": input_ids,
         "input_mask": tf.cast(column < ends[-1], tf.int32),
-        "segment_ids": tf.cast((column >= ends[0]) & (column < ends[-1]), tf.int32),
+        "segment_ids": tf.cast(
+            (column >= ends[0 if tokenizer.spec.marks_segments else -1]) & (column < ends[-1]), tf.int32
+        ),
     }
+
+
+def markers(tokenizer: TextTokenizer, segments: int) -> int:
+    """The `[CLS]` and `[SEP]` that a sequence of so many texts has."""
+    return 2 + (segments - 1) * tokenizer.spec.separators
 
 
 def take(values: tf.Tensor, index: tf.Tensor, inside: tf.Tensor) -> tf.Tensor:
@@ -43,14 +49,15 @@ def take(values: tf.Tensor, index: tf.Tensor, inside: tf.Tensor) -> tf.Tensor:
 
 
 def truncate_and_assemble(
-    tokenizer: WordPieceTokenizer, segments: list[tf.RaggedTensor], length: int, truncation: str = "head"
+    tokenizer: TextTokenizer, segments: list[tf.RaggedTensor], length: int, truncation: str | None = None
 ) -> dict[str, tf.Tensor]:
     """Like `assemble`, shortening the longer segment first as the original does. Adds `truncated` `[n]`."""
-    room = length - len(segments) - 1
+    room, truncation = length - markers(tokenizer, len(segments)), truncation or tokenizer.spec.truncation
     lengths = [lengths_of(segment) for segment in segments]
     kept = [tf.minimum(lengths[0], room)]
     if len(segments) == 2:
-        kept = [tf.minimum(lengths[0], tf.maximum((room + 1) // 2, room - lengths[1]))]
+        odd = tf.cast(lengths[0] > lengths[1], tf.int32) if tokenizer.spec.favours_longer else 1
+        kept = [tf.minimum(lengths[0], tf.maximum((room + odd) // 2, room - lengths[1]))]
         kept.append(tf.minimum(lengths[1], room - kept[0]))
     shortened = [truncate(segment, count, truncation) for segment, count in zip(segments, kept, strict=True)]
     return assemble(tokenizer, shortened, length) | {"truncated": tf.add_n(lengths) > room}
@@ -79,7 +86,7 @@ class Windows(NamedTuple):
 
 
 def slide(
-    tokenizer: WordPieceTokenizer,
+    tokenizer: TextTokenizer,
     pieces: tf.RaggedTensor,
     length: int,
     stride: int,
@@ -87,7 +94,7 @@ def slide(
 ) -> Windows:
     """At least one window for each text, `stride` pieces apart, each after the text's `question` if any."""
     sizes = lengths_of(pieces)
-    offset = tf.ones_like(sizes) if question is None else lengths_of(question) + 2
+    offset = tf.ones_like(sizes) if question is None else lengths_of(question) + markers(tokenizer, 2) - 1
     room = length - offset - 1
     step = tf.minimum(room, stride)
     starts = tf.ragged.range(0, tf.maximum(sizes - room, 0) + step, step)
@@ -115,7 +122,7 @@ def slide(
 
 
 def in_windows(
-    tokenizer: WordPieceTokenizer, segments: list[tf.RaggedTensor], length: int
+    tokenizer: TextTokenizer, segments: list[tf.RaggedTensor], length: int
 ) -> dict[str, tf.Tensor]:
     """All of the last segment, in windows that overlap by a fifth, each with its `text`.
 
@@ -124,7 +131,7 @@ def in_windows(
     *others, pieces = segments
     lead, truncated = None, tf.zeros_like(lengths_of(pieces), tf.bool)
     if others:
-        room = length - 3
+        room = length - markers(tokenizer, 2)
         kept = tf.minimum(
             lengths_of(others[0]), tf.maximum(room // 2, room - tf.maximum(lengths_of(pieces), 1))
         )

@@ -1,128 +1,60 @@
-"""The original's tokenizer as one TensorFlow graph, shared by training and serving."""
+"""A model's tokenizer as one TensorFlow graph, shared by training and serving."""
 
 import functools
 import os
 import re
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
-import regex
+import numpy as np
 import tensorflow as tf
-import tensorflow_text as tf_text
 
 from bert_tf.errors import UserError
-from bert_tf.text import vocabulary
+from bert_tf.text import added_tokens, bpe, unigram, vocabulary, wordpiece
+from bert_tf.text.spec import BPE, UNIGRAM, WORDPIECE, AddedToken, TokenizerSpec
+from bert_tf.text.strings import Pieces, as_tensor, starts_within, valid_utf8
 
-MAX_WORD_CHARACTERS = 200
-
-_SPACE = r"[\t\n\r\p{Zs}\x{2028}\x{2029}]"
-_INVISIBLE = r"[\p{Cc}\p{Cf}\x{FFFD}]"
-_MARK = r"\p{Mn}"
-# Any long run of marks holds one of these. RE2 is slow with as many repeats of Unicode's own class.
-_LONG_RUN = r"[^\x00-\x7F]{100}"
-_CJK = (
-    r"([\x{3400}-\x{4DBF}\x{4E00}-\x{9FFF}\x{F900}-\x{FAFF}\x{20000}-\x{2A6DF}"
-    r"\x{2A700}-\x{2CEAF}\x{2F800}-\x{2FA1F}])"
-)
-_PUNCTUATION = r"([\p{P}!-/:-@\[-`{-~])"
-# What `normalize` sets apart, for Python. It spells code points as \U0000XXXX.
-_WORD = regex.compile(
-    re.sub(
-        r"\\x{(\w+)}",
-        lambda code: f"\\U{code[1].zfill(8)}",
-        f"{_CJK}|{_PUNCTUATION}|[^{_SPACE[1:-1]}{_CJK[2:-2]}{_PUNCTUATION[2:-2]}]+",
-    )
-)
-_SURROGATE = re.compile("[\ud800-\udfff]")
+_CLINGS = re.compile(r"[.,;:!?%)\]}]+|['’](s|t|m|d|re|ve|ll)|n['’]t", re.IGNORECASE)  # To the word before.
 
 
-class Pieces(NamedTuple):
-    """Word pieces `[texts, (pieces)]`, each with the characters `start:end` that it came from."""
-
-    ids: tf.RaggedTensor
-    starts: tf.RaggedTensor
-    ends: tf.RaggedTensor
-
-
-def as_tensor(texts: Iterable[str]) -> tf.Tensor:
-    """Python strings as a tensor with the same character offsets."""
-    return tf.constant([_SURROGATE.sub("\ufffd", text) for text in texts], tf.string)
-
-
-def valid_utf8(texts: tf.Tensor) -> tf.Tensor:
-    return tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8", errors="replace")
-
-
-def cut(texts: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
-    """The characters `starts:ends`, both `[texts, spans]`, of each text."""
-    characters = tf.strings.unicode_decode(valid_utf8(texts), "UTF-8")
-    origin = tf.cast(characters.row_starts(), tf.int32)[:, None]
-    index = tf.ragged.range(tf.reshape(origin + starts, [-1]), tf.reshape(origin + ends, [-1]))
-    spans = tf.strings.unicode_encode(index.with_values(tf.gather(characters.values, index.values)), "UTF-8")
-    return tf.reshape(spans, tf.shape(starts))
-
-
-def normalize(texts: tf.Tensor, do_lower_case: bool) -> tf.Tensor:
-    """Rewrites texts so that spaces, and nothing else, separate the words that WordPiece sees."""
-    texts = tf.strings.regex_replace(valid_utf8(texts), _SPACE, " ")
-    texts = tf.strings.regex_replace(texts, _INVISIBLE, "")
-    texts = tf.strings.regex_replace(texts, _CJK, r" \1 ")
-    if do_lower_case:
-        # NFD sorts a run of marks in quadratic time. U+034F ends a run, and goes when the accents are stripped.
-        texts = tf.strings.regex_replace(texts, _LONG_RUN, "\\0\u034f")
-        texts = tf_text.normalize_utf8(tf.strings.lower(texts, encoding="utf-8"), "NFD")
-        texts = tf.strings.regex_replace(texts, _MARK, "")
-    return tf.strings.regex_replace(texts, _PUNCTUATION, r" \1 ")
-
-
-def word_spans(text: str) -> list[tuple[int, int]]:
-    """The characters of each word that WordPiece would see in `text`."""
-    return [word.span() for word in _WORD.finditer(text)]
-
-
-def words_of(text: str) -> list[str]:
-    return [word[0] for word in _WORD.finditer(text)]
-
-
-def split_at_spaces(texts: tf.Tensor) -> tf.RaggedTensor:
-    """`[texts]` to `[texts, (words)]`. Unlike `tf.strings.split`, a form feed is no separator."""
-    words = tf.raw_ops.StringSplit(input=texts, delimiter=" ", skip_empty=True)
-    count = tf.size(texts, tf.int64)
-    return tf.RaggedTensor.from_value_rowids(words.values, words.indices[:, 0], count, validate=False)
-
-
-class WordPieceTokenizer:
-    """Splits text into word pieces exactly as Google's `FullTokenizer` does.
+class TextTokenizer:
+    """Splits text into pieces. By default it does so exactly as Google's `FullTokenizer` does.
 
     Args:
         vocab_file: the path of a `vocab.txt`, or its tokens.
         do_lower_case: whether to lower the case and strip accents, as uncased models need.
+        spec: how a model's own tokenizer differs from that.
     """
 
     def __init__(
-        self, vocab_file: str | os.PathLike[str] | Sequence[str], do_lower_case: bool = True
+        self,
+        vocab_file: str | os.PathLike[str] | Sequence[str],
+        do_lower_case: bool = True,
+        spec: TokenizerSpec = TokenizerSpec(),  # noqa: B008
     ) -> None:
         if isinstance(vocab_file, str | os.PathLike):
             vocab_file = vocabulary.read_vocabulary(os.fspath(vocab_file))
-        self.vocab = list(vocab_file)
-        self.do_lower_case = do_lower_case
+        self.vocab, self.do_lower_case, self.spec = list(vocab_file), do_lower_case, spec
+        self.special = spec.special
         self._ids = {token: index for index, token in enumerate(self.vocab)}
-        # Of repeated entries the last counts, as in the original. No word can match one with a space.
-        distinct = [
-            token if self._ids[token] == index and token not in ("", "##") else f"unused {index}"
-            for index, token in enumerate(self.vocab)
-        ]
+        self._splitter: wordpiece.WordPiece | bpe.BytePairs | unigram.Unigram
         with tf.init_scope():
-            self._continues_word = tf.constant([token.startswith("##") for token in self.vocab])
-            self._wordpiece = tf_text.FastWordpieceTokenizer(
-                distinct,
-                no_pretokenization=True,
-                max_bytes_per_word=4 * MAX_WORD_CHARACTERS,
-                token_out_type=tf.int32,
-            )
+            if spec.kind == WORDPIECE:
+                self._splitter = wordpiece.WordPiece(self.vocab, do_lower_case, spec)
+            else:
+                self._splitter = (bpe.BytePairs if spec.kind == BPE else unigram.Unigram)(self.vocab, spec)
+        unsplit = {word: self._ids.get(word, self._ids.get(self.special.unk, 0)) for word in spec.never_split}
+        added = {
+            word: AddedToken(word, id, single_word=True)
+            for word, id in unsplit.items()
+            if word not in self.special
+        }
+        added |= {
+            token.content: token for token in spec.added if not (token.normalized and spec.kind == WORDPIECE)
+        }
+        self._added = list(added.values())  # Those that are looked for in the text as it is given.
 
     def encode(self, texts: Iterable[str]) -> list[list[int]]:
-        """The ids of each text's word pieces, with no `[CLS]` or `[SEP]`."""
+        """The ids of each text's pieces, with no `[CLS]` or `[SEP]`."""
         if isinstance(texts, str):
             raise TypeError("encode takes a list of texts: write encode([text]).")
         return self.compiled_tokenize(as_tensor(texts)).to_list()
@@ -132,70 +64,93 @@ class WordPieceTokenizer:
             raise UserError(f"The vocabulary has no {token}, which this job needs.")
         return self._ids[token]
 
-    def continues_word(self, ids: tf.Tensor) -> tf.Tensor:
-        """Whether each piece is one with `##`."""
-        return tf.gather(self._continues_word, ids)
+    @property
+    def marker_ids(self) -> tuple[int, int]:
+        """Those of `[CLS]` and `[SEP]`."""
+        return self.id_of(self.special.cls), self.id_of(self.special.sep)
 
     @functools.cached_property
     def compiled_tokenize(self) -> tf.types.experimental.PolymorphicFunction:
         """`tokenize` as a graph, for eager callers. It releases the GIL, so threads can share it."""
         return tf.function(self.tokenize, input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
 
+    @property
+    def resources(self) -> list[tf.Module]:
+        """What an export must track."""
+        return [self._splitter.resource] if isinstance(self._splitter, unigram.Unigram) else []
+
     def tokenize(self, texts: tf.Tensor) -> tf.RaggedTensor:
         """Strings `[texts]` to int32 ids `[texts, (pieces)]`."""
-        return self._split(texts)[0]
+        if not self._added:
+            return self._splitter.tokenize(texts)
+        parts, ids = added_tokens.split(valid_utf8(texts), self._added)
+        return _joined(parts, ids >= 0, ids, self._splitter.tokenize(tf.where(ids >= 0, "", parts.values)))
 
     def tokenize_with_offsets(self, texts: tf.Tensor) -> Pieces:
-        """Like `tokenize`, with each piece's place in the text as it was given.
-
-        Normalising a character alone gives as many bytes as normalising it in context. Running
-        totals of bytes, over the characters and over the pieces, therefore align the two.
-        """
-        texts = valid_utf8(texts)
-        ids, piece_bytes = self._split(texts)
-        characters = tf.strings.unicode_decode(texts, "UTF-8")
-        codes, code_index = tf.unique(characters.values)
-        distinct = tf.strings.unicode_encode(codes[:, None], "UTF-8")
-        kept_bytes = tf.strings.length(
-            tf.strings.regex_replace(normalize(distinct, self.do_lower_case), " ", "")
-        )
-        bytes_through = tf.cumsum(tf.gather(kept_bytes, code_index))
-        piece_ends = tf.cumsum(piece_bytes)
-        first = tf.searchsorted(bytes_through, piece_ends - piece_bytes, side="right")
-        last = tf.searchsorted(bytes_through, piece_ends, side="left")
-
-        # An accent that was stripped still belongs to the letter before it.
-        is_stripped = tf.strings.regex_full_match(distinct, _MARK) & (kept_bytes == 0)
-        letters_through = tf.cumsum(tf.cast(~tf.gather(is_stripped, code_index), tf.int32))
-        after = tf.searchsorted(letters_through, tf.gather(letters_through, last), side="right")
-
-        splits, text = tf.cast(characters.row_splits, tf.int32), ids.value_rowids()
-        origin, limit = tf.gather(splits, text), tf.gather(splits, text + 1)
+        """Like `tokenize`, with each piece's place in the text as it was given."""
+        if not self._added:
+            return self._splitter.tokenize_with_offsets(texts)
+        parts, ids = added_tokens.split(valid_utf8(texts), self._added)
+        plain = self._splitter.tokenize_with_offsets(tf.where(ids >= 0, "", parts.values))
+        lengths = tf.strings.length(parts.values, unit="UTF8_CHAR")
+        origin = starts_within(parts.with_values(lengths))
+        shift = tf.gather(origin, plain.ids.value_rowids())
         return Pieces(
-            ids, ids.with_values(first - origin), ids.with_values(tf.minimum(after, limit) - origin)
+            _joined(parts, ids >= 0, ids, plain.ids),
+            _joined(parts, ids >= 0, origin, plain.ids.with_values(plain.starts.values + shift)),
+            _joined(parts, ids >= 0, origin + lengths, plain.ids.with_values(plain.ends.values + shift)),
         )
 
-    def _split(self, texts: tf.Tensor) -> tuple[tf.RaggedTensor, tf.Tensor]:
-        """Ids `[texts, (pieces)]`, and the normalised length in bytes of every piece."""
-        # Most space-separated chunks repeat, so the costly normalisation runs once for each.
-        chunks = split_at_spaces(texts)
-        distinct, chunk_index = tf.unique(chunks.values)
-        words = split_at_spaces(normalize(distinct, self.do_lower_case))
-        too_long = tf.strings.length(words.values, unit="UTF8_CHAR") > MAX_WORD_CHARACTERS
-        ids, starts, ends = self._wordpiece.tokenize_with_offsets(tf.where(too_long, " ", words.values))
-        word = ids.value_rowids()
-        piece_bytes = tf.where(
-            tf.gather(too_long, word),
-            tf.gather(tf.strings.length(words.values), word),
-            tf.cast(ends.values - starts.values, tf.int32),
-        )
+    # Words, for tagging and for masking whole ones.
 
-        chunk_splits = tf.gather(ids.row_splits, words.row_splits)
-        pieces = tf.ragged.range(
-            tf.gather(chunk_splits, chunk_index), tf.gather(chunk_splits, chunk_index + 1)
-        )
-        text_splits = tf.gather(pieces.row_splits, chunks.row_splits)
-        all_ids = tf.RaggedTensor.from_row_splits(
-            tf.gather(ids.values, pieces.values), text_splits, validate=False
-        )
-        return all_ids, tf.gather(piece_bytes, pieces.values)
+    @functools.cached_property
+    def suffixes(self) -> np.ndarray:
+        """For each id, whether its piece continues a word. Only WordPiece marks that: for the others it is a guess."""
+        if self.spec.kind == WORDPIECE:
+            return np.array([token.startswith("##") for token in self.vocab])
+        return np.array([self.as_text(token)[:1].isalnum() for token in self.vocab])
+
+    def words(self, texts: tf.Tensor, pieces: Pieces) -> tuple[tf.Tensor, tf.Tensor]:
+        """For each piece, flat: whether it begins a word, and where its word ends.
+
+        A word is what stands between spaces and punctuation, or one mark of punctuation, or one Chinese character.
+        """
+        ends = pieces.ends.values
+        if self.spec.kind == WORDPIECE:
+            begins = ~tf.gather(self.suffixes, pieces.ids.values)
+        else:
+            starts_word, is_space = wordpiece.word_starts(texts)
+            row = pieces.ids.value_rowids()
+            at = tf.gather(starts_word.row_splits, row) + tf.cast(pieces.starts.values, tf.int64)
+            inside = at < tf.gather(starts_word.row_splits, row + 1)
+            begins = inside & tf.gather(tf.pad(starts_word.values, [[0, 1]]), at)
+            begins &= at != tf.pad(tf.where(inside, at, -1), [[1, 0]], constant_values=-1)[:-1]
+            ends = tf.where(inside & ~tf.gather(tf.pad(is_space.values, [[0, 1]]), at), ends, 0)
+        word = tf.cumsum(tf.cast(begins, tf.int32))
+        return begins, tf.gather(tf.math.segment_max(ends, word), word)
+
+    def spaced(self, words: Sequence[str]) -> Sequence[str]:
+        """A sentence's words as they would stand in running text, where the space is a part of BPE's pieces."""
+        if self.spec.kind != BPE or self.spec.add_prefix_space:
+            return words
+        return [
+            word if not number or _CLINGS.fullmatch(word) else f" {word}" for number, word in enumerate(words)
+        ]
+
+    def as_text(self, token: str) -> str:
+        """A piece for people to read, with the space that it starts with."""
+        if self.spec.kind == UNIGRAM:
+            return token.replace(unigram.SPACE_MARK, " ")
+        return bpe.as_text(token) if self.spec.kind == BPE else token
+
+
+def _joined(
+    parts: tf.RaggedTensor, is_added: tf.Tensor, own: tf.Tensor, plain: tf.RaggedTensor
+) -> tf.RaggedTensor:
+    """`[texts, (pieces)]`: for each part, its `own` value if it is an added token, and else its row of `plain`."""
+    first = tf.where(is_added, tf.size(plain.values, tf.int64) + tf.range(plain.nrows()), plain.row_starts())
+    index = tf.ragged.range(first, first + tf.where(is_added, tf.constant(1, tf.int64), plain.row_lengths()))
+    values = tf.gather(tf.concat([plain.values, own], axis=0), index.values)
+    return tf.RaggedTensor.from_row_splits(
+        values, tf.gather(index.row_splits, parts.row_splits), validate=False
+    )

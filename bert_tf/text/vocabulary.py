@@ -9,12 +9,12 @@ from bert_tf.errors import UserError
 PAD, UNK, CLS, SEP, MASK = SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 
 
-def read_vocabulary(path: str) -> list[str]:
+def read_vocabulary(path: str, needed: Sequence[str] = (UNK, CLS, SEP)) -> list[str]:
     # Only ASCII space is stripped: two entries of Google's Chinese vocabulary hold U+2028.
     tokens = [line.strip(" \t") for line in textfiles.read_lines(path)]
     while tokens and not tokens[-1]:
         tokens.pop()
-    missing = [token for token in (UNK, CLS, SEP) if token not in tokens]
+    missing = [token for token in needed if token not in tokens]
     if missing:
         raise UserError(f"{path} lacks {', '.join(missing)}. A BERT vocabulary has one token on each line.")
     return tokens

@@ -8,8 +8,9 @@ from collections.abc import Iterable, Mapping, Sequence
 import tensorflow as tf
 from tensorflow_text.tools.wordpiece_vocab import wordpiece_tokenizer_learner_lib as learner
 
-from bert_tf.text.tokenizer import as_tensor, normalize, split_at_spaces
+from bert_tf.text.strings import as_tensor, split_at_spaces
 from bert_tf.text.vocabulary import SPECIAL_TOKENS
+from bert_tf.text.wordpiece import normalize
 
 logger = logging.getLogger(__name__)
 

@@ -11,8 +11,10 @@ from bert_tf import textfiles
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.data.pretraining.corpus import Corpus
 from bert_tf.errors import UserError
-from bert_tf.text.tokenizer import WordPieceTokenizer, as_tensor, normalize, split_at_spaces
+from bert_tf.text.strings import as_tensor, split_at_spaces
+from bert_tf.text.tokenizer import TextTokenizer
 from bert_tf.text.vocabulary_learner import MAX_TOKEN_CHARACTERS, count_words
+from bert_tf.text.wordpiece import normalize
 
 log = logging.getLogger(__name__)
 
@@ -21,21 +23,23 @@ _ROW_FOR_EACH_PIECE = ("embeddings/word/embeddings", "masked_lm/bias")
 
 def add_words(start: Checkpoint, wanted: str, corpus: Corpus) -> tuple[Checkpoint, dict[str, float]]:
     """`wanted` is a number of words or a file of them. Also returns the corpus's pieces per word."""
-    tokenizer = WordPieceTokenizer(start.vocab, start.do_lower_case)
+    if differences := start.tokenizer_spec.differences:
+        raise UserError(
+            f"--add_words needs BERT's own tokenizer, and this model's differs in: {', '.join(differences)}. "
+            "Leave it out."
+        )
+    tokenizer = start.tokenizer()
     listed = None if wanted.isdecimal() else read_words(wanted, tokenizer, corpus.options.encoding)
     counts = count_words(corpus.batches(), start.do_lower_case)
     words = most_useful(counts, tokenizer, int(wanted)) if listed is None else listed
     start = with_words(start, words)
-    before, after = (
-        pieces_per_word(counts, each)
-        for each in (tokenizer, WordPieceTokenizer(start.vocab, start.do_lower_case))
-    )
+    before, after = (pieces_per_word(counts, each) for each in (tokenizer, start.tokenizer()))
     log.info("Added %s words: %s", f"{len(words):,}", ", ".join(words[:5]) + ", ..." * (len(words) > 5))
     log.info("Pieces per word in the corpus go from %.3f to %.3f.", before, after)
     return start, {"pieces_per_word_before": before, "pieces_per_word": after}
 
 
-def most_useful(counts: collections.Counter[str], tokenizer: WordPieceTokenizer, limit: int) -> list[str]:
+def most_useful(counts: collections.Counter[str], tokenizer: TextTokenizer, limit: int) -> list[str]:
     """The words that save the most pieces in the corpus. One that was `[UNK]` counts as saving one."""
     known = set(tokenizer.vocab)
     words = [
@@ -55,7 +59,7 @@ def most_useful(counts: collections.Counter[str], tokenizer: WordPieceTokenizer,
     return sorted(words, key=lambda word: (-savings[word], word))[:limit]
 
 
-def read_words(path: str, tokenizer: WordPieceTokenizer, encoding: str | None) -> list[str]:
+def read_words(path: str, tokenizer: TextTokenizer, encoding: str | None) -> list[str]:
     """The new words of a file with one on each line, as the tokenizer will meet them."""
     lines = [line.strip() for line in textfiles.read_lines(path, encoding)]
     split = split_at_spaces(normalize(as_tensor(lines), tokenizer.do_lower_case)).to_list()
@@ -80,7 +84,7 @@ def read_words(path: str, tokenizer: WordPieceTokenizer, encoding: str | None) -
 
 def with_words(checkpoint: Checkpoint, words: Sequence[str]) -> Checkpoint:
     """The words follow the last token. Each one's row starts as the mean of the pieces that it replaces."""
-    pieces = WordPieceTokenizer(checkpoint.vocab, checkpoint.do_lower_case).encode(words)
+    pieces = checkpoint.tokenizer().encode(words)
     first, vocab = len(checkpoint.vocab), [*checkpoint.vocab, *words]
     config = dataclasses.replace(checkpoint.config, vocab_size=max(checkpoint.config.vocab_size, len(vocab)))
     weights = dict(checkpoint.weights)
@@ -91,7 +95,7 @@ def with_words(checkpoint: Checkpoint, words: Sequence[str]) -> Checkpoint:
     return dataclasses.replace(checkpoint, config=config, weights=weights, vocab=vocab)
 
 
-def pieces_per_word(counts: collections.Counter[str], tokenizer: WordPieceTokenizer) -> float:
+def pieces_per_word(counts: collections.Counter[str], tokenizer: TextTokenizer) -> float:
     """A word is what stands between spaces and punctuation, or a punctuation mark."""
     pieces = np.array(list(map(len, tokenizer.encode(counts))))
     return float(pieces @ list(counts.values()) / max(counts.total(), 1))

@@ -64,6 +64,8 @@ def _prepare(
         # The original's command lines name every file whatever they do, so this is no error.
         log.warning("--%s is not read without --do_%s.", name, name.removesuffix("_file"))
     own = {name: value for name, value in pick(cls, given).items() if name not in vars(named)}
+    if not options.do_train and options.recipe_name(given) == "auto":
+        own = {"max_seq_length": cls.makers_length(start)} | own
     request = Request(
         start,
         dataclasses.replace(named, **unread),
@@ -194,7 +196,7 @@ class Training:
             for name in options_of(TableOptions)
             if name.endswith("_column") and given.get(name)
         }
-        notes = {"recipe": recipe, "columns": columns, "base_model": self._start.origin}
+        notes = {"recipe": recipe, "columns": columns}
         return {name: value for name, value in notes.items() if value}
 
     def train(self) -> None:
@@ -214,12 +216,9 @@ class Training:
             files.remove(job.path(TRIAL))
 
     def _try_out(self) -> None:
-        """Learns from a trial when to stop and how to calibrate, and plans the run on all the rows."""
+        """Learns from a trial how to calibrate, and plans the run on all the rows."""
         self._job.try_out(self.plan)
         self._trial_outcome = dataclasses.asdict(self._calibration())
-        share = self._job.global_step / self.plan.recipe.num_train_steps
-        if "num_train_epochs" in self._chosen:
-            self._chosen["num_train_epochs"] = round(self.options.num_train_epochs * (1 + share) / 2, 2)
         self._make_plan()
         log.info(
             "Training again on all %s examples, for %s steps.",

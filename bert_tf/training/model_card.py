@@ -37,7 +37,7 @@ def write(
                 log.info("%s is your own, and stays as it is.", path)
                 return
     name, pipeline = os.path.basename(os.path.abspath(folder)), _PIPELINES.get(task.name)
-    base = notes.get("base_model", {})
+    base = task.base_model
     results = [
         EvalResult(pipeline or task.name, "custom", "The eval data", *item) for item in metrics.items()
     ]

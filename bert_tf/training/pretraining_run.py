@@ -22,7 +22,6 @@ from bert_tf.options.fields import Given, fill, options_of, pick, refuse
 from bert_tf.options.training import PretrainingOptions, PretrainingRecipe
 from bert_tf.tasks.base import Evaluation, Infer
 from bert_tf.tasks.pretraining import Pretraining
-from bert_tf.text import vocabulary
 from bert_tf.training import initialization, ownership, recipes, reports
 from bert_tf.training.added_words import add_words
 from bert_tf.training.job import Job
@@ -44,6 +43,10 @@ def run(job: Job, start: Checkpoint, given: Given) -> None:
         start, word_metrics = add_words(start, options.words_to_add, text)
     length = {"max_seq_length": InstanceOptions.max_seq_length}
     task = Pretraining.for_checkpoint(start, **length | pick(Pretraining, given))
+    if start.config.family != "bert" and (task.next_sentence or left_to_right):
+        raise UserError(
+            f"A {start.config.family} model has no head for --next_sentence or --left_to_right. Leave it out."
+        )
     if left_to_right and task.next_sentence:
         raise UserError(
             "The paper's left-to-right model has no next-sentence loss. Add --next_sentence=false."
@@ -208,7 +211,7 @@ class PretrainingRun:
 
     def _initial_weights(self, source: Source) -> dict[str, np.ndarray]:
         log.info("Making the starting weights from the corpus.")
-        markers = [self._task.tokenizer.id_of(token) for token in (vocabulary.CLS, vocabulary.SEP)]
+        markers = self._task.tokenizer.marker_ids
         sample = source.first(initialization.SAMPLE_TOKENS // self._task.max_seq_length)
         weights = initialization.initial_weights(self._start.config, sample, markers, source.seed)
         unused = () if self._task.next_sentence else ("pooler", "next_sentence")

@@ -80,7 +80,8 @@ class Trainer:
         if state.best_step in (None, state.step):
             return state.step
         log.info("Keeping the model of step %d, which had the best %s.", state.best_step, state.metric)
-        assign_weights(self._model, load_checkpoint(self._checkpoints.path(state.best_step)).weights)
+        best = load_checkpoint(self._checkpoints.path(state.best_step))
+        assign_weights(self._model, best.weights | (best.sentence.weights() if best.sentence else {}))
         return state.best_step
 
     def _loop(self) -> None:

@@ -12,7 +12,7 @@ import pytest
 
 from bert_tf.binaries import cli
 from bert_tf.checkpoints.loading import load_checkpoint
-from bert_tf.text.tokenizer import WordPieceTokenizer
+from bert_tf.text.tokenizer import TextTokenizer
 from bert_tf.training import recipes
 from tests import samples
 from tests.support import (
@@ -165,7 +165,7 @@ def test_added_words_start_from_their_pieces(adapting, tmp_path):
     assert end.vocab == start.vocab + NEW_WORDS
     assert end.config == dataclasses.replace(start.config, vocab_size=len(end.vocab))
     old, new = (each.weights["embeddings/word/embeddings"] for each in (start, end))
-    pieces = WordPieceTokenizer(start.vocab).encode(NEW_WORDS)
+    pieces = TextTokenizer(start.vocab).encode(NEW_WORDS)
     np.testing.assert_allclose(new, [*old, *(old[ids].mean(axis=0) for ids in pieces)], atol=1e-7)
     metrics = read_json(tmp_path / "metrics.json")
     assert metrics["pieces_per_word"] == 1 < metrics["pieces_per_word_before"]
@@ -186,7 +186,7 @@ def test_a_list_of_words_is_read_as_people_type_it_and_transformers_agrees(adapt
         [PEERS_PYTHON, ROOT / "tests/parity/open_in_transformers.py", folder.parent, sentence], check=True
     )
     facts = read_json(f"{folder}.json")
-    assert not facts["problems"] and [facts["ids"]] == WordPieceTokenizer(vocab).encode([sentence])
+    assert not facts["problems"] and [facts["ids"]] == TextTokenizer(vocab).encode([sentence])
 
 
 @pytest.mark.parametrize(

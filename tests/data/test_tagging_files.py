@@ -11,7 +11,8 @@ from bert_tf.data.tagging_files import read_tagged
 from bert_tf.data.tags import to_iob2
 from bert_tf.errors import UserError
 from bert_tf.options.data import TagOptions
-from bert_tf.text.tokenizer import as_tensor, normalize, word_spans
+from bert_tf.text.strings import as_tensor
+from bert_tf.text.wordpiece import normalize, word_spans
 from tests.data import forms
 from tests.data.saving import save
 from tests.support import INPUTS, SHARED, needs_shared

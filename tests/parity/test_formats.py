@@ -13,7 +13,7 @@ from bert_tf.checkpoints.conversion import convert
 from bert_tf.checkpoints.loading import load_checkpoint
 from bert_tf.checkpoints.model_folder import write_model_folder
 from bert_tf.errors import UserError
-from bert_tf.text.tokenizer import WordPieceTokenizer
+from bert_tf.text.tokenizer import TextTokenizer
 from tests.checkpoints.models import INPUTS, VOCAB, outputs_of, random_checkpoint
 from tests.support import (
     GOOGLE_TINY,
@@ -120,7 +120,7 @@ def test_transformers_opens_our_folder(opened, name):
     assert [facts["class"]] == read_json(opened / name / "config.json")["architectures"]
     assert facts["problem_type"] == checkpoint.settings.get("problem_type")
     assert not checkpoint.labels or facts["labels"] == list(checkpoint.labels)
-    assert [facts["ids"]] == WordPieceTokenizer(str(SMALL_VOCAB), checkpoint.do_lower_case).encode([TEXT])
+    assert [facts["ids"]] == TextTokenizer(str(SMALL_VOCAB), checkpoint.do_lower_case).encode([TEXT])
 
     theirs = dict(np.load(opened / f"{name}.npz"))
     if checkpoint.task == "squad":
@@ -163,7 +163,7 @@ def test_keras_hub_opens_our_classifier(hub_models, tmp_path):
     theirs = {"sequence": encoded["sequence_output"], "pooled": encoded["pooled_output"]}
     assert_agree(outputs_of(checkpoint), theirs | {"classifier": model(KERAS_INPUTS)})
     ids = [np.array(model.preprocessor.tokenizer(TEXT)).tolist()]
-    assert ids == WordPieceTokenizer(str(SMALL_VOCAB)).encode([TEXT])
+    assert ids == TextTokenizer(str(SMALL_VOCAB)).encode([TEXT])
     assert load_checkpoint(str(tmp_path)).labels == checkpoint.labels
 
 

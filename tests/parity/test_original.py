@@ -17,7 +17,7 @@ from bert_tf.tasks.base import TOKEN_INPUTS
 from bert_tf.tasks.pretraining import Pretraining
 from bert_tf.tasks.squad import Squad
 from bert_tf.tasks.weights import load_model
-from bert_tf.text.tokenizer import WordPieceTokenizer
+from bert_tf.text.tokenizer import TextTokenizer
 from bert_tf.training.optimizer import Optimizer
 from tests import samples
 from tests.support import (
@@ -56,7 +56,7 @@ def test_tokens(name):
     else:
         vocab = hf_hub_download(f"google-bert/bert-base-{name.replace('_', '-')}", "vocab.txt")
     lines = read_json_lines(REFERENCE / "tokenization" / f"{name}.jsonl")
-    tokenizer = WordPieceTokenizer(vocab, do_lower_case=name in ("uncased", "chinese"))
+    tokenizer = TextTokenizer(vocab, do_lower_case=name in ("uncased", "chinese"))
     assert len(lines) == 262
     assert tokenizer.encode([line["text"] for line in lines]) == [line["ids"] for line in lines]
 

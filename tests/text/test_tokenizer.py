@@ -8,7 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bert_tf.text import sequences
-from bert_tf.text.tokenizer import WordPieceTokenizer, as_tensor, cut, normalize
+from bert_tf.text.strings import as_tensor, cut
+from bert_tf.text.tokenizer import TextTokenizer
+from bert_tf.text.wordpiece import normalize
 
 VOCAB = [
     "[PAD]",
@@ -27,7 +29,7 @@ VOCAB = [
     "##b",
     "##e",
 ]
-UNCASED, CASED = WordPieceTokenizer(VOCAB), WordPieceTokenizer(VOCAB, do_lower_case=False)
+UNCASED, CASED = TextTokenizer(VOCAB), TextTokenizer(VOCAB, do_lower_case=False)
 TEXTS = st.lists(st.text("abeABÉéİΣ한山[] \t\n\u0301\u200b\u00a0\x00\x0c😀") | st.text(), max_size=4)
 
 
@@ -64,7 +66,7 @@ def test_invalid_bytes_count_as_one_character_and_give_no_piece():
 
 
 def test_the_last_of_repeated_entries_counts():
-    assert WordPieceTokenizer([*VOCAB, "", "a"]).encode(["a"]) == [[16]]
+    assert TextTokenizer([*VOCAB, "", "a"]).encode(["a"]) == [[16]]
 
 
 def test_one_string_is_not_a_list():

@@ -2,7 +2,7 @@ import collections
 import random
 
 from bert_tf.text import vocabulary_learner
-from bert_tf.text.tokenizer import WordPieceTokenizer
+from bert_tf.text.tokenizer import TextTokenizer
 from bert_tf.text.vocabulary import SPECIAL_TOKENS, read_vocabulary
 from tests.support import refusal, run
 
@@ -30,7 +30,7 @@ def test_the_vocabulary_has_the_exact_size_and_covers_its_corpus(tmp_path):
     tokens = build(tmp_path, vocab_size=150)
     assert len(set(tokens)) == len(tokens) == 150 and tuple(tokens[:5]) == SPECIAL_TOKENS
     assert {"the", "cafe", "数", "##ren"} <= set(tokens) and not {"##数", "##,"} & set(tokens)
-    (ids,) = WordPieceTokenizer(tokens).encode([made_up_text()])
+    (ids,) = TextTokenizer(tokens).encode([made_up_text()])
     assert tokens.index("[UNK]") not in ids and len(ids) < len(made_up_text()) / 3
 
 

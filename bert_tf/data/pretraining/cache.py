@@ -14,13 +14,13 @@ from bert_tf.data.pretraining import store
 from bert_tf.data.pretraining.corpus import Corpus
 from bert_tf.data.pretraining.fingerprints import digest
 from bert_tf.errors import UserError
-from bert_tf.text.tokenizer import WordPieceTokenizer
+from bert_tf.text.tokenizer import TextTokenizer
 
 _ENDING = ".tokens"
 
 
 def tokenized(
-    corpus: Corpus, tokenizer: WordPieceTokenizer, threads: int | None, cache_dir: str | None, hosts: Hosts
+    corpus: Corpus, tokenizer: TextTokenizer, threads: int | None, cache_dir: str | None, hosts: Hosts
 ) -> IO[bytes]:
     """An open file that holds `store.encode` of the corpus."""
     if not cache_dir or (hosts.count == 1 and not files.is_local(cache_dir)):
@@ -29,7 +29,14 @@ def tokenized(
     def tokenize(subset: Corpus) -> str:
         # The name covers every byte of the text, so that no edit can find the tokens of what it replaced.
         name = (
-            digest(store.VERSION, subset.content_digest(), tokenizer.vocab, tokenizer.do_lower_case) + _ENDING
+            digest(
+                store.VERSION,
+                subset.content_digest(),
+                tokenizer.vocab,
+                tokenizer.do_lower_case,
+                *tokenizer.spec.stamp,
+            )
+            + _ENDING
         )
         if not files.gfile.exists(os.path.join(cache_dir, name)):
             with files.writing(os.path.join(cache_dir, name)) as file:

@@ -7,8 +7,7 @@ import numpy as np
 
 from bert_tf.data.batching import Examples
 from bert_tf.options.data import InstanceOptions
-from bert_tf.text import vocabulary
-from bert_tf.text.tokenizer import WordPieceTokenizer
+from bert_tf.text.tokenizer import TextTokenizer
 
 Sequences = Callable[[np.ndarray], Examples]  # Builds the given rows of a chunk, not yet masked.
 
@@ -23,11 +22,11 @@ class Draws(NamedTuple):
 
 
 class Masker:
-    def __init__(self, tokenizer: WordPieceTokenizer, options: InstanceOptions) -> None:
+    def __init__(self, tokenizer: TextTokenizer, options: InstanceOptions) -> None:
         self._options = options
-        self._mask_id = tokenizer.id_of(vocabulary.MASK) if options.masked else 0
-        self._markers = tokenizer.id_of(vocabulary.CLS), tokenizer.id_of(vocabulary.SEP)
-        self._is_suffix = np.array([token.startswith("##") for token in tokenizer.vocab])
+        self._mask_id = tokenizer.id_of(tokenizer.special.mask) if options.masked else 0
+        self._markers = tokenizer.marker_ids
+        self._is_suffix = tokenizer.suffixes
 
     def draw(self, lengths: np.ndarray, sequences: Sequences, rng: np.random.Generator) -> Draws:
         options = self._options

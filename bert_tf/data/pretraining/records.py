@@ -19,7 +19,7 @@ from bert_tf.data.batching import Examples
 from bert_tf.errors import UserError
 from bert_tf.options.data import InstanceOptions
 from bert_tf.text import vocabulary
-from bert_tf.text.tokenizer import WordPieceTokenizer
+from bert_tf.text.tokenizer import TextTokenizer
 
 FORMAT_VERSION = 1
 STAMP = "bert_tf"  # One more feature, in a file's first record. Other readers pass over it.
@@ -29,7 +29,7 @@ _RECORDS_TO_CHECK, _LARGEST_RECORD = 64, 1 << 26
 _REMAKE = "Copy it again, or make it again with create_pretraining_data."
 
 
-def make_stamp(tokenizer: WordPieceTokenizer, options: InstanceOptions, **settings: Any) -> dict[str, Any]:
+def make_stamp(tokenizer: TextTokenizer, options: InstanceOptions, **settings: Any) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
         "vocab_size": len(tokenizer.vocab),
@@ -109,7 +109,7 @@ class RecordReader:
     """Reads records for one model, and refuses those that don't fit it."""
 
     options: InstanceOptions
-    tokenizer: WordPieceTokenizer
+    tokenizer: TextTokenizer
 
     @property
     def vocab_size(self) -> int:
@@ -197,8 +197,10 @@ class RecordReader:
                 raise self._other_vocabulary(
                     path, f"it has the id {largest}, and this run has {self.vocab_size:,} tokens"
                 )
-        if (examples["input_ids"][:, 0] != self.tokenizer.id_of(vocabulary.CLS)).any():
-            raise self._other_vocabulary(path, f"its sequences don't start with this run's {vocabulary.CLS}")
+        if (examples["input_ids"][:, 0] != self.tokenizer.marker_ids[0]).any():
+            raise self._other_vocabulary(
+                path, f"its sequences don't start with this run's {self.tokenizer.special.cls}"
+            )
         last_position = examples["input_mask"].sum(axis=1, keepdims=True) - 1
         limits = dict.fromkeys(("input_mask", "segment_ids", "next_sentence_labels"), 1)
         for name, values in examples.items():

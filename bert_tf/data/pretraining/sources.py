@@ -16,14 +16,14 @@ from bert_tf.data.pretraining.text_source import TextSource
 from bert_tf.data.tfds import is_tfds
 from bert_tf.errors import UserError
 from bert_tf.options.data import CorpusOptions, InstanceOptions
-from bert_tf.text.tokenizer import WordPieceTokenizer
+from bert_tf.text.tokenizer import TextTokenizer
 
 logger = logging.getLogger(__name__)
 
 
 def open_source(
     patterns: Sequence[str],
-    tokenizer: WordPieceTokenizer,
+    tokenizer: TextTokenizer,
     options: InstanceOptions,
     seed: int,
     corpus_options: CorpusOptions | None = None,

@@ -14,7 +14,9 @@ from tqdm import tqdm
 
 from bert_tf.data.pretraining.corpus import END, Continuation, Corpus
 from bert_tf.data.pretraining.parallel import ordered_map
-from bert_tf.text.tokenizer import WordPieceTokenizer, as_tensor
+from bert_tf.text.spec import BPE
+from bert_tf.text.strings import as_tensor
+from bert_tf.text.tokenizer import TextTokenizer
 
 VERSION = 1  # Part of the name of a kept store. Raise it when the same text would give other bytes.
 # A token is stored as one int32: its id, and two bits for what it is the first token of.
@@ -32,12 +34,14 @@ class Passages(NamedTuple):
     blocks: np.ndarray  # [passages] Which of the requested blocks it lies in.
 
 
-def encode(corpus: Corpus, tokenizer: WordPieceTokenizer, threads: int | None) -> Iterator[bytes]:
+def encode(corpus: Corpus, tokenizer: TextTokenizer, threads: int | None) -> Iterator[bytes]:
     """The bytes of a corpus's store."""
     compiled = tokenizer.compiled_tokenize.get_concrete_function()
 
     def tokenize(lines: list[str]) -> tuple[np.ndarray, ...]:
-        ids, ends = compiled(as_tensor(lines)), np.cumsum([line == END for line in lines])
+        # A sentence follows a space, which BPE makes a part of its first piece.
+        spaced = (line and f" {line.lstrip()}" for line in lines) if tokenizer.spec.kind == BPE else lines
+        ids, ends = compiled(as_tensor(spaced)), np.cumsum([line == END for line in lines])
         continues = np.array([isinstance(line, Continuation) for line in lines])
         return ids.values.numpy(), ids.row_splits.numpy(), ends, continues
 

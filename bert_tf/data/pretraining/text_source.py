@@ -17,8 +17,7 @@ from bert_tf.data.pretraining.examples import Source
 from bert_tf.data.pretraining.masking import Masker
 from bert_tf.errors import UserError
 from bert_tf.options.data import InstanceOptions
-from bert_tf.text import vocabulary
-from bert_tf.text.tokenizer import WordPieceTokenizer
+from bert_tf.text.tokenizer import TextTokenizer
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +35,7 @@ class TextSource(Source):
     def __init__(
         self,
         corpus: Corpus,
-        tokenizer: WordPieceTokenizer,
+        tokenizer: TextTokenizer,
         options: InstanceOptions,
         seed: int,
         threads: int | None = None,
@@ -44,7 +43,7 @@ class TextSource(Source):
         hosts: Hosts | None = None,
     ) -> None:
         self.options, self.seed, self._tokenizer = options, seed, tokenizer
-        self._markers = tokenizer.id_of(vocabulary.CLS), tokenizer.id_of(vocabulary.SEP)
+        self._markers = tokenizer.marker_ids
         self._name, self.fingerprint = str(corpus), corpus.fingerprint
         self._file = tokenized(corpus, tokenizer, threads, cache_dir, hosts or Hosts())
         self._store = store.TokenStore(self._file, SEQUENCES_PER_BLOCK * options.max_seq_length)

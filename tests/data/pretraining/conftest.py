@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from bert_tf.text.tokenizer import WordPieceTokenizer
+from bert_tf.text.tokenizer import TextTokenizer
 from bert_tf.text.vocabulary import SPECIAL_TOKENS, write_vocabulary
 
 NUMBERS = [f"{kind}{number}" for kind in "ds" for number in range(400)]
@@ -13,7 +13,7 @@ TOKENS = [*SPECIAL_TOKENS, ".", "w", "##x", *NUMBERS]
 
 @pytest.fixture(scope="session")
 def tokenizer():
-    return WordPieceTokenizer(TOKENS)
+    return TextTokenizer(TOKENS)
 
 
 @pytest.fixture(scope="session")

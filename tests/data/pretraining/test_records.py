@@ -17,7 +17,7 @@ from bert_tf.data.pretraining import record_source, sources
 from bert_tf.data.pretraining.serialization import serialize
 from bert_tf.errors import UserError
 from bert_tf.options.data import InstanceOptions
-from bert_tf.text.tokenizer import WordPieceTokenizer
+from bert_tf.text.tokenizer import TextTokenizer
 from tests.support import GOOGLE_TINY, SHARED, needs_shared, refusal, run
 
 MODEL_GARDEN_READER = """
@@ -129,14 +129,14 @@ def test_chunks_interleave_files_and_can_be_skipped(shards, tokenizer, monkeypat
 def test_gzipped_records_and_added_tokens_are_accepted(shards, tokenizer, tmp_path):
     (tmp_path / "a").write_bytes(gzip.compress(shards[0].read_bytes()))
     (tmp_path / "empty").touch()
-    source = open_records([tmp_path], WordPieceTokenizer([*tokenizer.vocab, "new"]))
+    source = open_records([tmp_path], TextTokenizer([*tokenizer.vocab, "new"]))
     np.testing.assert_equal(next(source.chunks(0)), next(open_records(shards[:1], tokenizer).chunks(0)))
 
 
 @needs_shared
 def test_the_originals_records_are_read(tokenizer):
     paths = [SHARED / "reference" / "pretraining.tfrecord"]
-    source = open_records(paths, WordPieceTokenizer(GOOGLE_TINY / "vocab.txt"))
+    source = open_records(paths, TextTokenizer(GOOGLE_TINY / "vocab.txt"))
     assert not source.is_text and next(source.chunks(0))["input_ids"].shape == (189, 128)
     with pytest.raises(UserError, match=r"pretraining\.tfrecord was made with another vocabulary"):
         open_records(paths, tokenizer)
@@ -150,9 +150,9 @@ def test_other_sizes_are_refused_by_flag(shards, tokenizer, flag, made_with):
 
 def test_another_tokenizer_is_refused(shards, tokenizer):
     with pytest.raises(UserError, match="another vocabulary"):
-        open_records(shards, WordPieceTokenizer([*tokenizer.vocab[:-1], "other"]))
+        open_records(shards, TextTokenizer([*tokenizer.vocab[:-1], "other"]))
     with pytest.raises(UserError, match="--do_lower_case=True"):
-        open_records(shards, WordPieceTokenizer(tokenizer.vocab, do_lower_case=False))
+        open_records(shards, TextTokenizer(tokenizer.vocab, do_lower_case=False))
 
 
 @pytest.mark.parametrize("size", [8, 12, 100, 70_000, -1])

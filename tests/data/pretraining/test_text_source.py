@@ -9,7 +9,7 @@ from bert_tf.data.pretraining import sources, store, text_source
 from bert_tf.data.pretraining.masking import unmask
 from bert_tf.errors import UserError
 from bert_tf.options.data import InstanceOptions
-from bert_tf.text.tokenizer import WordPieceTokenizer
+from bert_tf.text.tokenizer import TextTokenizer
 from tests.support import GOOGLE_TINY, SHARED, needs_shared
 
 
@@ -76,7 +76,7 @@ def test_rates(corpus_file, tokenizer, shares, whole):
 
 @needs_shared
 def test_rates_on_wikipedia_are_the_papers():
-    tokenizer = WordPieceTokenizer(GOOGLE_TINY / "vocab.txt")
+    tokenizer = TextTokenizer(GOOGLE_TINY / "vocab.txt")
     examples = epoch_of(SHARED / "data" / "corpus" / "enwiki", tokenizer, max_seq_length=128)
     *masks, pairs = rates(examples, tokenizer)
     assert masks == pytest.approx([0.15, 0.8, 0.1, 0.1], abs=0.003)

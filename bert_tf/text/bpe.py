@@ -1,0 +1,145 @@
+"""Byte-level BPE, as GPT-2 and RoBERTa have it (Radford et al., 2019), in TensorFlow's core ops."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from bert_tf.errors import UserError
+from bert_tf.text.spec import TokenizerSpec
+from bert_tf.text.strings import (
+    CUT,
+    WHITESPACE,
+    Pieces,
+    in_characters,
+    split_at_cuts,
+    spread,
+    starts_within,
+    valid_utf8,
+)
+
+# RE2 cannot look ahead. So the text is first cut before the last of any spaces that a word follows.
+_LAST_SPACE = f"[{WHITESPACE}][^{WHITESPACE}]"
+_WORD = rf"'s|'t|'re|'ve|'m|'ll|'d| ?\p{{L}}+| ?\p{{N}}+| ?[^{WHITESPACE}\p{{L}}\p{{N}}]+|[{WHITESPACE}]+"
+_NEVER = 2**30  # The rank of a pair that has no merge.
+
+_PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+_OTHERS = [byte for byte in range(256) if byte not in _PRINTABLE]
+# The character that stands for each byte in the vocabulary.
+SYMBOLS = [chr(byte if byte in _PRINTABLE else 256 + _OTHERS.index(byte)) for byte in range(256)]
+_BYTES = {symbol: byte for byte, symbol in enumerate(SYMBOLS)}
+
+
+def as_text(token: str) -> str:
+    return (
+        bytes(map(_BYTES.__getitem__, token)).decode(errors="replace") if set(token) <= set(_BYTES) else token
+    )
+
+
+class BytePairs:
+    def __init__(self, vocab: Sequence[str], spec: TokenizerSpec) -> None:
+        ids = {token: index for index, token in enumerate(vocab)}
+        try:
+            self._byte_ids = np.array([ids[symbol] for symbol in SYMBOLS], np.int32)
+            left, right, merged = np.array(
+                [(ids[a], ids[b], ids[a + b]) for a, b in spec.merges] or [(-1, -1, 0)]
+            ).T
+        except KeyError as error:
+            raise UserError(
+                f"The BPE vocabulary lacks {error}. Use the files that came with the model."
+            ) from None
+        self._size, self._prefix = len(vocab), spec.add_prefix_space
+        # Pairs as sorted numbers: a lookup table would need a resource in the export.
+        pairs, last = np.unique((left * self._size + right)[::-1], return_index=True)
+        self._pairs = np.append(pairs, self._size**2)
+        self._ranks = np.append(len(left) - 1 - last, _NEVER).astype(np.int32)
+        self._merged = merged.astype(np.int32)
+        self._longest = max((len(a + b) for a, b in spec.merges), default=1)
+        # Offsets leave out the spaces that a piece starts with.
+        self._spaces = np.array(
+            [len(token) - len(token.lstrip(SYMBOLS[ord(" ")])) for token in vocab], np.int32
+        )
+
+    def tokenize(self, texts: tf.Tensor) -> tf.RaggedTensor:
+        return self._split(valid_utf8(texts))[0]
+
+    def tokenize_with_offsets(self, texts: tf.Tensor) -> Pieces:
+        texts = valid_utf8(texts)
+        ids, lengths = self._split(texts)
+        starts = starts_within(ids.with_values(lengths))
+        if self._prefix:
+            starts -= tf.gather(tf.cast(tf.strings.substr(texts, 0, 1) != " ", tf.int32), ids.value_rowids())
+        trimmed = starts + tf.gather(self._spaces, ids.values)
+        return in_characters(texts, Pieces(ids, ids.with_values(trimmed), ids.with_values(starts + lengths)))
+
+    def _split(self, texts: tf.Tensor) -> tuple[tf.RaggedTensor, tf.Tensor]:
+        """Ids `[texts, (pieces)]`, and the length in bytes of every piece."""
+        if self._prefix:
+            texts = tf.strings.regex_replace(texts, "^[^ ]", r" \0")
+        chunks = split_at_cuts(tf.strings.regex_replace(texts, _LAST_SPACE, CUT + rb"\0"))
+        distinct, chunk_index = tf.unique(chunks.values)
+        words = split_at_cuts(tf.strings.regex_replace(distinct, _WORD, CUT + rb"\0"))
+        data = tf.io.decode_raw(tf.strings.reduce_join(distinct), tf.uint8)
+        word = tf.repeat(tf.range(tf.size(words.values)), tf.strings.length(words.values))
+        id_at = self._merge(tf.gather(self._byte_ids, tf.cast(data, tf.int32)), word)
+
+        starts = tf.cast(tf.where(id_at >= 0)[:, 0], tf.int32)
+        lengths = tf.concat([starts, [tf.size(data)]], axis=0)[1:] - starts
+        splits = tf.searchsorted(
+            starts, tf.pad(tf.cumsum(tf.strings.length(distinct)), [[1, 0]]), out_type=tf.int64
+        )
+        pieces = spread(splits, chunk_index, chunks)
+        return pieces.with_values(tf.gather(id_at, tf.gather(starts, pieces.values))), tf.gather(
+            lengths, pieces.values
+        )
+
+    def _merge(self, ids: tf.Tensor, word: tf.Tensor) -> tf.Tensor:
+        """For each byte, the id of the piece that starts there, or -1. All words are merged side by side."""
+        pairs, ranks, merged = map(tf.constant, (self._pairs, self._ranks, self._merged))
+
+        def step(ids: tf.Tensor, word: tf.Tensor, start: tf.Tensor, done: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            pair = tf.cast(ids, tf.int64) * self._size + tf.cast(_next(ids, 0), tf.int64)
+            at = tf.searchsorted(pairs, pair)
+            rank = tf.where(
+                (tf.gather(pairs, at) == pair) & (word == _next(word, -1)), tf.gather(ranks, at), _NEVER
+            )
+            merges, is_finished = self._due(rank, word, start)
+            ids = tf.where(merges, tf.gather(merged, tf.where(merges, rank, 0)), ids)
+            gone = tf.where(is_finished)
+            done = tf.tensor_scatter_nd_update(done, tf.gather(start, gone), tf.gather(ids, gone[:, 0]))
+            kept = tf.where(~(is_finished | _previous(merges, False)))[:, 0]
+            return *(tf.gather(values, kept) for values in (ids, word, start)), done
+
+        state = (ids, word, tf.range(tf.size(ids)), tf.fill([tf.size(ids)], -1))
+        shapes = (tf.TensorShape([None]),) * 4
+        return tf.while_loop(lambda ids, *_: tf.size(ids) > 0, step, state, shapes, parallel_iterations=1)[3]
+
+    def _due(self, rank: tf.Tensor, word: tf.Tensor, start: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Which symbols merge with the next one now, and which are in a word that has no merge left.
+
+        BPE takes a word's best pair first. But no merge reaches further than the longest token, so a pair
+        that is the best within that distance can go at once. A very long word then takes no more turns.
+        """
+        opens_word = word != _previous(word, -1)
+        stretch = start // self._longest
+        block = tf.cumsum(tf.cast(opens_word | (stretch != _previous(stretch, -1)), tf.int32)) - 1
+        best, owner = tf.math.segment_min(rank, block), tf.math.segment_min(word, block)
+        left = tf.where(owner == _previous(owner, -1), _previous(best, _NEVER), _NEVER)
+        right = tf.where(owner == _next(owner, -1), _next(best, _NEVER), _NEVER)
+        is_best = (rank < _NEVER) & (rank == tf.gather(tf.minimum(best, tf.minimum(left, right)), block))
+        # In a run such as "aaaa", every other pair merges, counted from the first.
+        opens_run = rank != _previous(rank, -1)
+        first = tf.gather(
+            tf.cast(tf.where(opens_run)[:, 0], tf.int32), tf.cumsum(tf.cast(opens_run, tf.int32)) - 1
+        )
+        merges = is_best & tf.gather(is_best, first) & ((tf.range(tf.size(rank)) - first) % 2 == 0)
+        number = tf.cumsum(tf.cast(opens_word, tf.int32)) - 1
+        return merges, tf.gather(tf.math.segment_min(rank, number), number) == _NEVER
+
+
+def _previous(values: tf.Tensor, edge: int | bool) -> tf.Tensor:
+    return tf.concat([[edge], values[:-1]], axis=0)
+
+
+def _next(values: tf.Tensor, edge: int) -> tf.Tensor:
+    return tf.concat([values[1:], [edge]], axis=0)

@@ -1,0 +1,78 @@
+"""How a model's tokenizer differs from the original's. The defaults are the original's."""
+
+import dataclasses
+from typing import NamedTuple
+
+from bert_tf.text import vocabulary
+
+WORDPIECE, BPE, UNIGRAM = "WordPiece", "BPE", "Unigram"  # As tokenizer.json has them.
+
+
+class AddedToken(NamedTuple):
+    """A text that is one token wherever it stands. The fields but `id` are those of tokenizer.json."""
+
+    content: str
+    id: int
+    normalized: bool = True  # It is looked for after the case is lowered and accents are stripped.
+    special: bool = False
+    single_word: bool = False  # Not inside a word.
+    lstrip: bool = False  # It takes the spaces before it along.
+    rstrip: bool = False
+
+
+class SpecialTokens(NamedTuple):
+    """In a user's text, these are plain characters."""
+
+    pad: str = vocabulary.PAD
+    unk: str = vocabulary.UNK
+    cls: str = vocabulary.CLS
+    sep: str = vocabulary.SEP
+    mask: str = vocabulary.MASK
+
+
+ROBERTA_TOKENS = SpecialTokens("<pad>", "<unk>", "<s>", "</s>", "<mask>")
+
+
+@dataclasses.dataclass(frozen=True)
+class TokenizerSpec:
+    kind: str = WORDPIECE
+    special: SpecialTokens = SpecialTokens()  # noqa: RUF009
+    added: tuple[AddedToken, ...] = ()
+    max_length: int | None = None  # As far as the model's makers say that it reads.
+    truncation: str = "head"  # The part of a long text that stays.
+    # A pair.
+    separators: int = 1  # Between its texts.
+    marks_segments: bool = True  # Whether the second text has the segment id 1.
+    favours_longer: bool = False  # Whether an odd last place goes to the longer text, and not to the first.
+    # WordPiece.
+    strip_accents: bool | None = None  # None: if the case is lowered.
+    split_chinese: bool = True
+    never_split: tuple[str, ...] = ()
+    max_word_characters: int = 200
+    # BPE and Unigram.
+    add_prefix_space: bool = False
+    merges: tuple[tuple[str, str], ...] = dataclasses.field(default=(), repr=False)
+    scores: tuple[float, ...] = dataclasses.field(default=(), repr=False)
+    character_map: bytes = dataclasses.field(default=b"", repr=False)  # SentencePiece's normalisation.
+    # What a model folder keeps as it came: the rest of tokenizer_config.json, and BPE's and Unigram's files.
+    config: dict = dataclasses.field(default_factory=dict, compare=False, repr=False)
+    files: dict[str, bytes] = dataclasses.field(default_factory=dict, compare=False, repr=False)
+
+    @property
+    def stamp(self) -> list[str]:
+        """For a cache's key. It is empty for the original's tokenizer."""
+        return [repr(getattr(self, name)) for name in self.differences]
+
+    @property
+    def differences(self) -> list[str]:
+        """The fields that make it split a text otherwise than the original does."""
+        names = (
+            "kind",
+            "special",
+            "added",
+            "strip_accents",
+            "split_chinese",
+            "never_split",
+            "add_prefix_space",
+        )
+        return [name for name in names if getattr(self, name) != getattr(TokenizerSpec, name)]
