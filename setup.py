@@ -43,7 +43,7 @@ setup(
         "safetensors>=0.8",
         "scikit-learn>=1.5",
         "scipy>=1.13",
-        "sentencepiece>=0.2",
+        "sentencepiece>=0.2",  # For the layout of its model files.
         "seqeval>=1.2.2",
         "tqdm>=4.66",
     ],

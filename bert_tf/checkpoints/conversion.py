@@ -49,7 +49,7 @@ def convert(checkpoint: Checkpoint, format_name: str, folder: str) -> Report:
     check_vacant(folder)
     target = _FORMATS[format_name]
     dropped = sorted(filter(checkpoint.has, target.unheld_layers(checkpoint)))
-    held, lost = _without(checkpoint, dropped), []
+    held, lost = _without(checkpoint, dropped), list[str]()
     if format_name != "huggingface":
         held, lost = _as_plain_bert(held, format_name)
     elif checkpoint.sentence and checkpoint.sentence.refusal:

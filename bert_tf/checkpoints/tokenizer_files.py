@@ -140,9 +140,11 @@ def _spec(
         logger.warning(
             "%s sets do_basic_tokenize to false. As in Transformers 5, that has no effect.", folder
         )
+    if as_transformers:
+        fields.setdefault("max_word_characters", 100)
     strips = config.get("strip_accents")
     return TokenizerSpec(
-        **({"max_word_characters": 100} if as_transformers else {}) | fields,
+        **fields,
         strip_accents=None if strips == config.get("do_lower_case") else strips,
         split_chinese=config.get("tokenize_chinese_chars", True),
         never_split=tuple(map(str, config.get("never_split", ()))),

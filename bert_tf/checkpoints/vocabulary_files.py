@@ -143,7 +143,7 @@ def _read_sentencepiece(path: str) -> Pieces:
     from sentencepiece import sentencepiece_model_pb2
 
     with files.open_bytes(path) as file:
-        model = sentencepiece_model_pb2.ModelProto.FromString(file.read())
+        model = sentencepiece_model_pb2.ModelProto.FromString(file.read())  # type: ignore[attr-defined]
     if model.trainer_spec.model_type != model.trainer_spec.UNIGRAM or model.trainer_spec.byte_fallback:
         raise _refused(path, "a SentencePiece model that is not a plain unigram one")
     pad, unk, cls, sep, mask = ROBERTA_TOKENS

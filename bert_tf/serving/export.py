@@ -42,7 +42,6 @@ def task_servable(task: Task, checkpoint: Checkpoint) -> Servable:
     signatures = {"serving_default": text_signature(task, model), "tokens": token_signature(task, model)}
     signatures |= {other.name: text_signature(other, model) for other in others}
     root = tf.train.Checkpoint(weights=[weight.value for weight in named_weights(model).values()])
-    root.tokenizer = task.tokenizer.resources
     return Servable(root, signatures, {"task": task.name, "labels": task.labels, "settings": task.settings()})
 
 

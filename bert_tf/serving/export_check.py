@@ -21,12 +21,9 @@ TOLERANCE = 1e-4
 _CORE_OPS = {
     name for name in dir(tf.raw_ops) if name[0].isupper() and "PyFunc" not in name and "Xla" not in name
 }
-# That file's SUPPORTED_TENSORFLOW_OPS adds tensorflow_text:ops_lib, in which these are
-# `fast_wordpiece_tokenizer_cc`, `normalize_ops_cc` and `sentencepiece_tokenizer_cc`.
-_SENTENCEPIECE_OPS = ("SentencepieceOp", "SentencepieceTokenizeOp", "SentencepieceTokenizeWithOffsetsOp")
-ALLOWED_OPS = frozenset(
-    {*_CORE_OPS, "FastWordpieceTokenizeWithOffsets", "NormalizeUTF8", *_SENTENCEPIECE_OPS}
-)
+# That file's SUPPORTED_TENSORFLOW_OPS adds tensorflow_text:ops_lib, in which these two are
+# `fast_wordpiece_tokenizer_cc` and `normalize_ops_cc`.
+ALLOWED_OPS = frozenset({*_CORE_OPS, "FastWordpieceTokenizeWithOffsets", "NormalizeUTF8"})
 _JSON_TYPES = (tf.string, tf.int32, tf.float32)
 
 

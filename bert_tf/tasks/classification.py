@@ -29,6 +29,7 @@ from bert_tf.tasks import (
     classifier_scores,
     linear_start,
     mean_layer,
+    windows,
 )
 from bert_tf.tasks.base import ABSENT, TOKEN_INPUTS, Evaluation, Infer, Record, cross_entropy
 from bert_tf.tasks.calibration import Calibration
@@ -149,10 +150,14 @@ class Classification(ClassifierOptions, Task):
         logits = model.classify(model.pooled_output(flat, mode), mode)
         if self.target_scales:
             logits = logits * self.target_scales + self.target_means
-        if rows[1:]:
-            present = (tf.reduce_max(batch["input_mask"], axis=2) > 0) | (tf.range(rows[1]) == 0)
-            logits = self._over_windows(tf.reshape(logits, [*rows, logits.shape[-1]]), present)
-        return {"logits": logits}
+        if not rows[1:]:
+            return {"logits": logits}
+        each = tf.reshape(logits, [*rows, logits.shape[-1]])
+        present = (tf.reduce_max(batch["input_mask"], axis=2) > 0) | (tf.range(rows[1]) == 0)
+        outputs = {"logits": self._over_windows(each, present)}
+        if "evidence" in batch:
+            outputs["guided_logits"] = tf.reduce_sum(each * batch["evidence"][..., None], axis=1)
+        return outputs
 
     def _over_windows(self, logits: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
         """`[texts, windows, outputs]` to `[texts, outputs]`."""
@@ -172,6 +177,8 @@ class Classification(ClassifierOptions, Task):
                 "label": tf.reduce_mean(each * batch["emphasis"] if "emphasis" in batch else each, axis=1)
             }
         loss = cross_entropy(labels, logits)
+        if "guided_logits" in outputs:
+            loss += cross_entropy(labels, outputs["guided_logits"])
         if "smoothing" in batch:
             loss += batch["smoothing"] * (-tf.reduce_mean(tf.nn.log_softmax(logits), axis=1) - loss)
         return {"label": loss}
@@ -189,11 +196,7 @@ class Classification(ClassifierOptions, Task):
                 row[[index[label] for label in target]] = True
         else:
             labels = np.array([index[target] for target in targets], np.int32)
-        encode = (
-            functools.partial(classifier_files.windows_of, self)
-            if self.truncation == "windows"
-            else self.encode_all
-        )
+        encode = functools.partial(windows.encode, self) if self.truncation == "windows" else self.encode_all
         return encode(map(self.as_input, rows)) | {
             "label": labels,
             "label_weights": np.ones(len(rows), np.float32),
@@ -236,6 +239,10 @@ class Classification(ClassifierOptions, Task):
                 self, target_means=tuple(columns.mean(axis=0).tolist()), target_scales=scales
             ), examples
         added = {"smoothing": np.full(len(labels), self.label_smoothing)} if self.label_smoothing else {}
+        if self.truncation == "windows" and self.problem_type == SINGLE_LABEL:
+            added["evidence"] = windows.evidence(
+                examples["input_ids"], labels, examples["input_mask"].any(axis=2)
+            )
         if self.class_weights != "none" and self.problem_type == SINGLE_LABEL:
             added["label_weights"] = class_weights.of_classes(self.class_weights, self.labels, counts)[labels]
         elif self.class_weights != "none":

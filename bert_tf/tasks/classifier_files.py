@@ -5,20 +5,15 @@ import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from bert_tf import textfiles
-from bert_tf.data import batching
-from bert_tf.data.batching import Examples
 from bert_tf.data.glue import GlueTask, load_glue, write_submission
 from bert_tf.data.output_tables import write_records
 from bert_tf.data.own_files import load_own_files
 from bert_tf.data.rows import REGRESSION, SINGLE_LABEL, Row, Schema, Splits
-from bert_tf.errors import UserError
 from bert_tf.options.data import TableOptions
 from bert_tf.options.fields import fill
 from bert_tf.tasks import predictions
-from bert_tf.tasks.base import TOKEN_INPUTS, Infer, Record, untrained
+from bert_tf.tasks.base import Infer, Record, untrained
 from bert_tf.tasks.task import Request
 from bert_tf.tasks.weights import with_numbered_labels
 
@@ -26,9 +21,6 @@ if TYPE_CHECKING:
     from bert_tf.tasks.classification import Classification
 
 log = logging.getLogger(__name__)
-
-_MAX_WINDOW_CELLS = 1 << 30  # Texts, times the windows of the longest, times their length.
-_TEXTS_AT_ONCE = 256
 
 
 def read(request: Request, glue: GlueTask | None) -> Splits:
@@ -55,29 +47,6 @@ def read(request: Request, glue: GlueTask | None) -> Splits:
         hold_out=run.evaluates,
         seed=request.seed,
     )
-
-
-def windows_of(task: "Classification", inputs: Iterable[Record]) -> Examples:
-    """Each input's windows, `[inputs, most windows, length]`."""
-    parts = [
-        batching.compact(task.encode(task.tensors(chunk)))
-        for chunk in batching.in_chunks(inputs, _TEXTS_AT_ONCE)
-    ]
-    counts = np.concatenate([np.bincount(part.pop("text")) for part in parts])
-    flat = batching.concatenate(parts)
-    task.report_truncation(int(flat["truncated"].sum()), len(counts))
-    if len(counts) * counts.max() * task.max_seq_length > _MAX_WINDOW_CELLS:
-        raise UserError(
-            f"Text {counts.argmax() + 1:,} fills {counts.max():,} windows, and {len(counts):,} rows of that size "
-            "would not fit in memory. Shorten the longest texts, or give --truncation=head_and_tail."
-        )
-    present = np.arange(counts.max()) < counts[:, None]
-    examples = {
-        name: np.zeros((*present.shape, task.max_seq_length), flat[name].dtype) for name in TOKEN_INPUTS
-    }
-    for name, values in examples.items():
-        values[present] = flat[name]
-    return examples
 
 
 def write_test_set(

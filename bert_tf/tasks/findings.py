@@ -52,7 +52,9 @@ def per_label(labels: Sequence[str], right: np.ndarray, predicted: np.ndarray, t
 
 
 def never_predicted(labels: Sequence[str], predicted: np.ndarray, true: np.ndarray, remedy: str) -> list[str]:
-    missed = [f"{labels[at]!r} ({true[at]} missed)" for at in np.flatnonzero((predicted == 0) & (true > 0))]
+    missed = [
+        f"{labels[at]!r} ({true[at]} missed)" for at in np.flatnonzero((predicted == 0) & (true > 0)).tolist()
+    ]
     listed = ", ".join(missed[:5]) + (f" and {len(missed) - 5} more labels" if missed[5:] else "")
     return [f"The model never predicts {listed}, whatever the other scores say. {remedy}"] if missed else []
 

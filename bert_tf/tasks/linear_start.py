@@ -30,9 +30,7 @@ log = logging.getLogger(__name__)
 _ROWS, _ROWS_A_LABEL = 2000, 30  # Fine-tuning follows, so a sample will do.
 _MOST_FOR_LOGISTIC = 300  # With more labels it takes minutes, and their centroids stand in.
 _SPREAD = 0.5  # Of the pooler's inputs, at which its activation is nearly linear.
-import os
-
-_INVERSE_PENALTY = float(os.environ.get("KC", 10.0))  # For vectors of length 1.
+_INVERSE_PENALTY = 10.0  # For vectors of length 1.
 
 
 def first_weights(

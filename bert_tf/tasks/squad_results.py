@@ -49,7 +49,7 @@ def evaluate(
     metrics |= findings.bootstrap_interval("f1", [each], lambda mean: mean)
 
     def explain() -> Findings:
-        mistakes = []
+        mistakes: list[list[Any]] = []
         for question, f1 in zip(labelled, each, strict=True):
             if f1 < 100:
                 answer, truth = (

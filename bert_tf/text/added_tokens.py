@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from bert_tf.text.arrays import row_ids
 from bert_tf.text.spec import AddedToken
 from bert_tf.text.strings import CUT, WHITESPACE, split_at_cuts
 
@@ -28,7 +29,7 @@ def split(texts: tf.Tensor, tokens: Sequence[AddedToken]) -> tuple[tf.RaggedTens
     if not any(token.single_word for token in tokens):
         return parts, ids
 
-    to_end = tf.gather(parts.row_lengths(), parts.value_rowids()) - 1 - place
+    to_end = tf.gather(parts.row_lengths(), row_ids(parts.row_splits)) - 1 - place
     before = tf.where(place > 1, tf.roll(values, 2, 0), "") + tf.roll(values, 1, 0)
     after = tf.roll(values, -1, 0) + tf.where(to_end > 1, tf.roll(values, -2, 0), "")
     in_word = tf.strings.regex_full_match(before, f"(?s).*{_WORD}") | tf.strings.regex_full_match(
@@ -38,7 +39,7 @@ def split(texts: tf.Tensor, tokens: Sequence[AddedToken]) -> tuple[tf.RaggedTens
     opens = (place == 0) | (ids >= 0) | (tf.roll(ids, 1, 0) >= 0)
     group = tf.cumsum(tf.cast(opens, tf.int64)) - 1
     joined = tf.strings.unsorted_segment_join(values, group, tf.math.count_nonzero(opens))
-    rows = tf.boolean_mask(parts.value_rowids(), opens)
+    rows = tf.cast(tf.boolean_mask(row_ids(parts.row_splits), opens), tf.int64)
     return tf.RaggedTensor.from_value_rowids(joined, rows, parts.nrows(), validate=False), tf.boolean_mask(
         ids, opens
     )

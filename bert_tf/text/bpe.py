@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from bert_tf.errors import UserError
+from bert_tf.text.arrays import SortedTable, following, numbered, places, previous, row_ids
 from bert_tf.text.spec import TokenizerSpec
 from bert_tf.text.strings import (
     CUT,
@@ -49,11 +50,10 @@ class BytePairs:
                 f"The BPE vocabulary lacks {error}. Use the files that came with the model."
             ) from None
         self._size, self._prefix = len(vocab), spec.add_prefix_space
-        # Pairs as sorted numbers: a lookup table would need a resource in the export.
-        pairs, last = np.unique((left * self._size + right)[::-1], return_index=True)
-        self._pairs = np.append(pairs, self._size**2)
-        self._ranks = np.append(len(left) - 1 - last, _NEVER).astype(np.int32)
+        self._ranks = SortedTable(left * self._size + right, np.arange(len(left)), _NEVER)
         self._merged = merged.astype(np.int32)
+        self._may_join = np.zeros(256 * 256, bool)
+        self._may_join[[_BYTES.get(a[-1], 0) * 256 + _BYTES.get(b[0], 0) for a, b in spec.merges]] = True
         self._longest = max((len(a + b) for a, b in spec.merges), default=1)
         # Offsets leave out the spaces that a piece starts with.
         self._spaces = np.array(
@@ -68,7 +68,9 @@ class BytePairs:
         ids, lengths = self._split(texts)
         starts = starts_within(ids.with_values(lengths))
         if self._prefix:
-            starts -= tf.gather(tf.cast(tf.strings.substr(texts, 0, 1) != " ", tf.int32), ids.value_rowids())
+            starts -= tf.gather(
+                tf.cast(tf.strings.substr(texts, 0, 1) != " ", tf.int32), row_ids(ids.row_splits)
+            )
         trimmed = starts + tf.gather(self._spaces, ids.values)
         return in_characters(texts, Pieces(ids, ids.with_values(trimmed), ids.with_values(starts + lengths)))
 
@@ -79,11 +81,13 @@ class BytePairs:
         chunks = split_at_cuts(tf.strings.regex_replace(texts, _LAST_SPACE, CUT + rb"\0"))
         distinct, chunk_index = tf.unique(chunks.values)
         words = split_at_cuts(tf.strings.regex_replace(distinct, _WORD, CUT + rb"\0"))
-        data = tf.io.decode_raw(tf.strings.reduce_join(distinct), tf.uint8)
-        word = tf.repeat(tf.range(tf.size(words.values)), tf.strings.length(words.values))
-        id_at = self._merge(tf.gather(self._byte_ids, tf.cast(data, tf.int32)), word)
+        data = tf.cast(tf.io.decode_raw(tf.strings.reduce_join(distinct), tf.uint8), tf.int32)
+        word = row_ids(tf.pad(tf.cumsum(tf.strings.length(words.values)), [[1, 0]]))
+        # No merge joins two bytes that no piece has side by side. That cuts Chinese into very short words.
+        opens = (word != previous(word, -1)) | ~tf.gather(self._may_join, previous(data, 0) * 256 + data)
+        id_at = self._merge(tf.gather(self._byte_ids, data), numbered(opens))
 
-        starts = tf.cast(tf.where(id_at >= 0)[:, 0], tf.int32)
+        starts = places(id_at >= 0)
         lengths = tf.concat([starts, [tf.size(data)]], axis=0)[1:] - starts
         splits = tf.searchsorted(
             starts, tf.pad(tf.cumsum(tf.strings.length(distinct)), [[1, 0]]), out_type=tf.int64
@@ -95,19 +99,16 @@ class BytePairs:
 
     def _merge(self, ids: tf.Tensor, word: tf.Tensor) -> tf.Tensor:
         """For each byte, the id of the piece that starts there, or -1. All words are merged side by side."""
-        pairs, ranks, merged = map(tf.constant, (self._pairs, self._ranks, self._merged))
+        ranks, merged = self._ranks.in_graph(), tf.constant(self._merged)
 
         def step(ids: tf.Tensor, word: tf.Tensor, start: tf.Tensor, done: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            pair = tf.cast(ids, tf.int64) * self._size + tf.cast(_next(ids, 0), tf.int64)
-            at = tf.searchsorted(pairs, pair)
-            rank = tf.where(
-                (tf.gather(pairs, at) == pair) & (word == _next(word, -1)), tf.gather(ranks, at), _NEVER
-            )
+            pair = tf.cast(ids, tf.int64) * self._size + tf.cast(following(ids, 0), tf.int64)
+            rank = tf.where(word == following(word, -1), ranks(pair), _NEVER)
             merges, is_finished = self._due(rank, word, start)
             ids = tf.where(merges, tf.gather(merged, tf.where(merges, rank, 0)), ids)
             gone = tf.where(is_finished)
             done = tf.tensor_scatter_nd_update(done, tf.gather(start, gone), tf.gather(ids, gone[:, 0]))
-            kept = tf.where(~(is_finished | _previous(merges, False)))[:, 0]
+            kept = tf.where(~(is_finished | previous(merges, False)))[:, 0]
             return *(tf.gather(values, kept) for values in (ids, word, start)), done
 
         state = (ids, word, tf.range(tf.size(ids)), tf.fill([tf.size(ids)], -1))
@@ -120,26 +121,16 @@ class BytePairs:
         BPE takes a word's best pair first. But no merge reaches further than the longest token, so a pair
         that is the best within that distance can go at once. A very long word then takes no more turns.
         """
-        opens_word = word != _previous(word, -1)
+        opens_word = word != previous(word, -1)
         stretch = start // self._longest
-        block = tf.cumsum(tf.cast(opens_word | (stretch != _previous(stretch, -1)), tf.int32)) - 1
+        block = numbered(opens_word | (stretch != previous(stretch, -1)))
         best, owner = tf.math.segment_min(rank, block), tf.math.segment_min(word, block)
-        left = tf.where(owner == _previous(owner, -1), _previous(best, _NEVER), _NEVER)
-        right = tf.where(owner == _next(owner, -1), _next(best, _NEVER), _NEVER)
+        left = tf.where(owner == previous(owner, -1), previous(best, _NEVER), _NEVER)
+        right = tf.where(owner == following(owner, -1), following(best, _NEVER), _NEVER)
         is_best = (rank < _NEVER) & (rank == tf.gather(tf.minimum(best, tf.minimum(left, right)), block))
         # In a run such as "aaaa", every other pair merges, counted from the first.
-        opens_run = rank != _previous(rank, -1)
-        first = tf.gather(
-            tf.cast(tf.where(opens_run)[:, 0], tf.int32), tf.cumsum(tf.cast(opens_run, tf.int32)) - 1
-        )
+        opens_run = rank != previous(rank, -1)
+        first = tf.gather(places(opens_run), numbered(opens_run))
         merges = is_best & tf.gather(is_best, first) & ((tf.range(tf.size(rank)) - first) % 2 == 0)
-        number = tf.cumsum(tf.cast(opens_word, tf.int32)) - 1
+        number = numbered(opens_word)
         return merges, tf.gather(tf.math.segment_min(rank, number), number) == _NEVER
-
-
-def _previous(values: tf.Tensor, edge: int | bool) -> tf.Tensor:
-    return tf.concat([[edge], values[:-1]], axis=0)
-
-
-def _next(values: tf.Tensor, edge: int) -> tf.Tensor:
-    return tf.concat([values[1:], [edge]], axis=0)

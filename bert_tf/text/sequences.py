@@ -19,7 +19,7 @@ def assemble(tokenizer: TextTokenizer, segments: list[tf.RaggedTensor], length: 
     column, special = tf.range(length), tokenizer.special
     input_ids = tf.where(column == 0, tokenizer.id_of(special.cls), 0)
     start = tf.ones_like(lengths_of(segments[0]))[:, None]
-    ends = []
+    ends: list[tf.Tensor] = []
     for segment in segments:
         separator = start + lengths_of(segment)[:, None]
         index = tf.cast(segment.row_starts(), tf.int32)[:, None] + column - start

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+from bert_tf.text.arrays import row_ids
+
 WHITESPACE = r"\t-\r \x{85}\p{Z}"  # For use inside [].
 CUT = b"\xff"  # No UTF-8 text has this byte, so a regular expression can leave it where a text is to be cut.
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -67,7 +69,7 @@ def spread(splits: tf.Tensor, index: tf.Tensor, chunks: tf.RaggedTensor) -> tf.R
 def starts_within(lengths: tf.RaggedTensor) -> tf.Tensor:
     """Where in its row each part begins, flat, if the parts have these lengths and no gaps."""
     before = tf.pad(tf.cumsum(lengths.values), [[1, 0]])
-    return before[:-1] - tf.gather(before, tf.gather(lengths.row_splits, lengths.value_rowids()))
+    return before[:-1] - tf.gather(before, tf.gather(lengths.row_splits, row_ids(lengths.row_splits)))
 
 
 def in_characters(texts: tf.Tensor, pieces: Pieces) -> Pieces:
@@ -75,7 +77,7 @@ def in_characters(texts: tf.Tensor, pieces: Pieces) -> Pieces:
     data = tf.io.decode_raw(tf.strings.reduce_join(texts), tf.uint8)
     begins = tf.cast(tf.bitwise.bitwise_and(data, 0xC0) != 0x80, tf.int32)
     before = tf.pad(tf.cumsum(begins), [[1, 0]])  # Characters that begin before each byte.
-    origin = tf.gather(tf.cumsum(tf.strings.length(texts), exclusive=True), pieces.ids.value_rowids())
+    origin = tf.gather(tf.cumsum(tf.strings.length(texts), exclusive=True), row_ids(pieces.ids.row_splits))
     first, start = tf.gather(before, origin), origin + pieces.starts.values
     starts = tf.gather(before, start) + tf.gather(tf.pad(begins, [[0, 1]], constant_values=1), start) - 1
     ends = tf.gather(before, origin + pieces.ends.values)

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from bert_tf.errors import UserError
 from bert_tf.text import added_tokens, bpe, unigram, vocabulary, wordpiece
+from bert_tf.text.arrays import row_ids
 from bert_tf.text.spec import BPE, UNIGRAM, WORDPIECE, AddedToken, TokenizerSpec
 from bert_tf.text.strings import Pieces, as_tensor, starts_within, valid_utf8
 
@@ -74,11 +75,6 @@ class TextTokenizer:
         """`tokenize` as a graph, for eager callers. It releases the GIL, so threads can share it."""
         return tf.function(self.tokenize, input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
 
-    @property
-    def resources(self) -> list[tf.Module]:
-        """What an export must track."""
-        return [self._splitter.resource] if isinstance(self._splitter, unigram.Unigram) else []
-
     def tokenize(self, texts: tf.Tensor) -> tf.RaggedTensor:
         """Strings `[texts]` to int32 ids `[texts, (pieces)]`."""
         if not self._added:
@@ -94,7 +90,7 @@ class TextTokenizer:
         plain = self._splitter.tokenize_with_offsets(tf.where(ids >= 0, "", parts.values))
         lengths = tf.strings.length(parts.values, unit="UTF8_CHAR")
         origin = starts_within(parts.with_values(lengths))
-        shift = tf.gather(origin, plain.ids.value_rowids())
+        shift = tf.gather(origin, row_ids(plain.ids.row_splits))
         return Pieces(
             _joined(parts, ids >= 0, ids, plain.ids),
             _joined(parts, ids >= 0, origin, plain.ids.with_values(plain.starts.values + shift)),
@@ -120,7 +116,7 @@ class TextTokenizer:
             begins = ~tf.gather(self.suffixes, pieces.ids.values)
         else:
             starts_word, is_space = wordpiece.word_starts(texts)
-            row = pieces.ids.value_rowids()
+            row = row_ids(pieces.ids.row_splits)
             at = tf.gather(starts_word.row_splits, row) + tf.cast(pieces.starts.values, tf.int64)
             inside = at < tf.gather(starts_word.row_splits, row + 1)
             begins = inside & tf.gather(tf.pad(starts_word.values, [[0, 1]]), at)

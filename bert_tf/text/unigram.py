@@ -1,67 +1,157 @@
-"""SentencePiece's unigram model, as XLM-RoBERTa has it, through tensorflow-text's op."""
+"""SentencePiece's unigram model (Kudo, 2018), as XLM-RoBERTa has it, in TensorFlow's core ops.
 
-from collections.abc import Sequence
+tensorflow-text's op adds its scores in float32, and so splits about one line in 400 otherwise than Transformers.
+"""
 
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
 import tensorflow as tf
-import tensorflow_text as tf_text
-from sentencepiece import sentencepiece_model_pb2
 
+from bert_tf.text.arrays import SortedTable, following, numbered, places, previous, repeat, row_ids
+from bert_tf.text.character_map import CharacterMap
 from bert_tf.text.spec import TokenizerSpec
-from bert_tf.text.strings import (
-    CUT,
-    WHITESPACE,
-    Pieces,
-    in_characters,
-    split_at_cuts,
-    spread,
-    starts_within,
-    valid_utf8,
-)
+from bert_tf.text.strings import CUT, Pieces, split_at_cuts, spread, starts_within, valid_utf8
 
 SPACE_MARK = "▁"
+MAX_STRETCH = (
+    8192  # Characters. A longer stretch in which all pieces overlap is cut, as its search is serial.
+)
+_UNKNOWN_PENALTY = 10
+_CODE = 1 << 21  # Above every code point.
+_SPACES = SortedTable(
+    [code for code in range(0x3001) if chr(code).isspace() and not 0x1C <= code <= 0x1F], [1] * 25, 0
+)
 
 
 class Unigram:
-    """The op gets a model whose pieces stand at their ids in `vocab`, so that no id needs shifting."""
-
     def __init__(self, vocab: Sequence[str], spec: TokenizerSpec) -> None:
-        model = sentencepiece_model_pb2.ModelProto()
-        kinds = model.SentencePiece
-        for token, score in zip(vocab, spec.scores, strict=False):
-            kind = (
-                kinds.UNKNOWN
-                if token == spec.special.unk
-                else kinds.CONTROL
-                if token in spec.special
-                else kinds.NORMAL
-            )
-            model.pieces.add(piece=token, score=score, type=kind)
-        model.normalizer_spec.precompiled_charsmap = spec.character_map
-        self.resource = tf_text.SentencepieceTokenizer(model.SerializeToString())  # An export must track it.
+        self._normalize, self._unknown = CharacterMap(spec.character_map), vocab.index(spec.special.unk)
+        # The last score is that of no piece, whose id is -1.
+        self._scores = np.array([*spec.scores, -np.inf], np.float64)
+        self._scores[self._unknown] = min(spec.scores) - _UNKNOWN_PENALTY
+        pieces = {
+            token: id
+            for id, token in enumerate(vocab[: len(spec.scores)])
+            if token and token not in spec.special
+        }
+        self._longest = max(map(len, pieces))
+        # A trie, in which each start of a piece is a node, and the empty one is node 0.
+        codes = np.array(list(pieces), f"U{self._longest}").view(np.int32).reshape(len(pieces), -1)
+        node, edges = np.zeros(len(pieces), np.int64), list[np.ndarray]()
+        for column in codes.T:
+            distinct, index = np.unique((node * _CODE + column)[column > 0], return_inverse=True)
+            node[column > 0] = 1 + sum(map(len, edges)) + index
+            edges.append(distinct)
+        count = sum(map(len, edges))
+        self._children = SortedTable(np.concatenate(edges), np.arange(1, count + 1), 0)
+        self._piece_of_node = np.full(count + 1, -1, np.int32)
+        self._piece_of_node[node] = list(pieces.values())
 
     def tokenize(self, texts: tf.Tensor) -> tf.RaggedTensor:
-        chunks, distinct, index = self._chunks(valid_utf8(texts))
-        ids = self.resource.tokenize(tf.strings.regex_replace(distinct, f"[{WHITESPACE}]", ""))
-        pieces = spread(ids.row_splits, index, chunks)
-        return pieces.with_values(tf.gather(ids.values, pieces.values))
+        return self.tokenize_with_offsets(texts).ids
 
     def tokenize_with_offsets(self, texts: tf.Tensor) -> Pieces:
-        texts = valid_utf8(texts)
-        chunks, distinct, index = self._chunks(texts)
-        words = tf.strings.regex_replace(distinct, f"[{WHITESPACE}]", "")
-        ids, starts, ends = self.resource.tokenize_with_offsets(words)
-        pieces = spread(ids.row_splits, index, chunks)
-        chunk_starts = starts_within(chunks.with_values(tf.strings.length(chunks.values)))
-        origin = tf.repeat(chunk_starts, tf.gather(ids.row_lengths(), index))
-        starts, ends = (
-            pieces.with_values(origin + tf.cast(tf.gather(each.values, pieces.values), tf.int32))
-            for each in (starts, ends)
+        chunks = split_at_cuts(tf.strings.regex_replace(valid_utf8(texts), " ", CUT + b" "))
+        distinct, chunk_index = tf.unique(chunks.values)
+        characters = tf.strings.unicode_decode(distinct, "UTF-8")
+        codes, starts, ends, chunk = self._marked(characters)
+        first, ids = self._best_pieces(codes)
+
+        chunk = tf.gather(chunk, first)
+        origin = tf.gather(tf.cast(characters.row_splits, tf.int32), chunk)
+        spans = (
+            tf.gather(starts, first) - origin,
+            tf.gather(ends, following(first, tf.size(codes)) - 1) - origin,
         )
-        return in_characters(
-            texts, Pieces(pieces.with_values(tf.gather(ids.values, pieces.values)), starts, ends)
+        splits = tf.searchsorted(chunk, tf.range(tf.size(distinct) + 1), out_type=tf.int64)
+        pieces = spread(splits, chunk_index, chunks)
+        lengths = tf.gather(tf.cast(characters.row_lengths(), tf.int32), chunk_index)
+        shift = repeat(
+            starts_within(chunks.with_values(lengths)), tf.gather(splits[1:] - splits[:-1], chunk_index)
+        )
+        return Pieces(
+            pieces.with_values(tf.gather(ids, pieces.values)),
+            *(pieces.with_values(tf.gather(values, pieces.values) + shift) for values in spans),
         )
 
-    def _chunks(self, texts: tf.Tensor) -> tuple[tf.RaggedTensor, tf.Tensor, tf.Tensor]:
-        """Each word with the spaces after it, the distinct ones of those, and which of them each is."""
-        chunks = split_at_cuts(tf.strings.regex_replace(texts, f"[{WHITESPACE}]+", rb"\0" + CUT))
-        return chunks, *tf.unique(chunks.values)
+    def _marked(self, characters: tf.RaggedTensor) -> tuple[tf.Tensor, ...]:
+        """The normalised code points, with no spaces but a mark before each word. Then each one's span and row."""
+        codes, starts, ends = self._normalize(characters)
+        row = tf.gather(row_ids(characters.row_splits), starts)
+        is_space = _SPACES.in_graph()(tf.cast(codes, tf.int64)) > 0
+        needs_mark = (previous(is_space, True) | (row != previous(row, -1))) & (codes != ord(SPACE_MARK))
+        copies = tf.where(is_space, 0, 1 + tf.cast(needs_mark, tf.int32))
+        source = repeat(tf.range(tf.size(codes)), copies)
+        codes, starts, ends, row = (tf.gather(values, source) for values in (codes, starts, ends, row))
+        is_mark = source == following(source, -1)
+        return tf.where(is_mark, ord(SPACE_MARK), codes), starts, tf.where(is_mark, starts, ends), row
+
+    def _matches(self, codes: tf.Tensor) -> tf.Tensor:
+        """`[characters, longest]`: the ids of the pieces that end with each character, longest first, or -1."""
+        child, pieces = self._children.in_graph(), tf.constant(self._piece_of_node)
+        # No piece runs on into the next word.
+        onward = tf.cast(following(tf.where(codes == ord(SPACE_MARK), _CODE - 1, codes), _CODE - 1), tf.int64)
+        end, node = tf.range(tf.size(codes)), child(tf.cast(codes, tf.int64))
+        first = tf.gather(pieces, node)
+        cells, ids = [(end + 1) * self._longest - 1], [tf.where(first < 0, self._unknown, first)]
+        alive = places(node > 0)
+        end, node = tf.gather(end, alive), tf.gather(node, alive)
+        for length in range(2, self._longest + 1):
+            node = child(tf.cast(node, tf.int64) * _CODE + tf.gather(onward, end))
+            alive = places(node > 0)
+            end, node = tf.gather(end, alive) + 1, tf.gather(node, alive)
+            cells.append((end + 1) * self._longest - length)
+            ids.append(tf.gather(pieces, node))
+        table = tf.scatter_nd(
+            tf.concat(cells, 0)[:, None], tf.concat(ids, 0) + 1, [tf.size(codes) * self._longest]
+        )
+        return tf.reshape(table - 1, [-1, self._longest])
+
+    def _best_pieces(self, codes: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Where each piece of the likeliest split starts, and its id. A tie goes to the longer last piece."""
+        matches, size, longest = self._matches(codes), tf.size(codes), self._longest
+        position = tf.range(size)
+        # Where no piece crosses, every split has a boundary. The stretches between are searched side by side.
+        reach = longest - 1 - tf.argmax(matches >= 0, axis=1, output_type=tf.int32)
+        crossings = tf.cumsum(
+            tf.math.bincount(position - reach, minlength=size, maxlength=size) - 1, exclusive=True
+        )
+        opens = crossings == 0
+        opens |= (position - tf.gather(places(opens), numbered(opens))) % MAX_STRETCH == 0
+        is_last, scores = following(opens, True), tf.constant(self._scores)
+
+        def forward(at: tf.Tensor, best: tf.Tensor, choices: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            """`best` `[stretches, longest]` has the scores of the best splits that end just before these pieces."""
+            totals = best + tf.gather(scores, tf.gather(matches, at) % len(self._scores))
+            choices = tf.tensor_scatter_nd_update(choices, at[:, None], tf.argmax(totals, 1, tf.int32))
+            best = tf.concat([best[:, 1:], tf.reduce_max(totals, 1, keepdims=True)], axis=1)
+            going = places(~tf.gather(is_last, at))
+            return tf.gather(at, going) + 1, tf.gather(best, going), choices
+
+        def backward(at: tf.Tensor, ends: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            start = at + 1 - longest + tf.gather(choices, at)
+            going = places(~tf.gather(opens, start))
+            return tf.gather(start, going) - 1, tf.tensor_scatter_nd_update(ends, at[:, None], at >= 0)
+
+        def loop(step: Callable[..., Any], *state: tf.Tensor) -> tf.Tensor:
+            shapes = tuple(tf.TensorShape([None, *values.shape[1:]]) for values in state)
+            return tf.while_loop(lambda at, *_: tf.size(at) > 0, step, state, shapes, parallel_iterations=1)[
+                -1
+            ]
+
+        start = tf.tile(
+            tf.constant([[-np.inf] * (longest - 1) + [0]], tf.float64), [tf.size(places(opens)), 1]
+        )
+        choices = loop(forward, places(opens), start, tf.zeros([size], tf.int32))
+        last = places(loop(backward, places(is_last), tf.zeros([size], tf.bool)))
+        ids = tf.gather(tf.reshape(matches, [-1]), last * longest + tf.gather(choices, last))
+        first = previous(last + 1, 0)
+        # Unknown characters in a row are one piece.
+        kept = places(
+            (ids != self._unknown)
+            | (previous(ids, -1) != self._unknown)
+            | (tf.gather(codes, first) == ord(SPACE_MARK))
+        )
+        return tf.gather(first, kept), tf.gather(ids, kept)

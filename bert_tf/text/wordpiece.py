@@ -8,6 +8,7 @@ import tensorflow as tf
 import tensorflow_text as tf_text
 
 from bert_tf.text import added_tokens
+from bert_tf.text.arrays import row_ids
 from bert_tf.text.spec import TokenizerSpec
 from bert_tf.text.strings import Pieces, as_tensor, split_at_spaces, spread, valid_utf8
 
@@ -142,7 +143,7 @@ class WordPiece:
         letters_through = tf.cumsum(tf.cast(~tf.gather(is_stripped, code_index), tf.int32))
         after = tf.searchsorted(letters_through, tf.gather(letters_through, last), side="right")
 
-        splits, text = tf.cast(characters.row_splits, tf.int32), ids.value_rowids()
+        splits, text = tf.cast(characters.row_splits, tf.int32), row_ids(ids.row_splits)
         origin, limit = tf.gather(splits, text), tf.gather(splits, text + 1)
         return Pieces(
             ids, ids.with_values(first - origin), ids.with_values(tf.minimum(after, limit) - origin)
@@ -163,7 +164,7 @@ class WordPiece:
             whole = tf.strings.regex_replace(parts.values, " ", "")
             words = split_at_spaces(tf.where(added_ids >= 0, whole, _set_punctuation_apart(parts.values)))
             word_ids, word_splits = (
-                tf.gather(added_ids, words.value_rowids()),
+                tf.gather(added_ids, row_ids(words.row_splits)),
                 tf.gather(words.row_splits, parts.row_splits),
             )
         else:
@@ -173,7 +174,7 @@ class WordPiece:
         is_whole = is_whole | (word_ids >= 0) if self._added else is_whole
         # No piece has a space, so such a word gives one [UNK].
         ids, starts, ends = self._wordpiece.tokenize_with_offsets(tf.where(is_whole, " ", words.values))
-        word, values = ids.value_rowids(), ids.values
+        word, values = row_ids(ids.row_splits), ids.values
         if self._added:
             values = tf.where(tf.gather(word_ids, word) >= 0, tf.gather(word_ids, word), values)
         piece_bytes = tf.where(

@@ -5,12 +5,13 @@ The rules come from runs of BERT-Tiny and MiniLM. For larger models they meet th
 """
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from bert_tf.data.rows import REGRESSION
+from bert_tf.data.rows import REGRESSION, SINGLE_LABEL
 from bert_tf.modeling.config import BertConfig
 
 _LONGEST, _WINDOW = 512, 128

@@ -97,7 +97,7 @@ class Training:
     def __init__(
         self, job: Job, cls: type[Task], start: Checkpoint, given: Given, earlier: dict[str, Any]
     ) -> None:
-        self._job, self._start, self._given = job, start, given
+        self._job, self._start, self._given = job, start, dict(given)
         self._name = (
             given.get("recipe") or earlier.get("name") or fill(FineTuningOptions, given).recipe_name(given)
         )
@@ -111,7 +111,7 @@ class Training:
         self.prepared = _prepare(job, cls, start, given, self._choose_reading if is_auto else None)
         catalog.check_storable(self.prepared.task, start.config)
         if is_auto:
-            self._chosen |= fine_tuning_recipes.auto(self._chosen | given, self._facts())
+            self._chosen |= fine_tuning_recipes.auto(self._chosen | self._given, self._facts())
         self._make_plan()
 
     def _choose_reading(self, task: Task, lengths: np.ndarray) -> dict[str, Any]:

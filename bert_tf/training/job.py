@@ -111,7 +111,9 @@ class Job:
             )
             head.kernel.assign(head.kernel.numpy() * scale)
             head.bias.assign(head.bias.numpy() * scale + shift)
-        settings = {name: tuple(v) if isinstance(v, list) else v for name, v in calibration.settings.items()}
+        settings: Any = {
+            name: tuple(v) if isinstance(v, list) else v for name, v in calibration.settings.items()
+        }
         self.task = dataclasses.replace(self.task, **settings)
 
     def publish(self) -> None:
