@@ -241,7 +241,7 @@ class Classification(ClassifierOptions, Task):
         added = {"smoothing": np.full(len(labels), self.label_smoothing)} if self.label_smoothing else {}
         if self.truncation == "windows" and self.problem_type == SINGLE_LABEL:
             added["evidence"] = windows.evidence(
-                examples["input_ids"], labels, examples["input_mask"].any(axis=2)
+                examples["input_ids"], labels, examples["input_mask"][..., 0] > 0
             )
         if self.class_weights != "none" and self.problem_type == SINGLE_LABEL:
             added["label_weights"] = class_weights.of_classes(self.class_weights, self.labels, counts)[labels]

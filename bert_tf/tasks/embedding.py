@@ -70,7 +70,9 @@ class Embedding(EmbeddingOptions, Task):
     @classmethod
     def makers_options(cls, checkpoint: Checkpoint) -> dict[str, Any]:
         modules = checkpoint.sentence or SentenceModules()
-        return {"normalize": modules.normalize, "truncate_dim": modules.truncate_dim}
+        return {"normalize": modules.normalize} | (
+            {"truncate_dim": modules.truncate_dim} if modules.truncate_dim else {}
+        )
 
     def settings(self) -> dict[str, Any]:
         stated = super().settings() | (

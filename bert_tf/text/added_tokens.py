@@ -32,9 +32,12 @@ def split(texts: tf.Tensor, tokens: Sequence[AddedToken]) -> tuple[tf.RaggedTens
     to_end = tf.gather(parts.row_lengths(), row_ids(parts.row_splits)) - 1 - place
     before = tf.where(place > 1, tf.roll(values, 2, 0), "") + tf.roll(values, 1, 0)
     after = tf.roll(values, -1, 0) + tf.where(to_end > 1, tf.roll(values, -2, 0), "")
-    in_word = tf.strings.regex_full_match(before, f"(?s).*{_WORD}") | tf.strings.regex_full_match(
-        after, f"(?s){_WORD}.*"
-    )
+
+    def matches(texts: tf.Tensor, pattern: str) -> tf.Tensor:
+        return tf.strings.regex_full_match(texts, f"(?s){pattern}")
+
+    in_word = matches(before, f".*{_WORD}") & ~matches(values, f"[{WHITESPACE}].*")
+    in_word |= matches(after, f"{_WORD}.*") & ~matches(values, f".*[{WHITESPACE}]")
     ids = tf.where(in_word & tf.gather([*(token.single_word for token in tokens), False], number), -1, ids)
     opens = (place == 0) | (ids >= 0) | (tf.roll(ids, 1, 0) >= 0)
     group = tf.cumsum(tf.cast(opens, tf.int64)) - 1

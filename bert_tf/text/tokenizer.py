@@ -44,15 +44,15 @@ class TextTokenizer:
             else:
                 self._splitter = (bpe.BytePairs if spec.kind == BPE else unigram.Unigram)(self.vocab, spec)
         unsplit = {word: self._ids.get(word, self._ids.get(self.special.unk, 0)) for word in spec.never_split}
-        added = {
+        raw = {
             word: AddedToken(word, id, single_word=True)
             for word, id in unsplit.items()
             if word not in self.special
         }
-        added |= {
-            token.content: token for token in spec.added if not (token.normalized and spec.kind == WORDPIECE)
-        }
-        self._added = list(added.values())  # Those that are looked for in the text as it is given.
+        raw |= {token.content: token for token in spec.added if not token.normalized}
+        normalized = [token for token in spec.added if token.normalized and spec.kind != WORDPIECE]
+        # Each group of added tokens is looked for in what the groups before it have left.
+        self._added = [group for group in (list(raw.values()), normalized) if group]
 
     def encode(self, texts: Iterable[str]) -> list[list[int]]:
         """The ids of each text's pieces, with no `[CLS]` or `[SEP]`."""
@@ -77,17 +77,17 @@ class TextTokenizer:
 
     def tokenize(self, texts: tf.Tensor) -> tf.RaggedTensor:
         """Strings `[texts]` to int32 ids `[texts, (pieces)]`."""
-        if not self._added:
-            return self._splitter.tokenize(texts)
-        parts, ids = added_tokens.split(valid_utf8(texts), self._added)
-        return _joined(parts, ids >= 0, ids, self._splitter.tokenize(tf.where(ids >= 0, "", parts.values)))
+        return self._pieces(texts, self._added).ids if self._added else self._splitter.tokenize(texts)
 
     def tokenize_with_offsets(self, texts: tf.Tensor) -> Pieces:
         """Like `tokenize`, with each piece's place in the text as it was given."""
-        if not self._added:
+        return self._pieces(texts, self._added)
+
+    def _pieces(self, texts: tf.Tensor, groups: Sequence[Sequence[AddedToken]]) -> Pieces:
+        if not groups:
             return self._splitter.tokenize_with_offsets(texts)
-        parts, ids = added_tokens.split(valid_utf8(texts), self._added)
-        plain = self._splitter.tokenize_with_offsets(tf.where(ids >= 0, "", parts.values))
+        parts, ids = added_tokens.split(valid_utf8(texts), groups[0])
+        plain = self._pieces(tf.where(ids >= 0, "", parts.values), groups[1:])
         lengths = tf.strings.length(parts.values, unit="UTF8_CHAR")
         origin = starts_within(parts.with_values(lengths))
         shift = tf.gather(origin, row_ids(plain.ids.row_splits))

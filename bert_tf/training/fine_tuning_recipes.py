@@ -98,7 +98,7 @@ def auto(given: Mapping[str, Any], facts: Facts) -> dict[str, Any]:
         "validation_fraction",
         round(min(0.1, _MOST_TO_VALIDATE / count), 6) if facts.calibrates or not is_little else 0.0,
     )
-    if fraction and is_little:
+    if fraction and is_little and not facts.in_windows:  # Long texts are too slow to train on twice.
         choose("refit", True)
     if fraction and not is_little:
         choose("keep_best_model", True)
@@ -135,6 +135,8 @@ def _epochs(facts: Facts, richness: float, batch_size: int, values: Mapping[str,
     epochs = 5 * (5000 / facts.num_examples) ** 0.4 * richness / max(size, 1) ** 0.15
     if values.get("linear_start") and not facts.pair:
         epochs *= 0.6
+    if facts.in_windows:  # Each text is several sequences.
+        epochs *= 0.5
     fewest_steps = 100 * batch_size / facts.num_examples
     return round(min(max(epochs, 2, fewest_steps), 40), 1)
 
@@ -146,7 +148,8 @@ def _rate(facts: Facts, richness: float, values: Mapping[str, Any]) -> float:
     rate = (
         3e-4 * richness * 128 / facts.config.hidden_size * min(2 / facts.config.num_hidden_layers, 1) ** 0.3
     )
-    rate *= min(values["train_batch_size"] / 32, 8) ** 0.25
+    if not facts.in_windows:
+        rate *= min(values["train_batch_size"] / 32, 8) ** 0.25  # A larger batch is less noisy.
     if values.get("lora_rank"):  # Its factors start at zero, and are all that moves.
         rate *= 10
     return float(f"{min(rate, 3e-3):.2g}")

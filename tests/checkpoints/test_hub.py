@@ -80,8 +80,8 @@ def test_an_unknown_name(hub):
 
 
 def test_another_kind_of_model_is_refused_before_its_weights_are_downloaded(hub):
-    (hub.folder / "config.json").write_text('{"model_type": "roberta"}')
-    with pytest.raises(UserError, match="roberta"):
+    (hub.folder / "config.json").write_text('{"model_type": "albert"}')
+    with pytest.raises(UserError, match="albert"):
         load_checkpoint("owner/model")
     assert "model.safetensors" not in hub.asked
 

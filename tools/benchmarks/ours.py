@@ -1,8 +1,10 @@
 """bert-tf's training step, fed as the trainer feeds it, and its tokenizer."""
 
+import dataclasses
 import itertools
-import os
 from typing import Any
+
+import numpy as np
 
 from bert_tf.binaries import process
 
@@ -10,24 +12,38 @@ from . import worker
 from .worker import BATCH_SIZE, Entry, Job
 
 
-def train(job: Job, xla: bool = False, packs: bool = True) -> Entry:
+def train(job: Job, xla: bool = False, packs: bool = True, auto: bool = False) -> Entry:
     from bert_tf.checkpoints.loading import load_checkpoint
     from bert_tf.data import batching
     from bert_tf.devices.strategy import Devices
+    from bert_tf.options.fields import fill, pick
     from bert_tf.options.model import DeviceOptions
-    from bert_tf.options.training import Recipe
+    from bert_tf.options.training import FineTuningRecipe, Recipe
+    from bert_tf.tasks import mean_layer
     from bert_tf.tasks.classification import Classification
     from bert_tf.tasks.pretraining import Pretraining
     from bert_tf.tasks.weights import load_model
+    from bert_tf.training import fine_tuning_recipes
     from bert_tf.training.batches import Batches
     from bert_tf.training.step import TrainStep
 
     devices, start, examples = Devices(DeviceOptions(xla=xla)), load_checkpoint(job.model), job.examples()
-    task = (Pretraining if job.kind == "pretraining" else Classification).for_checkpoint(start)
+    task: Any = (Pretraining if job.kind == "pretraining" else Classification).for_checkpoint(start)
+    recipe = Recipe(num_train_steps=100_000, learning_rate=worker.LEARNING_RATE)
+    if auto:  # All that the recipe chooses and that bears on a step's time.
+        count = batching.count(examples)
+        facts = fine_tuning_recipes.Facts(
+            start.config, task.name, True, False, count, 32, **task.facts(examples)
+        )
+        chosen = fine_tuning_recipes.auto(vars(recipe) | {"bias_correction": True}, facts)
+        recipe = fill(FineTuningRecipe, vars(recipe) | chosen)
+        task, examples = dataclasses.replace(task, **pick(Classification, chosen)).for_training(examples)
+        if task.mean_pooling:
+            weights = start.weights | mean_layer.weights(start.config, np.zeros(start.config.hidden_size))
+            start = dataclasses.replace(start, config=mean_layer.deeper(start.config), weights=weights)
     with devices.scope():
         model = load_model(task, start, for_training=True)
     start.weights.clear()
-    recipe = Recipe(num_train_steps=100_000, learning_rate=worker.LEARNING_RATE)
     step, steps = TrainStep(task, model, devices, recipe), batching.count(examples) // BATCH_SIZE
     batches, starts = (
         Batches(task, batching.TrainingData.in_memory(examples), recipe, devices),
@@ -46,7 +62,7 @@ def train(job: Job, xla: bool = False, packs: bool = True) -> Entry:
 def tokenize(job: Job) -> Entry:
     from bert_tf import Tokenizer
 
-    tokenizer, texts = Tokenizer(os.path.join(job.model, "vocab.txt")), job.texts()
+    tokenizer, texts = Tokenizer.from_pretrained(job.model), job.texts()
     return Entry(
         lambda: {"tokens": sum(map(len, tokenizer.encode(texts)))}, lambda: tokenizer.encode(texts[:100])
     )
@@ -57,7 +73,7 @@ def entries(job: Job) -> dict[str, Entry]:
         return {"bert-tf": tokenize(job)}
     if job.kind == "fixed_shapes":
         return {"bert-tf": train(job, xla=True), "bert-tf, padded": train(job, xla=True, packs=False)}
-    return {"bert-tf": train(job)}
+    return {"bert-tf": train(job, auto=job.kind == "auto")}
 
 
 if __name__ == "__main__":

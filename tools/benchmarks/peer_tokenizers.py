@@ -11,6 +11,8 @@ from .worker import Entry, Job
 
 
 def rust_tokenizer(job: Job) -> Any:
+    if os.path.exists(path := os.path.join(job.model, "tokenizer.json")):
+        return tokenizers.Tokenizer.from_file(path)
     wrapped = BertWordPieceTokenizer(os.path.join(job.model, "vocab.txt"))
     return tokenizers.Tokenizer.from_str(wrapped.to_str())
 

@@ -18,7 +18,8 @@ Examples = dict[str, np.ndarray]
 
 
 class Job(NamedTuple):
-    kind: str  # "classification", "fixed_shapes", "pretraining", "batches", "sentences", "squad" or "tokenizing"
+    # "classification", "auto", "fixed_shapes", "pretraining", "batches", "sentences", "squad" or "tokenizing"
+    kind: str
     model: str  # A model folder.
     inputs: str  # Examples as .npz, or texts as .json.
     xla: bool = False

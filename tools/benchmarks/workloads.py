@@ -23,7 +23,7 @@ _TRAINERS = ("transformers", "keras_hub", "model_garden")
 
 class Workload(NamedTuple):
     kind: str  # As in `Job`.
-    size: str  # "base" or "tiny"
+    size: str  # "base", "tiny" or a Hub name
     data: str  # A path under the data folder.
     steps: int  # In a round: batches, or single sentences or questions.
     peers: tuple[str, ...]
@@ -33,12 +33,20 @@ class Workload(NamedTuple):
 WORKLOADS = {
     "tiny_mrpc": Workload("classification", "tiny", "glue/MRPC", 12, _TRAINERS),
     "tiny_sst2": Workload("classification", "tiny", "glue/SST-2", 12, _TRAINERS),
+    "tiny_sst2_auto": Workload("auto", "tiny", "glue/SST-2", 24, ("transformers",)),
     "tiny_pretraining": Workload("pretraining", "tiny", "corpus/enwiki", 4, ("transformers", "model_garden")),
     "tiny_mrpc_xla": Workload("fixed_shapes", "tiny", "glue/MRPC", 24, ()),
     "tokenizing": Workload("tokenizing", "tiny", "corpus/enwiki", 0, ("transformers",)),
+    "tokenizing_bpe": Workload(
+        "tokenizing", "FacebookAI/roberta-base", "corpus/enwiki", 0, ("transformers",)
+    ),
+    "tokenizing_unigram": Workload(
+        "tokenizing", "FacebookAI/xlm-roberta-base", "corpus/enwiki", 0, ("transformers",)
+    ),
     "base_batches": Workload("batches", "base", "glue/SST-2", 6, ("onnx_runtime",)),
     "base_sentences": Workload("sentences", "base", "glue/SST-2", 40, ("onnx_runtime",)),
     "base_mrpc": Workload("classification", "base", "glue/MRPC", 2, _TRAINERS),
+    "base_mrpc_auto": Workload("auto", "base", "glue/MRPC", 2, ("transformers",)),
     "base_sst2": Workload("classification", "base", "glue/SST-2", 2, _TRAINERS),
     "base_mrpc_xla": Workload("fixed_shapes", "base", "glue/MRPC", 2, ()),
     "base_memory": Workload("classification", "base", "glue/MRPC", 2, ("transformers",), True),
@@ -84,7 +92,10 @@ class Materials:
     def prepare(self, workload: Workload) -> tuple[Job, Work]:
         from bert_tf.checkpoints.loading import load_checkpoint
 
-        start, data = load_checkpoint(self.sources[workload.size]), self.data_dir / workload.data
+        start, data = (
+            load_checkpoint(self.sources.get(workload.size, workload.size)),
+            self.data_dir / workload.data,
+        )
         prepare = {"squad": self._squad, "tokenizing": self._tokenizing, "pretraining": self._pretraining}
         return prepare.get(workload.kind, self._glue)(workload, start, data)
 
@@ -92,7 +103,7 @@ class Materials:
         from bert_tf.data import glue
         from bert_tf.tasks.classification import Classification
 
-        trains = workload.kind in ("classification", "fixed_shapes")
+        trains = workload.kind in ("classification", "auto", "fixed_shapes")
         read = functools.partial(glue.load_glue, tfds_data_dir=None, xnli_language="", encoding=None)
         splits = read(glue.find_task(data.name), data_dir=str(data), train=trains, eval=True, test=False)
         task = Classification.for_checkpoint(start, **dataclasses.asdict(splits.schema))
@@ -154,7 +165,7 @@ class Materials:
         from bert_tf.checkpoints.model_folder import write_model_folder
         from bert_tf.tasks.weights import load_model, snapshot
 
-        path = self.folder / f"{workload.size}-{name}"
+        path = self.folder / f"{Path(workload.size).name}-{name}"
         if not path.exists():
             model = load_model(task, start, for_training=True)
             write_model_folder(snapshot(task, model, global_step=0), str(path))
