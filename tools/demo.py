@@ -31,9 +31,6 @@ def main(flags: Flags) -> None:
         f"--eval_file={DATA / 'dev.csv'}",
         "--do_train",
         "--do_eval",
-        "--train_batch_size=8",
-        "--learning_rate=1e-4",
-        "--num_train_epochs=12",
         f"--output_dir={model}",
     )
     _bert_tf("export_saved_model", f"--init_checkpoint={model}", f"--export_dir={export}")

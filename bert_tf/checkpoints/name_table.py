@@ -81,14 +81,12 @@ def weight_shapes(config: BertConfig, outputs: int) -> dict[str, Shape]:
     shapes: dict[str, Shape] = {
         "embeddings/word/embeddings": (config.vocab_size, narrow),
         "embeddings/position/embeddings": (config.position_offset + config.max_position_embeddings, narrow),
-        "embeddings/segment/embeddings": (config.type_vocab_size, narrow),
         "masked_lm/bias": (config.vocab_size,),
     }
-    dense = {
-        "pooler": (hidden, hidden),
-        "masked_lm/transform": (hidden, narrow),
-        "embeddings/projection": (narrow, hidden),
-    }
+    if config.traits.has_segments:
+        shapes["embeddings/segment/embeddings"] = (config.type_vocab_size, narrow)
+    dense = {"pooler": (hidden, hidden), "masked_lm/transform": (hidden, narrow)}
+    dense |= {"embeddings/projection": (narrow, hidden)} if config.embedding_size else {}
     dense |= {"next_sentence": (hidden, 2), "classifier": (hidden, outputs), "span": (hidden, 2)}
     norms = {"embeddings/norm": narrow, "masked_lm/norm": narrow}
     for i in range(config.num_hidden_layers):

@@ -176,7 +176,8 @@ class FineTuningOptions(TrainOptions):
     recipe: str | None = option(
         None,
         "auto chooses the settings that no flag gives from the model and the data, in place of the defaults shown "
-        "here, which are original's. The default is auto, but original with --task_name or --bert_config_file.",
+        "here, which are original's. The default is auto, but original with --task_name, and for run_squad "
+        "with --bert_config_file.",
         choices=("auto", "original"),
     )
     validation_fraction: float = option(
@@ -186,15 +187,11 @@ class FineTuningOptions(TrainOptions):
     )
     refit: bool = option(False, "After a trial without the validation rows, train again with them.")
 
-    def recipe_name(self, given: Given) -> str:
-        is_the_papers = given.get("task_name") or given.get("bert_config_file")
-        return self.recipe or ("original" if is_the_papers else "auto")
-
     def takes_default_model(self, given: Given) -> bool:
         return not any(map(given.get, ("task_name", "bert_config_file", "vocab_file")))
 
     def selects_by_default(self, given: Given) -> bool:
-        return self.recipe_name(given) == "auto"
+        return self.recipe == "auto" or not (self.recipe or given.get("task_name"))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ A task inherits its `...Options`, which are stored with the model. Its `...Files
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 from bert_tf.data.cells import key
 from bert_tf.errors import UserError
@@ -133,11 +133,18 @@ ANSWERING = (
 class Files(EncodingOptions):
     """Each file is a path or, from Python, a `Table`."""
 
+    sign_of_original: ClassVar[str] = "task_name"  # A flag that the original's command lines have.
+
     train_file: Any = option(
         None, "A labelled CSV, TSV, JSON, xlsx, Parquet or Arrow file. Several can be a glob, or a,b."
     )
     eval_file: Any = option(None, "The same, to score on. Without it, a tenth of --train_file is held out.")
     predict_file: Any = option(None, "The same, to answer. It needs no labels.")
+
+    @classmethod
+    def recipe(cls, given: Given) -> str:
+        """The one that is given, or else `original` for the original's command lines."""
+        return given.get("recipe") or ("original" if given.get(cls.sign_of_original) else "auto")
 
     def needs(self, run: FineTuningOptions) -> dict[str, bool]:
         """Whether `run` reads each file."""
@@ -205,6 +212,8 @@ class TaggingFiles(TfdsOptions, TagOptions, Files):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SquadFiles(TfdsOptions, FormatOptions, Files):
+    sign_of_original = "bert_config_file"
+
     train_file: Any = option(
         None, "SQuAD's JSON, a table of question, context and answer, or tfds:squad/v1.1:train."
     )

@@ -38,7 +38,7 @@ class TokenizerSpec:
     kind: str = WORDPIECE
     special: SpecialTokens = SpecialTokens()  # noqa: RUF009
     added: tuple[AddedToken, ...] = ()
-    max_length: int | None = None  # As far as the model's makers say that it reads.
+    max_length: int | None = dataclasses.field(default=None, compare=False)  # As far as its makers say.
     truncation: str = "head"  # The part of a long text that stays.
     # A pair.
     separators: int = 1  # Between its texts.

@@ -64,7 +64,7 @@ def _prepare(
         # The original's command lines name every file whatever they do, so this is no error.
         log.warning("--%s is not read without --do_%s.", name, name.removesuffix("_file"))
     own = {name: value for name, value in pick(cls, given).items() if name not in vars(named)}
-    if not options.do_train and options.recipe_name(given) == "auto":
+    if not options.do_train and named.recipe(given) == "auto":
         own = {"max_seq_length": cls.makers_length(start)} | own
     request = Request(
         start,
@@ -98,9 +98,7 @@ class Training:
         self, job: Job, cls: type[Task], start: Checkpoint, given: Given, earlier: dict[str, Any]
     ) -> None:
         self._job, self._start, self._given = job, start, dict(given)
-        self._name = (
-            given.get("recipe") or earlier.get("name") or fill(FineTuningOptions, given).recipe_name(given)
-        )
+        self._name = given.get("recipe") or earlier.get("name") or cls.file_options.recipe(given)
         earlier = earlier if earlier.get("name") == self._name else {}
         replaced = set(given) | (_LENGTHS if _LENGTHS & set(given) else set())
         self._chosen = {
