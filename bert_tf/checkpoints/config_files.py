@@ -30,7 +30,6 @@ _DISTILBERT_DEFAULTS = {
 }
 # Only these values of these fields are what the encoder and the heads here do.
 _ONLY = {
-    "position_embedding_type": ("absolute",),
     "add_cross_attention": (False,),
     "pruned_heads": ({},),
     "quantization_config": (),
@@ -87,6 +86,8 @@ def refuse_other_models(values: dict[str, Any], path: str) -> None:
     family = values.get("model_type", "bert")
     if not (isinstance(family, str) and family in FAMILIES):
         raise not_bert(path, f"a model of the type {family!r}")
+    if values.get("position_embedding_type") not in (None, "absolute"):
+        raise not_bert(path, f"a model with {values['position_embedding_type']!r} positions")
     for name, allowed in _ONLY.items():
         if values.get(name) not in (None, *allowed):
             raise not_bert(path, f"a model whose {name} is {str(values[name])[:60]!r}")

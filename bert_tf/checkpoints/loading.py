@@ -16,7 +16,7 @@ from bert_tf.checkpoints.checkpoint import STANDARD_HEADS, Checkpoint
 from bert_tf.checkpoints.config_files import refuse_other_models, settle_config
 from bert_tf.checkpoints.name_table import OPTIONAL_LAYERS, is_head, read_weights
 from bert_tf.checkpoints.stored import Notes, Stored, find, read_object
-from bert_tf.checkpoints.tokenizer_flags import settle_casing, settle_vocabulary
+from bert_tf.checkpoints.tokenizer_flags import settle_casing, settle_vocabulary, without_stray_tokens
 from bert_tf.errors import UserError
 from bert_tf.modeling.config import BertConfig
 from bert_tf.options.model import ModelOptions, missing_checkpoint
@@ -102,7 +102,7 @@ def _settle(
 def _opened(source: str) -> Iterator[Stored]:
     try:
         with contextlib.ExitStack() as stack:
-            yield _open(source, stack)
+            yield without_stray_tokens(_open(source, stack), source)
     except tf.errors.OpError as error:
         raise UserError(
             f"Cannot read {source} ({error.message}). Check the path and its permissions."

@@ -118,7 +118,7 @@ def read_weights(
         for ours, entry in table.items()
         if (names := [name for name in (entry.name, *entry.aliases) if name in tensors.shapes])
     }
-    _check_names(tensors, table, found, set_aside)
+    _check_names(tensors, table, found, set_aside, config.family)
     shapes = _checked_shapes(tensors, table, found, config)
     weights, variable_map = {}, dict(set_aside)
     for ours, (name, *copies) in found.items():
@@ -137,7 +137,11 @@ def read_weights(
 
 
 def _check_names(
-    tensors: StoredTensors, table: NameTable, found: Mapping[str, list[str]], set_aside: Mapping[str, str]
+    tensors: StoredTensors,
+    table: NameTable,
+    found: Mapping[str, list[str]],
+    set_aside: Mapping[str, str],
+    family: str,
 ) -> None:
     absent = set(OPTIONAL_LAYERS) - {top_layer(ours) for ours in found}
     missing = [
@@ -149,7 +153,7 @@ def _check_names(
     if problems:
         raise UserError(
             f"{tensors.path} {', and '.join(problems)}. "
-            "Check that it is a BERT with standard heads, and that the config is its own."
+            f"Check that it is of the type {family!r}, with standard heads, and that the config is its own."
         )
 
 

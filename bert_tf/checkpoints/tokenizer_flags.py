@@ -1,5 +1,6 @@
 """A checkpoint's vocabulary and casing, checked against its weights and against the user's flags."""
 
+import dataclasses
 import logging
 
 from bert_tf.checkpoints.stored import Stored
@@ -9,8 +10,24 @@ from bert_tf.text import vocabulary
 logger = logging.getLogger(__name__)
 
 # A model's own vocab.txt that leaves more of the embedding table unused is taken to be cut short.
-MAX_SPARE_ROWS = 0.1
+MAX_SPARE_ROWS = 0.05
 _PADDING_MULTIPLES = (8, 16, 32, 64, 128, 256, 512, 1024)
+
+
+def without_stray_tokens(stored: Stored, source: str) -> Stored:
+    """Leaves out the added tokens that the model has no embedding for, as when it was never resized."""
+    spec, rows = stored.tokenizer_spec, stored.config.vocab_size if stored.config else None
+    stray = [token for token in spec.added if rows and token.id >= rows]
+    if not (stray and stored.vocab):
+        return stored
+    logger.warning(
+        "%s adds %d tokens that have no embedding, such as %s. They are read as plain text.",
+        source,
+        len(stray),
+        stray[0].content,
+    )
+    spec = dataclasses.replace(spec, added=spec.added[: -len(stray)])
+    return dataclasses.replace(stored, vocab=stored.vocab[: stray[0].id], tokenizer_spec=spec)
 
 
 def settle_vocabulary(stored: Stored, vocab_file: str | None, rows: int, source: str) -> list[str]:
@@ -18,6 +35,9 @@ def settle_vocabulary(stored: Stored, vocab_file: str | None, rows: int, source:
     vocab = stored.vocab
     if vocab_file is not None:
         given = vocabulary.read_vocabulary(vocab_file)
+        added = {token.id for token in stored.tokenizer_spec.added}
+        if vocab is not None and given == vocab[: len(given)] and added >= set(range(len(given), len(vocab))):
+            given = vocab  # A vocab.txt lacks the added tokens.
         if vocab is not None and given != vocab:
             raise UserError(
                 f"--vocab_file={vocab_file} is not the vocabulary of {source}: {_difference(given, vocab)}. "

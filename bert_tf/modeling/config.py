@@ -90,9 +90,8 @@ class BertConfig:
     def __post_init__(self) -> None:
         if self.family not in FAMILIES:
             raise UserError(f"family is {self.family!r}; it must be one of {', '.join(FAMILIES)}.")
-        if (
-            type(self.embedding_width) is not int
-            or not 1 <= self.embedding_width <= MAX_DIMENSIONS["hidden_size"]
+        if self.embedding_size is not None and self.embedding_size not in range(
+            1, MAX_DIMENSIONS["hidden_size"]
         ):
             raise UserError(f"embedding_size is {self.embedding_size!r}; it must be a width such as 128.")
         for name, limit in MAX_DIMENSIONS.items():

@@ -18,7 +18,7 @@ _LONGEST, _WINDOW = 512, 128
 _BATCH_TOKENS = 8192  # A larger batch gives no better gradient, and leaves fewer steps.
 _ACTIVATION_BYTES, _MEMORY = 120, 4e9  # For each number of each layer's output, and for all at once.
 _LITTLE_DATA = 2000  # Examples.
-_MOST_TO_VALIDATE = 3000
+_MOST_TO_VALIDATE = 1000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,7 +83,7 @@ def auto(given: Mapping[str, Any], facts: Facts) -> dict[str, Any]:
     richness = (
         2.0
         if facts.task in ("tagging", "squad")
-        else 1 + math.log(min(max(facts.num_labels, 2), 200) / 2) / 4
+        else 1 + math.log(min(max(facts.num_labels, 2), 200) / 2) / 2.7
     )
     if "num_train_steps" not in values:
         choose("num_train_epochs", _epochs(facts, richness, batch_size, values))
@@ -134,7 +134,7 @@ def _epochs(facts: Facts, richness: float, batch_size: int, values: Mapping[str,
     size = facts.config.hidden_size * facts.config.num_hidden_layers / 256  # Tiny's is 1.
     epochs = 5 * (5000 / facts.num_examples) ** 0.4 * richness / max(size, 1) ** 0.15
     if values.get("linear_start") and not facts.pair:
-        epochs *= 0.6
+        epochs *= 0.6 / max(size, 1) ** 0.25  # The better the encoder, the nearer that start is to the end.
     if facts.in_windows:  # Each text is several sequences.
         epochs *= 0.5
     fewest_steps = 100 * batch_size / facts.num_examples

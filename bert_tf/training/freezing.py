@@ -36,7 +36,10 @@ def freeze(model: Bert, recipe: Recipe) -> None:
         layer.trainable = False
     for block in upper if recipe.lora_rank else ():
         for name in _ADAPTED:
-            getattr(block, name).enable_lora(recipe.lora_rank)
+            adapted = getattr(block, name)
+            adapted.trainable = True  # Or the factors would be frozen too.
+            adapted.enable_lora(recipe.lora_rank)
+            adapted.bias.trainable = False
     trained, total = (
         sum(math.prod(w.shape) for w in each) for each in (model.trainable_weights, model.weights)
     )

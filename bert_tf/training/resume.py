@@ -93,7 +93,10 @@ class Checkpoints:
                     shape_and_slices=[""] * len(slots),
                     tensors=[slot.value() for slot in slots.values()],
                 )
-            checksums = {name: _checksum(os.path.join(folder, name)) for name in files.gfile.listdir(folder)}
+            paths = (
+                os.path.join(inner, name) for inner, _, names in files.gfile.walk(folder) for name in names
+            )
+            checksums = {os.path.relpath(path, folder): _checksum(path) for path in paths}
             contents = {"format_version": FORMAT_VERSION, "checksums": checksums, **dataclasses.asdict(state)}
             files.write(os.path.join(folder, _STATE), files.to_json(contents))
         self.prune(state.step, self._keep)

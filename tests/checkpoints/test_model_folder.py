@@ -155,11 +155,10 @@ def test_notes_are_dropped_when_transformers_has_trained_another_head(tmp_path):
     assert loaded.settings == {"problem_type": "regression"}
 
 
-def test_other_tokenizers_are_refused_and_other_options_reported(folder, caplog):
+def test_other_tokenizers_are_refused_and_tokens_without_embeddings_reported(folder, caplog):
     edit_json(folder / "tokenizer_config.json", strip_accents=False)
     (folder / "added_tokens.json").write_text('{"<url>": 1000}')
-    load_checkpoint(str(folder))
-    assert "sets strip_accents to False" in caplog.text
+    assert load_checkpoint(str(folder)).tokenizer_spec.strip_accents is False
     assert "such as <url>" in caplog.text
     edit_json(folder / "tokenizer_config.json", tokenizer_class="BertJapaneseTokenizer")
     assert "BertJapaneseTokenizer" in refused(folder)
