@@ -1,7 +1,6 @@
 """Fine-tunes, scores and runs a classifier or regressor, on GLUE, XNLI or your own files.
 
-  bert-tf run_classifier --init_checkpoint=google-bert/bert-base-uncased \\
-      --train_file=reviews.csv --do_train --do_eval --output_dir=out
+bert-tf run_classifier --train_file=reviews.csv --do_train --do_eval --output_dir=out
 """
 
 from bert_tf.binaries.flagset import Define, Flags, given

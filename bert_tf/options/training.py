@@ -34,7 +34,7 @@ class Recipe:
     dropout: float | None = None
 
     # Only fine-tuning varies these.
-    sparse_embeddings, embedding_rate, freeze_layers, lora_rank = False, 1.0, 0, 0
+    sparse_embeddings, freeze_layers, lora_rank = False, 0, 0
 
     def rate_at(self, step: int) -> float:
         """Warm-up cuts into a flat rate, which falls linearly over the last `decay_proportion` of the steps."""
@@ -56,7 +56,6 @@ class FineTuningRecipe(Recipe):
         False,
         "Update only the embeddings of a batch's own tokens, with no momentum or decay, which is quicker.",
     )
-    embedding_rate: float = option(1.0, "The word embeddings learn at this multiple of --learning_rate.")
     freeze_layers: int = option(
         0, "Train neither the embeddings nor this many of the lowest layers.", minimum=0
     )
@@ -186,6 +185,14 @@ class FineTuningOptions(TrainOptions):
         maximum=0.5,
     )
     refit: bool = option(False, "After a trial without the validation rows, train again with them.")
+
+    @property
+    def chooses_by_eval_data(self) -> bool:
+        return self.evaluates_in_training and not self.validation_fraction
+
+    @property
+    def evaluates(self) -> bool:
+        return self.do_eval or self.chooses_by_eval_data
 
     def takes_default_model(self, given: Given) -> bool:
         return not any(map(given.get, ("task_name", "bert_config_file", "vocab_file")))

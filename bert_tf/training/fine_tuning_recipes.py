@@ -29,6 +29,7 @@ class Facts:
     keeps_head: bool  # Whether the model was already trained for this task and these labels.
     num_examples: int
     mean_tokens: float  # Of an example, over all its windows or choices.
+    user_selects: bool = False  # Whether flags have the run evaluate, and so choose, by the eval data.
     is_frozen: bool = False  # Whether the task trains only its head.
     calibrates: bool = False  # Whether it has probabilities to calibrate.
     # Of classification.
@@ -100,7 +101,7 @@ def auto(given: Mapping[str, Any], facts: Facts) -> dict[str, Any]:
     )
     if fraction and is_little and not facts.in_windows:  # Long texts are too slow to train on twice.
         choose("refit", True)
-    if fraction and not is_little:
+    if fraction and not (is_little or facts.user_selects):
         choose("keep_best_model", True)
         choose("early_stopping_patience", 4)
         if facts.rare_labels:  # Accuracy would not miss them.

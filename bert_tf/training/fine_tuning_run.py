@@ -12,6 +12,7 @@ from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.data import batching
 from bert_tf.data.batching import Examples, TrainingData
 from bert_tf.data.hold_out import validation_rows
+from bert_tf.errors import UserError
 from bert_tf.options.data import TableOptions
 from bert_tf.options.fields import Given, fill, options_of, pick
 from bert_tf.options.training import FineTuningOptions, FineTuningRecipe, Recipe
@@ -105,6 +106,9 @@ class Training:
             name: value for name, value in earlier.get("chosen", {}).items() if name not in replaced
         }
         self._trial_outcome: dict[str, Any] | None = earlier.get("calibration")
+        self._by_eval_data = fill(
+            FineTuningOptions, given
+        ).chooses_by_eval_data  # Only the user's flags do that.
         is_auto = self._name == "auto"
         self.prepared = _prepare(job, cls, start, given, self._choose_reading if is_auto else None)
         catalog.check_storable(self.prepared.task, start.config)
@@ -128,6 +132,7 @@ class Training:
             task=task.name,
             is_pretrained=bool(self._start.weights),
             keeps_head=keeps_head(task, self._start),
+            user_selects=self._by_eval_data,
             num_examples=len(tokens),
             mean_tokens=float(tokens.mean()),
             **task.facts(examples),
@@ -151,10 +156,18 @@ class Training:
             num_train_steps=steps,
             num_warmup_steps=int(steps * options.warmup_proportion),
         )
-        if not self._validation:  # Only a flag makes the run choose by the eval data.
-            choosing = ("keep_best_model", "early_stopping_patience", "eval_every_steps")
-            options = fill(
-                FineTuningOptions, {k: v for k, v in values.items() if k in self._given or k not in choosing}
+        validates = bool(self._validation) and not self._by_eval_data
+        if not (validates or self._by_eval_data):
+            if options.num_restarts > 1:
+                raise UserError(
+                    "There are too few distinct examples to validate on. Leave out --validation_fraction."
+                )
+            options = dataclasses.replace(
+                options,
+                keep_best_model=False,
+                early_stopping_patience=None,
+                eval_every_steps=None,
+                best_metric=None,
             )
         self.options = options = options.evaluating_every(max(round(epoch), 1))
 
@@ -172,10 +185,11 @@ class Training:
             recipe,
             options,
             functools.partial(task.evaluate, self._validation)
-            if self._validation
+            if validates
             else functools.partial(self.prepared.evaluate, task),
-            eval_name="validation" if self._validation else "eval",
-            prefers_later=self._name == "auto",
+            eval_name="validation" if validates else "eval",
+            may_grow=bool(_LENGTHS & set(self._given)),
+            prefers_later=validates,
             initial_weights=first_weights,
             notes=self._notes(task),
         )
@@ -236,5 +250,9 @@ class Training:
         log.info("Training examples: %s.%s Steps: %s.", f"{self._count:,}", held, f"{steps:,}")
         if self.options.validation_fraction and not self._validation and self._trial_outcome is None:
             log.info("Too few distinct examples to validate on: the last step is kept, and not calibrated.")
+        if self._by_eval_data and (self.options.selects_model or self.options.num_restarts > 1):
+            log.info(
+                "The eval data chooses the model, so its score will flatter it. --validation_fraction avoids that."
+            )
         if steps < _FEW_STEPS and "bias_correction" not in self._chosen | self._given:
             log.info("In so short a run, --bias_correction often gives a better model.")

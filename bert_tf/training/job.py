@@ -140,7 +140,7 @@ class Job:
     def _train_once(self, plan: Plan, folder: str, needs_start_again: bool) -> None:
         identity, checkpoints = ownership.identity_of(plan), Checkpoints(folder)
         step = (
-            ownership.claim(folder, identity, plan.options.overwrite_output_dir)
+            ownership.claim(folder, identity, plan.options.overwrite_output_dir, plan.may_grow)
             if self.devices.is_chief
             else 0
         )

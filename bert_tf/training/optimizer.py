@@ -47,12 +47,11 @@ class Optimizer:
         """Clips by `norm`, which is the gradients' global norm, and takes one step."""
         limit = self._recipe.clip_norm
         clip = limit / tf.maximum(norm, limit) if limit else tf.constant(1.0)
-        base_rate, correction_1, correction_2 = tf.unstack(tf.convert_to_tensor(schedule))
+        rate, correction_1, correction_2 = tf.unstack(tf.convert_to_tensor(schedule))
         # Both bias corrections fold into the step size and epsilon.
         gain, epsilon = tf.sqrt(correction_2) / correction_1, EPSILON * tf.sqrt(correction_2)
+        step_size, shrinkage = rate * gain, 1 - rate * self._recipe.weight_decay
         for (name, variable), unclipped in zip(self.variables.items(), gradients, strict=True):
-            rate = base_rate * self._recipe.embedding_rate if name == _WORDS else base_rate
-            step_size, shrinkage = rate * gain, 1 - rate * self._recipe.weight_decay
             if name == _WORDS and self._recipe.sparse_embeddings:
                 self._update_rows(tf.math.scalar_mul(clip, unclipped), rate * tf.sqrt(correction_2), epsilon)
                 continue

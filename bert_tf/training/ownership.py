@@ -40,7 +40,6 @@ _UNSTATED = {
     "--dropout": None,
     "--initialization": "random",
     "--sparse_embeddings": False,
-    "--embedding_rate": 1.0,
     "--freeze_layers": 0,
     "--lora_rank": 0,
     # A task states these only where they are in use.
@@ -109,7 +108,7 @@ def identity_of(plan: Plan) -> Identity:
     return json.loads(json.dumps(identity | {f"--{name}": value for name, value in values.items()}))
 
 
-def claim(folder: str, identity: Identity, overwrite: bool) -> int:
+def claim(folder: str, identity: Identity, overwrite: bool, may_grow: bool = True) -> int:
     """The step to resume from, or 0 once it is safe to start afresh."""
     state = Checkpoints(folder).latest()
     if state is None:
@@ -118,7 +117,12 @@ def claim(folder: str, identity: Identity, overwrite: bool) -> int:
         return 0
     changed = _differences(state.identity, identity)
     # Fine-tuning's warm-up is a share of its steps, and grows with them.
-    if set(changed) - {_WARM_UP} == {_STEPS} and identity[_STEPS] > state.identity[_STEPS] and not overwrite:
+    if (
+        set(changed) - {_WARM_UP} == {_STEPS}
+        and identity[_STEPS] > state.identity[_STEPS]
+        and may_grow
+        and not overwrite
+    ):
         log.warning(
             "The run grows from %d steps to %d, so its rate falls more slowly.",
             state.identity[_STEPS],

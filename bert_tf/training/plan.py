@@ -24,6 +24,7 @@ class Plan:
     options: TrainOptions
     evaluate: Evaluate  # Called only if the options ask for it.
     scores_start: bool = False  # Whether to evaluate before the first step.
+    may_grow: bool = True  # Whether more steps than a stored run has mean that it is to go on.
     eval_name: str = "eval"  # What the log calls the data of `evaluate`.
     prefers_later: bool = False  # Which of two steps with the same score is the better.
     # Makes the weights to start from, in place of `start`'s. A resumed run never calls it.

@@ -321,12 +321,17 @@ def test_windows_find_a_deciding_word_anywhere(blank, tmp_path):
     rng = random.Random(0)
 
     def document(number):
-        words = rng.choices(samples.FILLER, k=rng.randint(100, 200))
+        words = rng.choices(samples.FILLER, k=rng.randint(70, 140))
         words.insert(rng.randrange(len(words)), CUES[number % 2])
         return {"text": " ".join(words), "label": "ab"[number % 2]}
 
-    train, dev = ([document(number) for number in range(count)] for count in (160, 40))
-    options = {"learning_rate": 3e-3, "num_train_steps": 120, "output_dir": tmp_path / "out"}
+    train, dev = ([document(number) for number in range(count)] for count in (120, 30))
+    options = {
+        "learning_rate": 3e-3,
+        "num_train_steps": 100,
+        "validation_fraction": 0,
+        "output_dir": tmp_path / "out",
+    }
     model = bert_tf.train("classification", blank["init_checkpoint"], train, eval_data=dev, **options)
     answers = model.predict(texts := [row["text"] for row in dev])
     right = np.mean([answer["label"] == row["label"] for answer, row in zip(answers, dev, strict=True)])

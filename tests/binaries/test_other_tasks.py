@@ -71,7 +71,7 @@ def test_squad_reports_answers_that_do_not_match(quick, tmp_path, capsys):
         "num_train_epochs": 0.1,
         "output_dir": tmp_path,
     }
-    assert "--version_2_with_negative" in refusal(capsys, "run_squad", **flags)
+    assert "--version_2_with_negative" in refusal(capsys, "run_squad", **flags, recipe="original")
     run("run_squad", **flags, **WINDOWS)
     log = capsys.readouterr().err
     assert log.count("1 of 14 training answers") == 2
@@ -254,7 +254,7 @@ def test_pretraining_from_nothing_then_longer_then_fine_tuning(quick, tmp_path, 
     run(
         "run_classifier",
         do_eval=True,
-        **quick | {"init_checkpoint": tmp_path / "long"},
+        **quick | {"init_checkpoint": tmp_path / "long", "recipe": "original"},
         train_file=samples.write_reviews(tmp_path / "reviews.csv"),
         output_dir=tmp_path / "tuned",
     )
@@ -299,10 +299,10 @@ def test_predict_from_a_file_keeps_the_order(tmp_path):
     ("flags", "cause"),
     [
         ({"question": "Who?"}, "takes --text"),
-        ({"text": "a", "output_file": "labels.csv"}, "JSON Lines"),
+        ({"text": "a", "output_file": "labels.xls"}, ".xlsx or .parquet"),
         ({"text": "a", "text_b": "b"}, "--pair"),
         ({"text": "a", "labels": "x,y"}, "trained to give"),
-        ({"text": "a", "top_k": 2}, "--top_k has no effect"),
+        ({"text": "a", "pooling": "cls"}, "--pooling has no effect"),
         ({"text": "a", "task": "fill_mask"}, "no trained masked_lm"),
     ],
 )
@@ -322,7 +322,7 @@ def test_each_recipe_parses(recipe, monkeypatch):
     assert flags.do_train
 
 
-@pytest.mark.parametrize("option", [{"pooling": "max"}, {"max_seq_length": 0}])
+@pytest.mark.parametrize("option", [{"pooling": "median"}, {"max_seq_length": 0}])
 def test_a_predictor_checks_its_options(option):
     with pytest.raises(bert_tf.UserError, match=next(iter(option))):
         bert_tf.Predictor(SMALL_CLASSIFIER, "embedding", **option)

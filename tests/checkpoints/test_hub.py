@@ -74,6 +74,11 @@ def test_only_the_needed_files_are_downloaded_and_the_cache_outlives_the_hub(hub
             load_checkpoint("owner/other")
 
 
+def test_a_revision_is_asked_for_and_its_commit_recorded(hub):
+    assert load_checkpoint("owner/model@v1.0").origin == {"name": "owner/model", "commit": COMMIT}
+    assert hub.asked[0] == "v1.0"
+
+
 def test_an_unknown_name(hub):
     with pytest.raises(UserError, match="neither a path nor a model"):
         load_checkpoint("owner/other")

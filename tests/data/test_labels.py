@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.preprocessing import MultiLabelBinarizer
 
+from bert_tf.data import missing_labels
 from bert_tf.data.rows import MULTI_LABEL, REGRESSION, SINGLE_LABEL, Schema
 from bert_tf.errors import UserError
 from bert_tf.options.data import TableOptions
@@ -257,3 +258,7 @@ def test_prodigys_no_is_an_answer(tmp_path):
     with pytest.raises(UserError, match=r"line 2 is Prodigy's yes or no.*--label_column=answer"):
         load(path)
     assert labels_of(load(path, label_column="answer", missing_labels=["ignore"])) == ["accept", "reject"]
+
+
+def test_nat_is_a_name_and_only_pandas_spelling_a_mark():
+    assert [missing_labels.is_sure(label) for label in ("NAT", "Nat", "NaT")] == [False, False, True]

@@ -36,7 +36,7 @@ def labelled(tmp_path, labels, delimiter=",", name="f.csv"):
 def test_columns(tmp_path, header, options, expected):
     path = save(tmp_path / "f.csv", f"{header}\na,b,c\nd,e,f\n")
     splits = load(path, path, path, **options)
-    assert splits.train[0] == (*expected, f"{path}, line 2")
+    assert splits.train[0][:4] == (*expected, f"{path}, line 2")
     assert splits.eval[""] == splits.train
     assert next(iter(splits.test[""]))[:3] == (*expected[:2], None)
 
@@ -169,7 +169,7 @@ def test_rows_to_predict_are_checked_first_and_never_held(tmp_path):
 def test_records(tmp_path, monkeypatch, name, text, fields, expected):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(text.encode()))))
     records = read_records(name if name == "-" else save(tmp_path / name, text), TableOptions(), fields)
-    assert list(records) == [dict(zip(fields, values, strict=True)) for values in expected]
+    assert [[record[field] for field in fields] for record in records] == list(map(list, expected))
 
 
 def test_a_line_that_lacks_a_field(tmp_path):
