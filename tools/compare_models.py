@@ -77,7 +77,7 @@ def our_answers(source: str) -> tuple[dict[str, Any], list[np.ndarray]]:
     answers = model.predict(list(zip(*inputs.values(), strict=True)))
     served = serve(**{name: tf.constant(values) for name, values in inputs.items()})
     name = _OUTPUTS.get(model.task) or ("score" if "score" in served else "probabilities")
-    request = {"source": source, "task": model.task, "inputs": list(inputs.values())}
+    request: dict[str, Any] = {"source": source, "task": model.task, "inputs": list(inputs.values())}
     if model.task == "tagging":
         request["spans"] = [
             [(each["start"], each["end"]) for each in answer["entities"]] for answer in answers

@@ -65,7 +65,7 @@ def open_model_folder(top: str, stack: contextlib.ExitStack, origin: dict[str, s
         notes=dataclasses.replace(
             notes,
             do_lower_case=tokenizer.do_lower_case,
-            settings=notes.settings | cross_encoder,
+            settings=cross_encoder | notes.settings,
             base_model=origin or notes.base_model,
         ),
         vocab_is_whole=tokenizer.is_whole,

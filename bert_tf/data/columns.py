@@ -143,7 +143,7 @@ def _guess(
     rest = [i for i, name in enumerate(table.columns) if i not in taken and key(name) not in spoken_for]
     if len(rest) == 1 < len(table.columns) and _could_be_a_name(table.columns[rest[0]]):
         return rest[0]
-    several = ", or several columns of 0 and 1 as a,b,c" * (role == "label")
+    several = ", or several columns of 0 and 1, or of amounts, as a,b,c" * (role == "label")
     raise table.error(
         f"has no column with a usual name for the {role}",
         f"Name it with --{role}_column{several}.{_header_hint(table)}",

@@ -137,7 +137,7 @@ def infer_problem_type(written: Sequence[Written], semicolons: bool) -> str:
         raise unclear(next(iter(labels)), question, SINGLE_LABEL, REGRESSION)
     if len(labels) > max(MAX_WHOLE_NUMBER_CLASSES, rows / 2):
         question = "Most rows have a label of their own. Is --label_column the right one?"
-        raise unclear(next(iter(labels)), question, SINGLE_LABEL)
+        raise unclear(next(iter(labels)), question, SINGLE_LABEL, MULTI_LABEL)
     return SINGLE_LABEL
 
 

@@ -164,7 +164,9 @@ def _hold_out(rows: list[Row], schema: Schema, seed: int) -> tuple[list[Row], li
     # The only example of a class is needed for training.
     order = [i for i, row in enumerate(rows) if schema.problem_type != SINGLE_LABEL or counts[row.label] > 1]
     if len(order) < 2:
-        raise UserError("There are too few training rows to hold some out. Give --eval_file.")
+        raise UserError(
+            "There are too few training rows to hold some out, as a label's only row stays. Give --eval_file."
+        )
     generator = random.Random(seed)
     generator.shuffle(order)
     order.sort(key=lambda i: cast(Any, rows[i].label))

@@ -61,7 +61,7 @@ class TextColumnOptions(FormatOptions):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TableOptions(LabelNameOptions, TextColumnOptions):
     label_column: str | None = option(
-        None, "The column of labels, or a,b,c for one column of 0 and 1 per label."
+        None, "The column of labels, or a,b,c for a column of 0 and 1 for each label, or for several amounts."
     )
     problem_type: str | None = option(
         None,

@@ -111,11 +111,20 @@ class BaseTask(SequenceOptions, abc.ABC):
     @classmethod
     def makers_length(cls, checkpoint: Checkpoint) -> int:
         """As far as the model was trained to read here or, if it was not, as far as its makers say."""
-        trained = checkpoint.settings.get("max_seq_length")
-        lengths = [checkpoint.sentence and checkpoint.sentence.max_seq_length, trained]
-        stated = [*lengths[:: -1 if checkpoint.task == cls.name else 1], checkpoint.tokenizer_spec.max_length]
-        positions = checkpoint.config.max_position_embeddings
-        return min(next(filter(None, stated), positions), positions)  # type: ignore[type-var,return-value]
+        trained, positions = (
+            checkpoint.settings.get("max_seq_length"),
+            checkpoint.config.max_position_embeddings,
+        )
+        if trained and checkpoint.task == cls.name:
+            return trained
+        stated = (
+            cls.defaults(checkpoint.config)["max_seq_length"]
+            if trained
+            else checkpoint.tokenizer_spec.max_length
+        )
+        if checkpoint.sentence:
+            stated = checkpoint.sentence.max_seq_length or checkpoint.tokenizer_spec.max_length
+        return min(stated or positions, positions)
 
     def settings(self) -> dict[str, Any]:
         names = [field.name for field in dataclasses.fields(self) if field.name not in IN_THEIR_OWN_FILES]

@@ -9,6 +9,7 @@ from bert_tf.errors import UserError
 
 _RARE = 1 / 3  # Of the mean count.
 _MOST = 100.0
+_LARGEST_HEAD_START = 1.5  # Half the lead that label smoothing leaves the right one of two labels.
 
 
 def of_classes(choice: str, labels: Sequence[str], counts: np.ndarray) -> np.ndarray:
@@ -21,6 +22,15 @@ def of_positives(choice: str, labels: Sequence[str], counts: np.ndarray, rows: i
     if choice.lower() != "balanced":
         return of_classes(choice, labels, counts + (not counts.any()))
     return np.clip((rows - counts) / np.maximum(counts, 1), 1 / _MOST, _MOST)
+
+
+def head_start(choice: str, labels: Sequence[str], counts: np.ndarray) -> np.ndarray:
+    """What to add to each label's logit after training (Menon et al., 2021).
+
+    A model soon fits a rare label's few examples exactly, and their weight then does nothing for new ones.
+    """
+    weights = of_classes(choice if choice.lower() == "rare" else "none", labels, counts)
+    return (np.minimum(np.log(weights) / 2, _LARGEST_HEAD_START) * (counts > 0)).astype(np.float32)
 
 
 def is_rare(counts: np.ndarray) -> np.ndarray:

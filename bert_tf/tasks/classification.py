@@ -270,16 +270,22 @@ class Classification(ClassifierOptions, Task):
             body, config=mean_layer.deeper(body.config, self.mean_pooling)
         ), first_weights
 
-    def calibration(self, examples: Examples, infer: Infer) -> Calibration:
+    def calibration(self, examples: Examples, infer: Infer, train: Examples) -> Calibration:
         if self.target_scales:
             return Calibration(
                 list(self.target_scales), list(self.target_means), {"target_means": [], "target_scales": []}
             )
+        if self.problem_type == SINGLE_LABEL:
+            lead = class_weights.head_start(self.class_weights, self.labels, self.label_counts(train))
+            scale = (
+                calibration.softmax_scale(infer(examples)["logits"] + lead, examples["label"])
+                if examples
+                else 1.0
+            )
+            return Calibration(scale, (scale * lead).tolist() if lead.any() else 0.0)
         if self.problem_type == REGRESSION or not examples:
             return Calibration()
         logits, truth = infer(examples)["logits"], examples["label"]
-        if self.problem_type == SINGLE_LABEL:
-            return Calibration(calibration.softmax_scale(logits, truth))
         scale, shift = calibration.sigmoid_scale(logits, truth)
         thresholds = calibration.best_thresholds(tf.sigmoid(logits * scale + shift).numpy(), truth)
         return Calibration(scale, shift, {"thresholds": thresholds})

@@ -196,11 +196,18 @@ def _explain(
     guess: np.ndarray,
     confidence: np.ndarray,
 ) -> Findings:
-    found = Findings({"mistakes.csv": _mistakes(task, rows, truth, guess, confidence)})
+    found = Findings(
+        {"mistakes.csv": _mistakes(task, rows, truth, guess, confidence)},
+        warnings=findings.few_rows(len(rows)),
+    )
     if task.problem_type != REGRESSION:
         right, predicted, true = _counts(task, truth, guess)
         found.tables["per_label.csv"] = findings.per_label(task.labels, right, predicted, true)
-        remedy = "Add examples of it, or train with --recipe=auto or --class_weights=balanced."
+        remedy = "Add examples of it, or train with --class_weights=balanced."
+        if absent := [label for label, count in zip(task.labels, true, strict=True) if not count]:
+            found.warnings.append(
+                f"The eval data has no row of {len(absent)} label(s), such as {absent[0]!r}, so their F1 means nothing."
+            )
         found.warnings.extend(findings.never_predicted(task.labels, predicted, true, remedy))
     if task.problem_type == SINGLE_LABEL:
         steps = (_coverage(threshold, confidence, truth == guess) for threshold in _CONFIDENCES)

@@ -9,6 +9,7 @@ from bert_tf.tasks.base import Rows
 
 MOST_MISTAKES = 1000
 _RESAMPLES = 1000
+_FEWEST_TO_TRUST = 20
 
 
 def proportion_interval(name: str, right: np.ndarray) -> dict[str, float]:
@@ -31,7 +32,15 @@ def bootstrap_interval(name: str, columns: Sequence[Any], score: Callable[..., A
         low, high = np.quantile(
             np.nan_to_num(score(*np.transpose(means)), posinf=0, neginf=0), [0.025, 0.975]
         )
+    if low == high:  # No row differs, but up to 3 in so many might: the rule of three.
+        low *= max(1 - 3 / size, 0)
     return {f"{name}_low": float(low), f"{name}_high": float(high)}
+
+
+def few_rows(count: int) -> list[str]:
+    return [f"The score rests on only {count} row(s). Give a larger --eval_file."] * (
+        count < _FEWEST_TO_TRUST
+    )
 
 
 def f1_of(right: Any, predicted: Any, true: Any) -> Any:
@@ -64,7 +73,7 @@ def leaks(train: Collection[Hashable], scored: Sequence[tuple[Hashable, str]]) -
     places = [where for text, where in scored if text in train]
     message = (
         f"{len(places):,} of {len(scored):,} eval rows also stand in the training data, so the score may be too "
-        "high for new texts. Remove the copies from one of them. The first is "
+        "high for new texts. Remove the copies. The first is "
     )
     return [f"{message}{places[0]}."] if places else []
 

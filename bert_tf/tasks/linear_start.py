@@ -77,7 +77,10 @@ def first_weights(
         kernel, bias = _fit(task, features - features.mean(axis=0), examples)
         bias = bias - features.mean(axis=0) @ kernel
         new |= {"classifier/kernel": kernel, "classifier/bias": bias}
-        log.info("The head starts as a linear model of %s examples.", f"{len(vectors):,}")
+        log.info(
+            "A new head, in place of any that the checkpoint has, starts as a linear model of %s examples.",
+            f"{len(vectors):,}",
+        )
     return weights | {name: value.astype(np.float32) for name, value in new.items()}
 
 

@@ -132,14 +132,18 @@ class MultipleChoice(TruncationOptions, Task):
             ]
             chance = float(np.mean([1 / len(row.choices) for row in records]))
             header = ["context", "label", "predicted", "confidence", "where"]
-            return Findings({"mistakes.csv": (header, mistakes)}, {"chance": {"accuracy": chance}})
+            return Findings(
+                {"mistakes.csv": (header, mistakes)},
+                {"chance": {"accuracy": chance}},
+                findings.few_rows(len(records)),
+            )
 
         return Evaluation(metrics | findings.proportion_interval("accuracy", guess == truth), explain=explain)
 
     def facts(self, examples: Examples) -> dict[str, Any]:
         return {"calibrates": True}
 
-    def calibration(self, examples: Examples, infer: Infer) -> Calibration:
+    def calibration(self, examples: Examples, infer: Infer, train: Examples) -> Calibration:
         return Calibration(softmax_scale(infer(examples)["logits"], examples["label"]) if examples else None)
 
     def write_predictions(self, records: Sequence[Choice], infer: Infer, folder: str | None) -> None:

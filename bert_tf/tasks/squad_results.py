@@ -77,7 +77,8 @@ def evaluate(
         return Findings(
             {"mistakes.csv": (header, mistakes[: findings.MOST_MISTAKES])},
             {"no_answer": {"f1": silent}} if silent else {},
-            findings.leaks(seen, [(findings.plain(q.question, q.context), q.where) for q in labelled]),
+            findings.leaks(seen, [(findings.plain(q.question, q.context), q.where) for q in labelled])
+            + findings.few_rows(len(labelled)),
         )
 
     return Evaluation(metrics, files=written, explain=explain)

@@ -64,10 +64,11 @@ def explain(
         "per_label.csv": findings.per_label(types, right, predicted, support),
     }
     problems = findings.never_predicted(types, predicted, support, "Add examples of it, or train for longer.")
+    problems += findings.few_rows(len(sentences))
     problems += findings.leaks(
         {each.words for each in train}, [(each.words, each.where) for each in sentences]
     )
-    return Findings(tables, {"majority": _commonest_tags(train, sentences)} if train else {}, problems)
+    return Findings(tables, {"lookup": _commonest_tags(train, sentences)} if train else {}, problems)
 
 
 def _commonest_tags(train: Sequence[Sentence], sentences: Sequence[Sentence]) -> dict[str, float]:

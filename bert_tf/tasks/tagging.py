@@ -236,7 +236,7 @@ class Tagging(TaggingOptions, Task):
     def facts(self, examples: Examples) -> dict[str, Any]:
         return {"is_frozen": bool(self.feature_layers), "calibrates": True}
 
-    def calibration(self, examples: Examples, infer: Infer) -> Calibration:
+    def calibration(self, examples: Examples, infer: Infer, train: Examples) -> Calibration:
         if not examples:
             return Calibration()
         owned = examples["word_mask"] > 0

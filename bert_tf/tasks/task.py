@@ -267,7 +267,7 @@ class Task(BaseTask):
         """The model to train, and a function that makes better first weights for it, if there are any."""
         return start, None
 
-    def calibration(self, examples: Examples, infer: Infer) -> Calibration:
+    def calibration(self, examples: Examples, infer: Infer, train: Examples) -> Calibration:
         """How to finish the trained model, by the validation examples, of which there may be none."""
         return Calibration()
 

@@ -73,7 +73,12 @@ class TextTokenizer:
     @functools.cached_property
     def compiled_tokenize(self) -> tf.types.experimental.PolymorphicFunction:
         """`tokenize` as a graph, for eager callers. It releases the GIL, so threads can share it."""
-        return tf.function(self.tokenize, input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
+        # Through `partial`, or TensorFlow would count all tokenizers' traces as one function's, and warn.
+        return tf.function(
+            functools.partial(self.tokenize),
+            input_signature=[tf.TensorSpec([None], tf.string)],
+            autograph=False,
+        )
 
     def tokenize(self, texts: tf.Tensor) -> tf.RaggedTensor:
         """Strings `[texts]` to int32 ids `[texts, (pieces)]`."""

@@ -111,7 +111,7 @@ def auto(given: Mapping[str, Any], facts: Facts) -> dict[str, Any]:
 
 def _choose_head(values: dict[str, Any], facts: Facts) -> None:
     choose, is_regression = values.setdefault, facts.problem_type == REGRESSION
-    if facts.is_pretrained and (is_regression or not facts.keeps_head):
+    if facts.is_pretrained and not values.get("bilstm") and (is_regression or not facts.keeps_head):
         # One text's meaning is in the mean of its tokens. A pair is compared at [CLS], as in pretraining.
         choose("mean_pooling", not facts.pair)
         # A window's label is not known, so no linear model can be fitted to it.

@@ -48,7 +48,8 @@ def run(job: Job, cls: type[Task], start: Checkpoint, given: Given) -> None:
         size = options.eval_batch_size if options.do_eval else options.predict_batch_size
         evaluation = prepared.evaluate(job.task, job.infer(size))
         metrics, findings = evaluation.metrics, job.report(evaluation)
-    if job.devices.is_chief and (options.do_train or (metrics and ownership.holds_model(job.output_dir))):
+    is_rescored = metrics and "recipe" in job.notes and ownership.holds_model(job.output_dir)
+    if job.devices.is_chief and (options.do_train or is_rescored):
         model_card.write(job.output_dir, job.task, job.notes, metrics, findings)
     if options.do_predict and prepared.predict:
         folder = job.output_dir if job.devices.is_chief else None
@@ -177,7 +178,7 @@ class Training:
             lambda body: functools.partial(self._job.encoder_inference, body, options.eval_batch_size),
         )
         freezing.check(recipe, task.body_of(self._start).config)
-        self._count = batching.count(examples)
+        self._examples = examples
         self.plan = Plan(
             task,
             start,
@@ -189,7 +190,8 @@ class Training:
             else functools.partial(self.prepared.evaluate, task),
             eval_name="validation" if validates else "eval",
             may_grow=bool(_LENGTHS & set(self._given)),
-            prefers_later=validates,
+            # The standard error of an accuracy near 0.9.
+            tolerance=(0.1 / held.sum()) ** 0.5 if validates else None,
             initial_weights=first_weights,
             notes=self._notes(task),
         )
@@ -217,12 +219,9 @@ class Training:
         if self._validation and self.options.refit and self.options.num_restarts == 1:
             self._try_out()
         job.train(self.plan)
-        calibration = self._calibration()
-        job.calibrate(
-            Calibration(**self._trial_outcome)
-            if self._trial_outcome and calibration.scale is None
-            else calibration
-        )
+        # A regressor's head is finished by the scales of the targets that it was trained on.
+        is_tried = self._trial_outcome and not getattr(job.task, "target_scales", None)
+        job.calibrate(Calibration(**self._trial_outcome or {}) if is_tried else self._calibration())
         job.publish()
         if job.devices.is_chief:
             files.remove(job.path(TRIAL))
@@ -234,22 +233,28 @@ class Training:
         self._make_plan()
         log.info(
             "Training again on all %s examples, for %s steps.",
-            f"{self._count:,}",
+            f"{batching.count(self._examples):,}",
             f"{self.plan.recipe.num_train_steps:,}",
         )
 
     def _calibration(self) -> Calibration:
         task: Any = self.plan.task
-        return task.calibration(self._validation, self._job.infer(self.options.eval_batch_size))
+        return task.calibration(
+            self._validation, self._job.infer(self.options.eval_batch_size), self._examples
+        )
 
     def _describe(self) -> None:
         steps = self.plan.recipe.num_train_steps
         if self._chosen:
             log.info("--recipe=auto chose: %s", " ".join(as_flags(self._chosen)))
         held = f" Validation examples: {batching.count(self._validation):,}." if self._validation else ""
-        log.info("Training examples: %s.%s Steps: %s.", f"{self._count:,}", held, f"{steps:,}")
+        log.info(
+            "Training examples: %s.%s Steps: %s.", f"{batching.count(self._examples):,}", held, f"{steps:,}"
+        )
         if self.options.validation_fraction and not self._validation and self._trial_outcome is None:
-            log.info("Too few distinct examples to validate on: the last step is kept, and not calibrated.")
+            log.info(
+                "Under 16 examples can be spared to validate on, so the last step is kept, and not calibrated."
+            )
         if self._by_eval_data and (self.options.selects_model or self.options.num_restarts > 1):
             log.info(
                 "The eval data chooses the model, so its score will flatter it. --validation_fraction avoids that."

@@ -39,7 +39,9 @@ def write(
     name, pipeline = os.path.basename(os.path.abspath(folder)), _PIPELINES.get(task.name)
     base = task.base_model
     results = [
-        EvalResult(pipeline or task.name, "custom", "The eval data", *item) for item in metrics.items()
+        EvalResult(pipeline or task.name, "custom", "The eval data", *item)
+        for item in metrics.items()
+        if not item[0].endswith(("_low", "_high"))
     ]
     data = ModelCardData(
         base_model=base.get("name"),

@@ -26,7 +26,8 @@ class Plan:
     scores_start: bool = False  # Whether to evaluate before the first step.
     may_grow: bool = True  # Whether more steps than a stored run has mean that it is to go on.
     eval_name: str = "eval"  # What the log calls the data of `evaluate`.
-    prefers_later: bool = False  # Which of two steps with the same score is the better.
+    # A later step, whose rate is lower, counts as the best unless an earlier one scored more than this above it.
+    tolerance: float | None = None
     # Makes the weights to start from, in place of `start`'s. A resumed run never calls it.
     initial_weights: Callable[[], dict[str, np.ndarray]] | None = None
     # Stored with the model: weights that the task does not use, and JSON values.

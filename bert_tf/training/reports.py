@@ -21,6 +21,7 @@ DETAILS = (
 )  # fmt: skip
 BASELINE_NAMES = {
     "majority": "the commonest label",
+    "lookup": "each word's commonest tag",
     "mean": "the mean",
     "tfidf": "TF-IDF with a linear model",
     "chance": "chance",
@@ -69,9 +70,11 @@ def _not_better(metrics: Mapping[str, float], baselines: Mapping[str, Mapping[st
     name, error = next(iter(metrics)), "mean_absolute_error"
     for baseline, scores in baselines.items():
         # A constant answer is beaten only by more than luck.
-        value = metrics[name] if baseline == "tfidf" else metrics.get(f"{name}_low", metrics[name])
+        value = (
+            metrics[name] if baseline in ("tfidf", "lookup") else metrics.get(f"{name}_low", metrics[name])
+        )
         finds_rare_labels = metrics.get("macro_f1", 0) > scores.get("macro_f1", np.inf) + 0.1
-        is_perfect = metrics[name] >= 1 - 1e-3 and metrics[name] <= 1
+        is_perfect = baseline in ("tfidf", "lookup") and metrics[name] >= 1 - 1e-3
         if baseline == "mean" and metrics[error] >= scores[error]:
             name = error
         elif value > scores[name] or finds_rare_labels or is_perfect:

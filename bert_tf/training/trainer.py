@@ -186,8 +186,13 @@ class Trainer:
         self._check_patience()
 
     def _best_step(self) -> int:
-        points = self._state.evaluations[:: -1 if self._plan.prefers_later else 1]
-        return max(points, key=lambda point: signed_score(str(self._state.metric), point[1]))[0]
+        scores = {
+            step: signed_score(str(self._state.metric), value) for step, value in self._state.evaluations
+        }
+        best = max(scores, key=scores.__getitem__)
+        if self._plan.tolerance is None:
+            return best
+        return max(step for step, score in scores.items() if score >= scores[best] - self._plan.tolerance)
 
     def _check_patience(self) -> None:
         state, patience = self._state, self._options.early_stopping_patience
