@@ -61,6 +61,7 @@ class TransformerLayer(Layer):
         self.intermediate = dense(config, hidden, wide, name="intermediate")
         self.projection = dense(config, wide, hidden, name="output")
         self.output_norm = LayerNorm(config, name="output_norm")
+        self.takes_mean = False  # Set it only for the weights that `_mean` describes.
         self.build((None, hidden))
 
     def compute_output_shape(self, input_shape: Any) -> tuple[None, int]:
@@ -71,6 +72,11 @@ class TransformerLayer(Layer):
     ) -> tf.Tensor:
         """`[tokens, hidden]` to the same, or to `only` those tokens, which spares the others' feed-forward."""
         rate = self.config.hidden_dropout_prob
+        if self.takes_mean and only is not None:
+            change = ops.dropout(
+                self.attention_output(self._mean(hidden, layout, mode.branch(0))), rate, mode.branch(1)
+            )
+            return self.output_norm(self.attention_norm(tf.gather(hidden, only) + change))
         context = self._attend(hidden, layout, mode.branch(0))
         if only is not None:
             hidden, context = tf.gather(hidden, only), tf.gather(context, only)
@@ -79,6 +85,18 @@ class TransformerLayer(Layer):
         )
         wide = ops.activate(self.intermediate(hidden), self.config.hidden_act, mode)
         return self.output_norm(hidden + ops.dropout(self.projection(wide), rate, mode.branch(2)))
+
+    def _mean(self, hidden: tf.Tensor, layout: Layout, mode: Mode) -> tf.Tensor:
+        """Each example's context, in a layer whose queries and feed-forward are zero and whose values only shift."""
+        heads, mask = self.config.num_attention_heads, tf.cast(layout.mask, hidden.dtype)
+        weights = layout.flatten(mask / tf.reduce_sum(mask, axis=1, keepdims=True))
+        weights = ops.dropout(
+            tf.tile(weights[:, None], [1, heads]), self.config.attention_probs_dropout_prob, mode
+        )
+        values = tf.reshape(hidden + self.value.bias, [-1, heads, self.config.hidden_size // heads])
+        example = layout.flatten(tf.broadcast_to(tf.range(layout.batch)[:, None], tf.shape(mask)))
+        sums = tf.math.unsorted_segment_sum(values * weights[..., None], example, layout.batch)
+        return tf.reshape(sums, [-1, self.config.hidden_size])
 
     def _attend(self, hidden: tf.Tensor, layout: Layout, mode: Mode) -> tf.Tensor:
         scale = 1 / math.sqrt(self.config.hidden_size // self.config.num_attention_heads)

@@ -109,6 +109,11 @@ class Classification(ClassifierOptions, Task):
 
         return Prepared(task, task.examples(splits.train) if splits.train else {}, evaluate, predict)
 
+    @classmethod
+    def for_checkpoint(cls, checkpoint: Checkpoint, **options: Any) -> Self:
+        """Whether the model has a mean layer is a matter of its weights, which other code may have trained on."""
+        return super().for_checkpoint(checkpoint, **options | {"mean_pooling": mean_layer.is_in(checkpoint)})
+
     def settings(self) -> dict[str, Any]:
         stated = super().settings().items()
         return {name: v for name, v in stated if name in _ALWAYS_STORED or v != getattr(Classification, name)}
@@ -134,7 +139,8 @@ class Classification(ClassifierOptions, Task):
 
     def build_model(self, config: BertConfig) -> Bert:
         model = super().build_model(config)
-        model.encoder.blocks[-1].trainable = not self.mean_pooling
+        last = model.encoder.blocks[-1]
+        last.takes_mean, last.trainable = self.mean_pooling, not self.mean_pooling
         return model
 
     def encode(self, texts: Tensors) -> Tensors:

@@ -16,7 +16,11 @@ _GAIN = 100.0  # Beside so large a mean, the residual connection's own token har
 
 
 def is_in(checkpoint: Checkpoint) -> bool:
-    return checkpoint.task == "classification" and bool(checkpoint.settings.get("mean_pooling"))
+    if checkpoint.task != "classification" or not checkpoint.settings.get("mean_pooling"):
+        return False
+    made = weights(deeper(checkpoint.config, -1), np.zeros(checkpoint.config.hidden_size))
+    fixed = (name for name in made if not name.endswith("value/bias"))
+    return all(np.array_equal(made[name], checkpoint.weights.get(name, made[name])) for name in fixed)
 
 
 def deeper(config: BertConfig, layers: int = 1) -> BertConfig:

@@ -141,7 +141,10 @@ class Training:
 
     def _make_plan(self) -> None:
         values, task, examples = self._chosen | self._given, self.prepared.task, self.prepared.examples
-        task = dataclasses.replace(task, **pick(type(task), self._chosen))
+        asked = {
+            name: values[name] for name in {"mean_pooling"} & set(values)
+        }  # Only training can change it.
+        task = dataclasses.replace(task, **pick(type(task), self._chosen | asked))
         options = fill(FineTuningOptions, values)
         seed = values.get("random_seed", Recipe.random_seed)
         fraction = options.validation_fraction if self._trial_outcome is None else 0
