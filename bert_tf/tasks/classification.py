@@ -163,6 +163,12 @@ class Classification(ClassifierOptions, Task):
         outputs = {"logits": self._over_windows(each, present)}
         if "evidence" in batch:
             outputs["guided_logits"] = tf.reduce_sum(each * batch["evidence"][..., None], axis=1)
+            # Where other windows have the evidence, a window must say nothing, or it would be learnt by heart.
+            counted = tf.cast(present, tf.float32)
+            share = batch["evidence"] * tf.reduce_sum(counted, axis=1, keepdims=True)
+            silent = counted * tf.cast(share < 0.1, tf.float32)
+            noise = tf.reduce_sum(tf.reduce_mean(tf.square(each), axis=2) * silent, axis=1)
+            outputs["noise"] = noise / tf.maximum(tf.reduce_sum(silent, axis=1), 1)
         return outputs
 
     def _over_windows(self, logits: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
@@ -184,7 +190,7 @@ class Classification(ClassifierOptions, Task):
             }
         loss = cross_entropy(labels, logits)
         if "guided_logits" in outputs:
-            loss += cross_entropy(labels, outputs["guided_logits"])
+            loss += cross_entropy(labels, outputs["guided_logits"]) + outputs["noise"]
         if "smoothing" in batch:
             loss += batch["smoothing"] * (-tf.reduce_mean(tf.nn.log_softmax(logits), axis=1) - loss)
         return {"label": loss}

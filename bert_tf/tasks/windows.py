@@ -12,6 +12,7 @@ from bert_tf.tasks.task import Task
 
 _MAX_WINDOW_CELLS = 1 << 30  # Texts, times the windows of the longest, times their length.
 _TEXTS_AT_ONCE = 256
+_PAIR_BUCKETS = 1_000_003
 
 
 def encode(task: Task, inputs: Iterable[Record]) -> Examples:
@@ -38,15 +39,25 @@ def encode(task: Task, inputs: Iterable[Record]) -> Examples:
 
 
 def evidence(ids: np.ndarray, labels: np.ndarray, present: np.ndarray) -> np.ndarray:
-    """Each window's share, `[texts, windows]`, of the tokens that go with its text's label more than by chance.
+    """Each window's share, `[texts, windows]`, of the terms that go with its text's label more than by chance.
 
     At first a model cannot tell which of twenty windows holds the one deciding sentence, and so learns nothing
-    from any. Counting tokens can.
+    from any. Counting tokens, and pairs of them, can.
     """
+    pairs = (
+        ids[..., :-1].astype(np.uint32) * np.uint32(2654435761) + ids[..., 1:].astype(np.uint32)
+    ) % _PAIR_BUCKETS
+    weights = np.square(_telling(ids, labels) + _telling(pairs * (ids[..., 1:] > 0), labels))
+    weights = (weights + 1e-6) * present
+    return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
+
+
+def _telling(ids: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """For each window, the sum of what its terms' z-scores for the label have above chance."""
     size, count = int(ids.max()) + 1, len(ids)
     in_texts = np.bincount(np.concatenate([np.unique(text) for text in ids]), minlength=size) / count
     chance = np.sqrt(2 * np.log1p(np.count_nonzero(in_texts)))  # The largest z-score among so many tokens.
-    weights = np.zeros(present.shape)
+    weights = np.zeros(ids.shape[:2])
     for label in np.unique(labels):
         rows = np.flatnonzero(labels == label)
         seen = np.bincount(np.concatenate([np.unique(text) for text in ids[rows]]), minlength=size)
@@ -57,6 +68,5 @@ def evidence(ids: np.ndarray, labels: np.ndarray, present: np.ndarray) -> np.nda
         excess[0] = 0  # Padding.
         # A word that is common in these texts anyway says less about where the label shows.
         excess /= np.maximum(np.bincount(ids[rows].ravel(), minlength=size) / np.maximum(seen, 1), 1) ** 2
-        weights[rows] = np.square(excess[ids[rows]].sum(axis=2))
-    weights = (weights + 1e-6) * present
-    return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
+        weights[rows] = excess[ids[rows]].sum(axis=2)
+    return weights

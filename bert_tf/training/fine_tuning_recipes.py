@@ -17,7 +17,8 @@ from bert_tf.modeling.config import BertConfig
 _LONGEST, _WINDOW = 512, 128
 _BATCH_TOKENS = 8192  # A larger batch gives no better gradient, and leaves fewer steps.
 _ACTIVATION_BYTES, _MEMORY = 120, 4e9  # For each number of each layer's output, and for all at once.
-_LITTLE_DATA = 2000  # Examples.
+_LITTLE_DATA, _LITTLE_A_LABEL = 2000, 200  # Examples.
+_CHEAP = 2e10  # Tokens × layers × width², at which an epoch takes about a minute on one core.
 _MOST_TO_VALIDATE = 1000
 
 
@@ -93,8 +94,9 @@ def auto(given: Mapping[str, Any], facts: Facts) -> dict[str, Any]:
     if values.get("optimizer", "adamw") == "adamw":
         choose("sparse_embeddings", True)  # In a small model, the whole table's update is most of a step.
 
-    # Little data cannot spare a tenth for good, and a tenth of it is too little to tell the best step by.
-    is_little = count <= _LITTLE_DATA
+    # Little data cannot spare its validation rows for good, so it is trained on again with them.
+    work = count * facts.mean_tokens * config.num_hidden_layers * config.hidden_size**2
+    is_little = count <= _LITTLE_DATA or (count <= _LITTLE_A_LABEL * facts.num_labels and work <= _CHEAP)
     fraction = choose(
         "validation_fraction",
         round(min(0.1, _MOST_TO_VALIDATE / count), 6) if facts.calibrates or not is_little else 0.0,
@@ -137,7 +139,7 @@ def _epochs(facts: Facts, richness: float, batch_size: int, values: Mapping[str,
     if values.get("linear_start") and not facts.pair:
         epochs *= 0.6 / max(size, 1) ** 0.25  # The better the encoder, the nearer that start is to the end.
     if facts.in_windows:  # Each text is several sequences.
-        epochs *= 0.5
+        epochs *= 0.3
     fewest_steps = 100 * batch_size / facts.num_examples
     return round(min(max(epochs, 2, fewest_steps), 40), 1)
 
@@ -149,8 +151,8 @@ def _rate(facts: Facts, richness: float, values: Mapping[str, Any]) -> float:
     rate = (
         3e-4 * richness * 128 / facts.config.hidden_size * min(2 / facts.config.num_hidden_layers, 1) ** 0.3
     )
-    if not facts.in_windows:
-        rate *= min(values["train_batch_size"] / 32, 8) ** 0.25  # A larger batch is less noisy.
+    sequences = values["train_batch_size"] * (max(facts.mean_tokens / _WINDOW, 1) if facts.in_windows else 1)
+    rate *= min(sequences / 32, 8) ** 0.25  # A larger batch is less noisy.
     if values.get("lora_rank"):  # Its factors start at zero, and are all that moves.
         rate *= 10
     return float(f"{min(rate, 3e-3):.2g}")

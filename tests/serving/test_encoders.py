@@ -189,7 +189,7 @@ def test_bad_inputs_are_explained(inputs, message):
 
 def test_a_newer_file_is_refused():
     with pytest.raises(UserError, match="newer bert-tf"):
-        BertEncoder.from_config(BertEncoder(CONFIG).get_config() | {"format_version": 2})
+        BertEncoder.from_config(BertEncoder(CONFIG).get_config() | {"format_version": 3})
 
 
 def test_a_missing_pooler_gets_a_warning(tmp_path, caplog):

@@ -24,7 +24,7 @@ from tests.serving.models import NAMES
 from tests.support import GOOGLE_TINY, ROOT, SMALL_CLASSIFIER, needs_shared, read_json, refusal, run
 
 OUTPUTS = {
-    "classifier": "label probabilities",
+    "classifier": "label confidence probabilities",
     "multi_label": "label probabilities",
     "regressor": "score",
     "squad": "answer score start end no_answer_score",
