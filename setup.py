@@ -27,6 +27,8 @@ setup(
         "importlib-resources>=6",  # TFDS builders import it without declaring it.
         "setuptools<81",  # tensorflow-hub needs pkg_resources.
         "absl-py>=1.4",
+        "bm25s>=0.3",
+        "faiss-cpu>=1.11",
         "filelock>=3.13",
         "h5py>=3.11",
         "huggingface-hub>=2.8,<3",
@@ -38,6 +40,8 @@ setup(
         "protobuf>=5.28",
         "psutil>=5.9",
         "pyarrow>=17",
+        "pystemmer>=2.2",
+        "pytrec-eval-terrier>=0.5.7",
         "pyyaml>=6",
         "regex>=2024.4",
         "safetensors>=0.8",

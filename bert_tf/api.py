@@ -35,8 +35,8 @@ def train(
     'positive'
 
     Args:
-        task: "classification", "tagging", "question_answering", "multiple_choice", "pretraining",
-            or a subclass of `Task`.
+        task: "classification", "tagging", "question_answering", "multiple_choice", "embedding",
+            "pretraining", or a subclass of `Task`.
         init_checkpoint: anything that `--init_checkpoint` takes. None takes the task's default model or, with
             `bert_config_file` and `vocab_file`, starts from nothing.
         train_data: a path, a DataFrame, a list of dicts, or a Hugging Face, Arrow or Polars table.

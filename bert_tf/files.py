@@ -15,6 +15,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import filelock
 import psutil
 import tensorflow as tf
 
@@ -237,6 +238,22 @@ def check_writable(folder: str) -> None:
         raise UserError(
             f"Cannot write to the folder {folder} ({_cause(error)}). Choose another place."
         ) from None
+
+
+@contextlib.contextmanager
+def locked(folder: str, flag: str) -> Iterator[None]:
+    """The system drops the lock when its process ends, however that happens. Remote folders have no lock."""
+    check_writable(folder)
+    with contextlib.ExitStack() as stack:
+        try:
+            if is_local(folder):
+                stack.enter_context(filelock.FileLock(os.path.join(folder, ".lock"), blocking=False))
+        except filelock.Timeout:
+            raise UserError(
+                f"Another run is using {folder}. Wait for it, or choose another {flag}."
+            ) from None
+        remove_abandoned(folder)
+        yield
 
 
 def check_outputs(outputs: Iterable[str], inputs: Iterable[str]) -> None:

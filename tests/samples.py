@@ -10,6 +10,7 @@ import numpy as np
 
 from bert_tf.checkpoints.loading import load_checkpoint
 from bert_tf.checkpoints.model_folder import write_model_folder
+from bert_tf.data.pairs import Kind, Pair, Pairs
 from bert_tf.data.rows import Row
 from bert_tf.data.squad import read_squad
 from bert_tf.data.swag import read_swag
@@ -17,6 +18,7 @@ from bert_tf.data.tagging_files import read_tagged
 from bert_tf.modeling.encoder import Encoder
 from bert_tf.modeling.weights import named_weights
 from bert_tf.tasks.classification import Classification
+from bert_tf.tasks.embedding import Embedding
 from bert_tf.tasks.feature_tagging import FeatureTagging
 from bert_tf.tasks.multiple_choice import MultipleChoice
 from bert_tf.tasks.pretraining import Pretraining
@@ -117,7 +119,30 @@ def masked_records(count=16, length=24, slots=6):
     }
 
 
-TASK_NAMES = ("pretraining", "classification", "squad", "multiple_choice", "tagging", "feature_tagging")
+def matches(count, seed=0):
+    """(query, document, negative). Only their first words, which differ, tie a query to its document."""
+    rng = random.Random(seed)
+    rows = [(WORDS[40 + 2 * (n % 16)], WORDS[41 + 2 * (n % 16)]) for n in range(count)]
+    return [(f"{a} {phrase(rng, 2)}", f"{b} {phrase(rng, 3)}", phrase(rng, 4)) for a, b in rows]
+
+
+def write_beir(folder):
+    """Sixteen documents, each with four queries to train on and one to test on."""
+    rows = matches(80)
+    (folder / "qrels").mkdir(parents=True)
+    corpus = [{"_id": f"d{n}", "title": "and", "text": row[1]} for n, row in enumerate(rows[:16])]
+    queries = [{"_id": f"q{n}", "text": row[0]} for n, row in enumerate(rows)]
+    for name, records in (("corpus", corpus), ("queries", queries)):
+        (folder / f"{name}.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+    for name, numbers in (("train", range(64)), ("test", range(64, 80))):
+        lines = "".join(f"q{n}\td{n % 16}\t1\n" for n in numbers)
+        (folder / "qrels" / f"{name}.tsv").write_text(f"query-id\tcorpus-id\tscore\n{lines}")
+    return folder
+
+
+TASK_NAMES = (
+    "pretraining", "classification", "squad", "multiple_choice", "tagging", "feature_tagging", "embedding",
+)  # fmt: skip
 
 
 def task_with_examples(name, checkpoint, folder):
@@ -136,6 +161,10 @@ def task_with_examples(name, checkpoint, folder):
     if name == "multiple_choice":
         task = MultipleChoice.for_checkpoint(checkpoint, max_seq_length=24)
         return task, task.examples(read_swag(str(write_choices(folder / "choices.jsonl"))))
+    if name == "embedding":
+        task = Embedding.for_checkpoint(checkpoint, max_seq_length=24, dimensions="32,8")
+        rows = [Pair(a, b, a, "", (wrong,) * (n % 2)) for n, (a, b, wrong) in enumerate(matches(24))]
+        return task, task.pair_examples(Pairs(Kind.MATCHED, rows))
     documents = read_tagged(str(write_conll(folder / "train.conll")))
     options = {"labels": labels_of(documents), "max_seq_length": 16}
     if name == "tagging":

@@ -109,6 +109,12 @@ def find_labels(table: Table, options: TableOptions, texts: Sequence[int]) -> li
     return positions
 
 
+def may_have_labels(table: Table, options: TableOptions) -> bool:
+    return (
+        bool(options.label_column) or table.find_any(name for names in _LABELS for name in names) is not None
+    )
+
+
 def find_id(table: Table) -> int | None:
     """The position of the column that names each row, such as `id` or `Ticket ID`."""
     usual = [at for name in _ID_NAMES for at, column in enumerate(table.columns) if key(column) == key(name)]

@@ -38,6 +38,17 @@ def as_source(data: Any, name: str) -> str | Table:
     return _as_table(frame, list(map(str, frame.columns)), name)
 
 
+def as_texts(data: Any, name: str) -> str | Table:
+    """`as_source`, which also takes a list, Series or array of texts."""
+    return as_source(data if _are_paths(data) else _as_rows(data), name)
+
+
+def _as_rows(data: Any) -> Any:
+    if _as_frame(data) is None and isinstance(data, list | tuple | pd.Series | np.ndarray):
+        return [item if isinstance(item, Mapping) else {"text": item} for item in data]
+    return data
+
+
 def read_inputs(data: Any, options: TableOptions, fields: Sequence[str]) -> Iterable[Any]:
     """The items of a list, Series or array as they are, or each row of a table as a dict of its `fields`."""
     frame, is_named = _as_frame(data), options.text_column or options.text_b_column
@@ -61,11 +72,9 @@ def as_corpus(data: Any, name: str, options: CorpusOptions) -> Iterator[list[str
     if items is not data or _are_paths(data):
         yield [os.path.expanduser(item) for item in items]
         return
-    if _as_frame(data) is None and isinstance(data, list | tuple | pd.Series | np.ndarray):
-        data = [item if isinstance(item, Mapping) else {"text": item} for item in data]
     with tempfile.TemporaryDirectory() as folder:
         with files.writing(path := os.path.join(folder, f"{name}.jsonl")) as file:
-            for text in table_text.read_documents(as_source(data, name), options.table):
+            for text in table_text.read_documents(as_texts(data, name), options.table):
                 file.write(files.to_json({options.text_column or options.text_field: text}) + "\n")
         yield [path]
 

@@ -42,7 +42,7 @@ def load_own_files(
     train: list[Row] = []
     chosen: dict[str, str] = {}
     if train_file:
-        schema, train, chosen = _read_labelled(_open(train_file, options, {})[0], options, None)
+        schema, train, chosen = read_labelled(_open(train_file, options, {})[0], options, None)
     else:
         assert known is not None
         schema = known
@@ -50,7 +50,7 @@ def load_own_files(
             raise UserError(f"The model was trained for {known.problem_type}. Leave out --problem_type.")
     evaluation: dict[str, list[Row]] = {}
     if eval_file:
-        evaluation[""] = _read_labelled(*_open(eval_file, options, chosen), schema)[1]
+        evaluation[""] = read_labelled(*_open(eval_file, options, chosen), schema)[1]
     elif hold_out and train:
         train, evaluation[""] = _hold_out(train, schema, seed)
     test = {"": _stream(predict_file, options, chosen, schema)} if predict_file else {}
@@ -64,7 +64,7 @@ def _open(path: str | Table, options: TableOptions, chosen: dict[str, str]) -> t
     return table, columns.as_in_training(table, dataclasses.replace(options, **shared))
 
 
-def _read_labelled(
+def read_labelled(
     table: Table, options: TableOptions, schema: Schema | None
 ) -> tuple[Schema, list[Row], dict[str, str]]:
     text_at = columns.find_texts(table, options, schema.pair if schema else None)

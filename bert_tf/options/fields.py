@@ -42,7 +42,7 @@ def options_of(*groups: type) -> dict[str, Option]:
     for field in (field for group in groups for field in dataclasses.fields(group)):
         if "option" in field.metadata:
             help, minimum, maximum, choices = field.metadata["option"]
-            types = (field.type, typing.get_origin(field.type), *typing.get_args(field.type))
+            types = [typing.get_origin(each) or each for each in (field.type, *typing.get_args(field.type))]
             kind = next((kind for kind in (bool, int, float, tuple) if kind in types), str)
             least = {int: 1, float: 0}.get(kind) if minimum is None else minimum
             found[field.name] = Option(kind, field.default, help, least, maximum, choices)

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import tensorflow as tf
 
@@ -39,6 +39,10 @@ class LoadedTask:
             devices, functools.partial(task.forward, self.model), task.forward_inputs, batch_size
         )
 
+    @classmethod
+    def on_one_device(cls, task: Any, checkpoint: Checkpoint, batch_size: int = 32) -> Self:
+        return cls(task, checkpoint, Devices(DeviceOptions(distribution_strategy="one_device")), batch_size)
+
     def answer(self, inputs: Iterable[Record], chunk_size: int = CHUNK_SIZE) -> Iterator[dict[str, Any]]:
         return self.task.answer(inputs, self.infer, chunk_size)
 
@@ -71,8 +75,8 @@ class Predictor:
         if batch_size < 1:
             raise UserError(f"batch_size is {batch_size}; it must be 1 or more.")
         checkpoint = load_checkpoint(os.fspath(source))
-        devices = Devices(DeviceOptions(distribution_strategy="one_device"))
-        self._load = functools.partial(LoadedTask, devices=devices, batch_size=batch_size)
+        self._source, self._options = os.fspath(source), options
+        self._load = functools.partial(LoadedTask.on_one_device, batch_size=batch_size)
         self._loaded = self._load(catalog.text_task(checkpoint, cls, **options), checkpoint)
         self._columns = self._loaded.task.trained_columns(checkpoint)
         used = named_weights(self._loaded.model)
@@ -177,6 +181,20 @@ class Predictor:
                 f"Input {number} is {str(item)[:80]!r}, but this model takes {' and '.join(specs)}."
             )
         return dict(zip(specs, values, strict=True))
+
+
+class Opened(NamedTuple):
+    """A model that the user named, or already holds as a `Predictor` with some options."""
+
+    source: str
+    checkpoint: Checkpoint
+    options: dict[str, Any]
+
+    @classmethod
+    def of(cls, model: str | os.PathLike[str] | Predictor) -> Self:
+        if isinstance(model, Predictor):
+            return cls(model._source, model._checkpoint(), model._options)
+        return cls(os.fspath(model), load_checkpoint(os.fspath(model)), {})
 
 
 def _fits(spec: tf.TensorSpec, value: Any) -> bool:

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -25,6 +25,7 @@ Infer = Callable[[Examples], Examples]  # The task's `forward`, over any number 
 Record = Mapping[str, Any]  # One input or labelled row, by column.
 TOKEN_INPUTS = ("input_ids", "input_mask", "segment_ids")
 IN_THEIR_OWN_FILES = ("tokenizer", "labels", "sentence_modules", "base_model")  # Fields that are no settings.
+METRICS_BEFORE = "metrics_before.json"  # The starting model's.
 ABSENT = -1e30  # The logit of what cannot be chosen. Two of them still add up to a finite number.
 
 
@@ -145,6 +146,10 @@ class BaseTask(SequenceOptions, abc.ABC):
     def indices(self, batch: Examples) -> Examples:
         """Int32 arrays, of any shape, that spare `forward` work. Training adds them where shapes need not be fixed."""
         return {}
+
+    def compared_output(self, features: Collection[str]) -> str | None:
+        """The output of which each example's loss needs the whole batch's, as in-batch negatives do, if any."""
+        return None
 
     def losses(self, batch: Tensors, outputs: Tensors) -> Tensors:
         """Losses by name, not yet reduced. Each has the shape of its weights, `batch[f"{name}_weights"]`."""

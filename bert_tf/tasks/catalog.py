@@ -28,8 +28,9 @@ TRAINABLE: dict[str, type[Task]] = {
     "tagging": Tagging,
     "question_answering": Squad,
     "multiple_choice": MultipleChoice,
+    "embedding": Embedding,
 }
-TASKS = TRAINABLE | {task.name: task for task in (Squad, Embedding, FillMask)}
+TASKS = TRAINABLE | {task.name: task for task in (Squad, FillMask)}
 
 
 def task_class(task: Any, known: dict[str, type[Task]] = TASKS, also: Sequence[str] = ()) -> type[Task]:

@@ -1,18 +1,21 @@
 """A classifier's files: reading GLUE's or the user's, and writing the answers to a test set."""
 
+import dataclasses
+import functools
 import logging
 import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from bert_tf import textfiles
+from bert_tf.data import pairs
 from bert_tf.data.glue import GlueTask, load_glue, write_submission
 from bert_tf.data.output_tables import write_records
 from bert_tf.data.own_files import load_own_files
-from bert_tf.data.rows import REGRESSION, SINGLE_LABEL, Row, Schema, Splits
+from bert_tf.data.rows import MULTI_LABEL, REGRESSION, SINGLE_LABEL, Row, Schema, Splits
 from bert_tf.options.data import TableOptions
 from bert_tf.options.fields import fill
-from bert_tf.tasks import predictions
+from bert_tf.tasks import negatives, predictions
 from bert_tf.tasks.base import Infer, Record, untrained
 from bert_tf.tasks.task import Request
 from bert_tf.tasks.weights import with_numbered_labels
@@ -38,14 +41,25 @@ def read(request: Request, glue: GlueTask | None) -> Splits:
         known = Schema(
             start.settings.get("problem_type", SINGLE_LABEL), with_numbered_labels(start).labels, pair
         )
-    return load_own_files(
-        train_file=files.train_file,
-        eval_file=files.eval_file,
+    options = fill(TableOptions, vars(files))
+    load = functools.partial(
+        load_own_files,
         predict_file=files.predict_file,
-        options=fill(TableOptions, vars(files)),
-        known=known,
+        options=options,
         hold_out=run.evaluates,
         seed=request.seed,
+    )
+    source, split = (files.train_file, "train") if files.train_file else (files.eval_file, "test")
+    if not (source and pairs.is_for_ranking(source, options, split)):
+        return load(train_file=files.train_file, eval_file=files.eval_file, known=known)
+    schema = Schema(MULTI_LABEL, (negatives.RELEVANT,), pair=True)
+    train, dev = pairs.read_splits(
+        files.train_file, files.eval_file, options, request.holds_out, request.seed
+    )
+    return dataclasses.replace(
+        load(train_file=None, eval_file=None, known=schema),
+        train=negatives.for_reranker(train) if train else [],
+        eval={"": negatives.for_reranker(dev)} if dev else {},
     )
 
 

@@ -117,6 +117,28 @@ class EmbeddingOptions(SequenceOptions):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class EmbeddingTrainingOptions(EmbeddingOptions):
+    max_seq_length: int = option(
+        128, "Tokens in a sequence. The default is as far as the model's makers read.", minimum=5
+    )
+    normalize: bool = option(
+        False, "Scale each embedding to length 1. Training turns it on, unless it is given."
+    )
+    dimensions: tuple[str, ...] | None = option(
+        None,
+        "Also train and score the vectors cut to these sizes, as in 384,128,64, for use with --truncate_dim.",
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RoleOptions:
+    query_prompt: str | None = option(
+        None, "A text to put before each query. The default is the model's own."
+    )
+    document_prompt: str | None = option(None, "The same for each document, such as 'passage: ' for E5.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class FillMaskOptions(SequenceOptions):
     top_k: int = option(5, "Guesses for each [MASK].")
 
@@ -190,6 +212,31 @@ class ClassificationFiles(TfdsOptions, TableOptions, Files):
         require(given, "train_file", run.do_train, "Without --task_name, --do_train")
         require(given, "eval_file", run.do_eval and not run.do_train, "Without --do_train, --do_eval")
         require(given, "predict_file", run.do_predict, "--do_predict")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EmbeddingFiles(RoleOptions, TextColumnOptions, Files):
+    train_file: Any = option(
+        None, "A table of pairs, which may have negatives or a score, or of labelled texts; or a BEIR folder."
+    )
+    eval_file: Any = option(
+        None,
+        "The same, to score on. The default is a BEIR folder's test queries, or a tenth of --train_file.",
+    )
+    predict_file: Any = option(None, "A table of texts to embed.")
+    label_column: str | None = option(None, "The column of a pair's score, or of a single text's label.")
+    negative_column: str | None = option(None, "The column of hard negatives, or a,b for several.")
+    decimal_mark: str | None = option(
+        None, "Settles what a score such as 1,234 means.", choices=("point", "comma")
+    )
+    mine_negatives: int = option(
+        0, "Add this many hard negatives to each pair, found with the starting model.", minimum=0, maximum=100
+    )
+
+    def check(self, run: FineTuningOptions, given: Given) -> None:
+        super().check(run, given)
+        refuse(given, ["bilstm"], "on sentence vectors")
+        refuse(given, ["mine_negatives"] * (not run.do_train), "without --do_train")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

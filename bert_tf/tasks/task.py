@@ -61,6 +61,7 @@ class Request:
     encoder_inference: EncoderInference | None = None
     # The recipe's options for reading inputs of these lengths, in tokens. None where the data decides nothing.
     choose_reading: Callable[["Task", np.ndarray], dict[str, Any]] | None = None
+    inference_of: Callable[["Task", Checkpoint], Infer] | None = None  # Loads a model, to run it as it is.
 
     @property
     def holds_out(self) -> bool:
@@ -109,6 +110,7 @@ class Task(BaseTask):
     uses_pooler: ClassVar[bool] = True
     file_options: ClassVar[type[Files]] = TableFiles
     metric_prefix = "eval_"
+    kept_layers: ClassVar[tuple[str, ...]] = ()  # Not used, but saved as the starting model had them.
     default_model: ClassVar[str] = "sentence-transformers/all-MiniLM-L6-v2"
 
     # The model

@@ -6,7 +6,7 @@ whose gradients it adds up.
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -146,7 +146,7 @@ class Batches:
             log.info("Packing into a fixed %d tokens, in place of %d with padding.", capacity.tokens, padded)
 
 
-def weight_names(features: dict[str, Any]) -> list[str]:
+def weight_names(features: Iterable[str]) -> list[str]:
     return sorted(name for name in features if name.endswith("_weights"))
 
 

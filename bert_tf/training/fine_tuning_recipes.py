@@ -33,6 +33,8 @@ class Facts:
     user_selects: bool = False  # Whether flags have the run evaluate, and so choose, by the eval data.
     is_frozen: bool = False  # Whether the task trains only its head.
     calibrates: bool = False  # Whether it has probabilities to calibrate.
+    is_sentence_encoder: bool = False  # Whether the model's makers trained its vectors.
+    has_negatives: bool = False  # Whether a batch's examples are each other's negatives.
     # Of classification.
     problem_type: str | None = None
     pair: bool = False
@@ -64,6 +66,8 @@ def auto(given: Mapping[str, Any], facts: Facts) -> dict[str, Any]:
     choose = values.setdefault
     if facts.problem_type:
         _choose_head(values, facts)
+    if facts.task == "embedding":
+        _choose_for_vectors(values, facts)
 
     usual = max(16 if count < 5000 else 32, values.get("gradient_accumulation_steps", 1))
     batch_size = choose(
@@ -73,9 +77,7 @@ def auto(given: Mapping[str, Any], facts: Facts) -> dict[str, Any]:
             max(round(_BATCH_TOKENS / facts.mean_tokens), 4, values.get("gradient_accumulation_steps", 1)),
         ),
     )
-    memory = (
-        batch_size * facts.mean_tokens * config.num_hidden_layers * config.hidden_size * _ACTIVATION_BYTES
-    )
+    memory = batch_size * _memory_of_one(facts)
     if memory > _MEMORY and not facts.is_frozen:
         choose("gradient_accumulation_steps", min(math.ceil(memory / _MEMORY), batch_size))
     choose("eval_batch_size", min(max(round(_BATCH_TOKENS / 2 / facts.mean_tokens), 1), 128))
@@ -132,12 +134,29 @@ def _choose_head(values: dict[str, Any], facts: Facts) -> None:
             choose("learn_label_names", True)
 
 
+def _choose_for_vectors(values: dict[str, Any], facts: Facts) -> None:
+    choose = values.setdefault
+    choose("dropout", 0.0)  # It is noise in every similarity, and would differ between devices.
+    if facts.has_negatives:  # The larger the batch, the more there are, however long the texts.
+        usual = max(32 if facts.num_examples < 10_000 else 64, values.get("gradient_accumulation_steps", 1))
+        batch_size = choose("train_batch_size", usual)
+        at_once = min(max(int(_MEMORY / _memory_of_one(facts)), 1), 32 if batch_size > 64 else batch_size)
+        if at_once < batch_size:
+            choose("gradient_accumulation_steps", math.ceil(batch_size / at_once))
+
+
+def _memory_of_one(facts: Facts) -> float:
+    return facts.mean_tokens * facts.config.num_hidden_layers * facts.config.hidden_size * _ACTIVATION_BYTES
+
+
 def _epochs(facts: Facts, richness: float, batch_size: int, values: Mapping[str, Any]) -> float:
     """More data needs fewer passes, and so does a larger model. Any run needs some steps."""
     size = facts.config.hidden_size * facts.config.num_hidden_layers / 256  # Tiny's is 1.
     epochs = 5 * (5000 / facts.num_examples) ** 0.4 * richness / max(size, 1) ** 0.15
     if values.get("linear_start") and not facts.pair:
         epochs *= 0.6 / max(size, 1) ** 0.25  # The better the encoder, the nearer that start is to the end.
+    if facts.task == "embedding" and facts.is_sentence_encoder:
+        epochs *= 0.4  # It knows the job, and learns only the domain.
     if facts.in_windows:  # Each text is several sequences.
         epochs *= 0.3
     fewest_steps = 100 * batch_size / facts.num_examples

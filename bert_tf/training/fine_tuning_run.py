@@ -9,6 +9,7 @@ import numpy as np
 
 from bert_tf import files
 from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.checkpoints.name_table import top_layer
 from bert_tf.data import batching
 from bert_tf.data.batching import Examples, TrainingData
 from bert_tf.data.hold_out import validation_rows
@@ -31,7 +32,14 @@ log = logging.getLogger(__name__)
 
 _FEW_STEPS = 100  # Until then, Adam without bias correction steps over three times as far as its rate says.
 _LENGTHS = {"num_train_steps", "num_train_epochs"}
-_RUN_SETTINGS = ("num_train_epochs", "warmup_proportion", "validation_fraction", "refit", "keep_best_model")
+_RUN_SETTINGS = (
+    "num_train_epochs",
+    "warmup_proportion",
+    "validation_fraction",
+    "refit",
+    "keep_best_model",
+    "mine_negatives",
+)
 
 
 def run(job: Job, cls: type[Task], start: Checkpoint, given: Given) -> None:
@@ -76,6 +84,7 @@ def _prepare(
         given.get("random_seed", Recipe.random_seed),
         functools.partial(job.encoder_inference, start, options.eval_batch_size),
         choose_reading,
+        functools.partial(job.inference_of, given.get("eval_batch_size", 32)),
     )
     return catalog.variant(cls, start, own).prepare(request)
 
@@ -133,6 +142,7 @@ class Training:
             task=task.name,
             is_pretrained=bool(self._start.weights),
             keeps_head=keeps_head(task, self._start),
+            is_sentence_encoder=self._start.sentence is not None,
             user_selects=self._by_eval_data,
             num_examples=len(tokens),
             mean_tokens=float(tokens.mean()),
@@ -196,6 +206,7 @@ class Training:
             # The standard error of an accuracy near 0.9.
             tolerance=(0.1 / held.sum()) ** 0.5 if validates else None,
             initial_weights=first_weights,
+            kept_weights={n: w for n, w in start.weights.items() if top_layer(n) in task.kept_layers},
             notes=self._notes(task),
         )
 

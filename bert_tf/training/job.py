@@ -21,7 +21,7 @@ from bert_tf.errors import UserError
 from bert_tf.modeling.bert import Bert, Tensors
 from bert_tf.modeling.ops import Mode
 from bert_tf.options.model import DeviceOptions
-from bert_tf.tasks.base import BaseTask, Evaluation, Findings
+from bert_tf.tasks.base import METRICS_BEFORE, BaseTask, Evaluation, Findings
 from bert_tf.tasks.calibration import Calibration
 from bert_tf.tasks.weights import build_with_weights, load_model, seeded, snapshot
 from bert_tf.training import freezing, ownership, plots, reports
@@ -53,7 +53,7 @@ class Job:
         devices = Devices(options)
         with (
             devices.explaining_lost_workers(),
-            ownership.locked(output_dir) if devices.is_chief else contextlib.nullcontext(),
+            files.locked(output_dir, "--output_dir") if devices.is_chief else contextlib.nullcontext(),
         ):
             yield cls(output_dir, devices)
             devices.from_chief(0)  # No worker leaves while another still needs it.
@@ -88,6 +88,14 @@ class Job:
         with self.devices.scope():
             model, _ = build_with_weights(lambda: Bert(start.config, [], pooler=False), start.weights)
         return Inference(self.devices, functools.partial(forward, model), inputs, batch_size)
+
+    def inference_of(self, batch_size: int, task: BaseTask, checkpoint: Checkpoint) -> Inference:
+        """Runs another model than the job's own."""
+        with self.devices.scope():
+            model = load_model(task, checkpoint)
+        return Inference(
+            self.devices, functools.partial(task.forward, model), task.forward_inputs, batch_size
+        )
 
     def train(self, plan: Plan) -> None:
         """Trains or resumes. `publish` then writes the model."""
@@ -164,7 +172,7 @@ class Job:
             metrics = plan.evaluate(self.infer(plan.options.eval_batch_size)).metrics
             log.info("Before training, the eval loss is %.4f.", metrics["loss"])
             if self.devices.is_chief:
-                files.write_json(os.path.join(folder, reports.METRICS_BEFORE), metrics)
+                files.write_json(os.path.join(folder, METRICS_BEFORE), metrics)
         self.global_step = Trainer(plan, self.model, self.devices, folder, state).run()
         gc.collect()  # Traced functions refer to themselves, and would keep the optimizer's slots alive.
         if self.devices.is_chief and folder != self.path(TRIAL):

@@ -4,24 +4,21 @@ Each checkpoint stores its run's identity: the task, the starting model, the dat
 The same identity resumes. Another replaces what is there only with --overwrite_output_dir.
 """
 
-import contextlib
 import dataclasses
 import json
 import logging
 import os
-from collections.abc import Iterator
 from typing import Any
-
-import filelock
 
 from bert_tf import files
 from bert_tf.checkpoints.model_folder import is_model_folder
 from bert_tf.data import batching
 from bert_tf.errors import UserError
 from bert_tf.options.fields import Given
+from bert_tf.tasks.base import METRICS_BEFORE
 from bert_tf.text import vocabulary
 from bert_tf.training.plan import Plan
-from bert_tf.training.reports import DETAILS, METRICS_BEFORE
+from bert_tf.training.reports import DETAILS
 from bert_tf.training.resume import FOLDER, Checkpoints
 
 log = logging.getLogger(__name__)
@@ -46,22 +43,6 @@ _UNSTATED = {
     **dict.fromkeys(("--mean_pooling", "--linear_start", "--target_scales")),
 }
 _ANSWERING = ("top_k", "min_confidence", "thresholds")  # They change no weight.
-
-
-@contextlib.contextmanager
-def locked(folder: str) -> Iterator[None]:
-    """The system drops the lock when its process ends, however that happens. Remote folders have no lock."""
-    files.check_writable(folder)
-    with contextlib.ExitStack() as stack:
-        try:
-            if files.is_local(folder):
-                stack.enter_context(filelock.FileLock(os.path.join(folder, ".lock"), blocking=False))
-        except filelock.Timeout:
-            raise UserError(
-                f"Another run is using {folder}. Wait for it, or choose another --output_dir."
-            ) from None
-        files.remove_abandoned(folder)
-        yield
 
 
 def check_inputs_survive(folder: str, given: Given) -> None:

@@ -20,9 +20,9 @@ from bert_tf.errors import UserError
 from bert_tf.options.data import CorpusOptions, InstanceOptions
 from bert_tf.options.fields import Given, fill, options_of, pick, refuse
 from bert_tf.options.training import PretrainingOptions, PretrainingRecipe
-from bert_tf.tasks.base import Evaluation, Infer
+from bert_tf.tasks.base import METRICS_BEFORE, Evaluation, Infer
 from bert_tf.tasks.pretraining import Pretraining
-from bert_tf.training import initialization, ownership, recipes, reports
+from bert_tf.training import initialization, ownership, recipes
 from bert_tf.training.added_words import add_words
 from bert_tf.training.job import Job
 from bert_tf.training.plan import Plan
@@ -242,7 +242,7 @@ class PretrainingRun:
         """Writes the scores, `more`, and the losses from before training if this run took them."""
         job = self._job
         metrics = self.evaluate(job.infer(self._options.eval_batch_size)).metrics
-        if self._options.do_train and files.gfile.exists(path := job.path(reports.METRICS_BEFORE)):
+        if self._options.do_train and files.gfile.exists(path := job.path(METRICS_BEFORE)):
             before = textfiles.read_json(path)
             metrics |= {f"{name}_before": value for name, value in before.items() if name.endswith("loss")}
             log.info("The eval loss went from %.4f to %.4f.", before["loss"], metrics["loss"])

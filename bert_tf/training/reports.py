@@ -14,7 +14,6 @@ from bert_tf.training import plots
 
 log = logging.getLogger(__name__)
 
-METRICS_BEFORE = "metrics_before.json"
 DETAILS = (
     "confusion_matrix.csv", "confusion_matrix.png", "confusions.csv", "per_label.csv", "mistakes.csv",
     "coverage.csv", "baselines.json",
@@ -26,6 +25,13 @@ BASELINE_NAMES = {
     "tfidf": "TF-IDF with a linear model",
     "chance": "chance",
     "no_answer": "never answering",
+    "start": "the starting model",
+    "bm25": "BM25",
+}
+_LEARNT = ("tfidf", "lookup", "start", "bm25")
+_OWN_REMEDIES = {
+    "start": "Use that model, or add pairs, or give --mine_negatives.",
+    "bm25": "Search with --hybrid, which uses both, or start from a larger sentence encoder in the texts' language.",
 }
 _REMEDY = (
     "Check the labels in mistakes.csv, add examples, or start from a larger --init_checkpoint in the texts' "
@@ -70,19 +76,18 @@ def _not_better(metrics: Mapping[str, float], baselines: Mapping[str, Mapping[st
     name, error = next(iter(metrics)), "mean_absolute_error"
     for baseline, scores in baselines.items():
         # A constant answer is beaten only by more than luck.
-        value = (
-            metrics[name] if baseline in ("tfidf", "lookup") else metrics.get(f"{name}_low", metrics[name])
-        )
+        value = metrics[name] if baseline in _LEARNT else metrics.get(f"{name}_low", metrics[name])
         finds_rare_labels = metrics.get("macro_f1", 0) > scores.get("macro_f1", np.inf) + 0.1
-        is_perfect = baseline in ("tfidf", "lookup") and metrics[name] >= 1 - 1e-3
+        is_perfect = baseline in _LEARNT and metrics[name] >= 1 - 1e-3
         if baseline == "mean" and metrics[error] >= scores[error]:
             name = error
         elif value > scores[name] or finds_rare_labels or is_perfect:
             continue
         compared = f"{name} {metrics[name]:.4g} beside {scores[name]:.4g}"
         clearly = "not clearly" if name != error and metrics[name] > scores[name] else "no"
+        remedy = _OWN_REMEDIES.get(baseline, _REMEDY)
         return [
-            f"The model is {clearly} better than the baseline of {BASELINE_NAMES[baseline]} ({compared}). {_REMEDY}"
+            f"The model is {clearly} better than the baseline of {BASELINE_NAMES[baseline]} ({compared}). {remedy}"
         ]
     return []
 

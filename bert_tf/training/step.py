@@ -12,6 +12,8 @@ from orbit.utils import loop_fns
 from bert_tf.devices.strategy import Devices
 from bert_tf.errors import UserError
 from bert_tf.modeling.bert import Bert, Tensors
+from bert_tf.modeling.layout import shape_of
+from bert_tf.modeling.ops import Mode
 from bert_tf.modeling.packing import Packing
 from bert_tf.modeling.weights import named_weights
 from bert_tf.options.training import Recipe
@@ -57,22 +59,56 @@ class TrainStep:
         whole = devices.replicas == 1
         self._step = devices.compiled(self._replica_step) if whole else self._replica_step
         self._gradients = self._batch_gradients if whole else devices.compiled(self._batch_gradients)
+        self._outputs = self._all_outputs if whole else devices.compiled(self._all_outputs)
         self._update = self._apply if whole else devices.compiled(self._apply)
         self.loop: Any = None  # Traced on the first inputs.
 
     def _replica_step(self, inputs: ReplicaInputs, schedule: tf.Tensor, loss_scale: tf.Tensor) -> tf.Tensor:
         """One update. Each loss is divided by its weights' sum over the whole batch, on all replicas."""
         (weight_sums,) = self._sum_over_replicas([inputs.weight_sums])
-        loss, *gradients = self._sum_over_replicas(
-            self._gradients(inputs, tf.where(weight_sums > 0, weight_sums, 1), loss_scale)
-        )
-        return tf.stack([loss, self._update(gradients, schedule, loss_scale)])
+        weight_sums = tf.where(weight_sums > 0, weight_sums, 1)
+        whole_loss, slopes = self._whole_batch_loss(inputs, weight_sums)
+        loss, *gradients = self._sum_over_replicas(self._gradients(inputs, weight_sums, slopes, loss_scale))
+        return tf.stack([whole_loss if slopes else loss, self._update(gradients, schedule, loss_scale)])
+
+    def _whole_batch_loss(self, inputs: ReplicaInputs, weight_sums: tf.Tensor) -> tuple[Any, Tensors]:
+        """Where the loss compares examples that are in different parts: its value, and its slope by our outputs.
+
+        A first pass keeps only the outputs. The second, with gradients, follows the slopes (Gao et al., 2021).
+        """
+        name, parts = self._task.compared_output(inputs.features), inputs.seeds.shape[0]
+        if name is None or parts == self._devices.replicas == 1:
+            return None, {}
+        context = tf.distribute.get_replica_context()
+        mine = {n: values for n, values in inputs.features.items() if n not in self._task.forward_inputs}
+        mine[name] = self._outputs(inputs, name)  # [parts, examples, ...]
+        whole = context.all_gather(mine, axis=0) if self._devices.replicas > 1 else mine
+        with tf.GradientTape() as tape:
+            tape.watch(whole[name])
+            batch = {n: tf.reshape(values, [-1, *shape_of(values)[2:]]) for n, values in whole.items()}
+            loss = self._loss(batch, {name: batch[name]}, weight_sums)
+        first = tf.cast(context.replica_id_in_sync_group, tf.int32) * parts
+        return loss, {name: tf.gather(tape.gradient(loss, whole[name]), first + tf.range(parts))}
+
+    def _all_outputs(self, inputs: ReplicaInputs, name: str) -> tf.Tensor:
+        """One output of each microbatch, with zeros for those that are empty."""
+
+        def forward(number: tf.Tensor) -> tf.Tensor:
+            return self._task.forward(self._model, *self._microbatch(inputs, number))[name]
+
+        traced = tf.function(forward, autograph=False).get_concrete_function(tf.TensorSpec([], tf.int32))
+        return tf.while_loop(
+            lambda n, _: n < inputs.num_microbatches,
+            lambda n, outputs: (n + 1, tf.tensor_scatter_nd_update(outputs, [[n]], traced(n)[None])),
+            (0, tf.zeros([inputs.seeds.shape[0], *traced.output_shapes])),
+            parallel_iterations=1,
+        )[1]
 
     def _batch_gradients(
-        self, inputs: ReplicaInputs, weight_sums: tf.Tensor, scale: tf.Tensor
+        self, inputs: ReplicaInputs, weight_sums: tf.Tensor, slopes: Tensors, scale: tf.Tensor
     ) -> list[Gradient]:
         """This replica's part of the loss, and then its gradients, added up over its microbatches."""
-        gradients = functools.partial(self._microbatch_gradients, inputs, weight_sums, scale)
+        gradients = functools.partial(self._microbatch_gradients, inputs, weight_sums, slopes, scale)
         if inputs.seeds.shape[0] == 1:
             return list(
                 map(
@@ -89,27 +125,37 @@ class TrainStep:
         )[1]
 
     def _microbatch_gradients(
-        self, inputs: ReplicaInputs, weight_sums: tf.Tensor, scale: tf.Tensor, number: Any
+        self, inputs: ReplicaInputs, weight_sums: tf.Tensor, slopes: Tensors, scale: tf.Tensor, number: Any
     ) -> list[Gradient]:
-        batch = {name: values[number] for name, values in (inputs.features | inputs.indices).items()}
-        for name, shapes in inputs.index_shapes.items():
-            batch[name] = tf.slice(batch[name], [0] * shapes.shape[1], shapes[number])
-        packing = Packing(*map(batch.pop, Packing._fields)) if inputs.indices else None
-        mode = dataclasses.replace(self._mode, seed=inputs.seeds[number], packing=packing)
-        divisors = dict(zip(weight_names(batch), tf.unstack(weight_sums), strict=True))
+        batch, mode = self._microbatch(inputs, number)
         with tf.GradientTape() as tape:
-            losses = self._task.losses(batch, self._task.forward(self._model, batch, mode))
-            _check_losses(losses, batch)
-            loss = sum(
-                tf.reduce_sum(tf.cast(values, tf.float32) * batch[f"{name}_weights"])
-                / divisors[f"{name}_weights"]
-                for name, values in losses.items()
-            )
+            outputs = self._task.forward(self._model, batch, mode)
+            if slopes:
+                loss = sum(tf.reduce_sum(outputs[name] * each[number]) for name, each in slopes.items())
+            else:
+                loss = self._loss(batch, outputs, weight_sums)
             scaled = loss * scale
         return [
             loss,
             *tape.gradient(scaled, list(self.optimizer.variables.values()), unconnected_gradients="zero"),
         ]
+
+    def _microbatch(self, inputs: ReplicaInputs, number: Any) -> tuple[Tensors, Mode]:
+        batch = {name: values[number] for name, values in (inputs.features | inputs.indices).items()}
+        for name, shapes in inputs.index_shapes.items():
+            batch[name] = tf.slice(batch[name], [0] * shapes.shape[1], shapes[number])
+        packing = Packing(*map(batch.pop, Packing._fields)) if inputs.indices else None
+        return batch, dataclasses.replace(self._mode, seed=inputs.seeds[number], packing=packing)
+
+    def _loss(self, batch: Tensors, outputs: Tensors, weight_sums: tf.Tensor) -> tf.Tensor:
+        divisors = dict(zip(weight_names(batch), tf.unstack(weight_sums), strict=True))
+        losses = self._task.losses(batch, outputs)
+        _check_losses(losses, batch)
+        return sum(
+            tf.reduce_sum(tf.cast(values, tf.float32) * batch[f"{name}_weights"])
+            / divisors[f"{name}_weights"]
+            for name, values in losses.items()
+        )
 
     def _apply(self, gradients: list[Gradient], schedule: tf.Tensor, loss_scale: tf.Tensor) -> tf.Tensor:
         """Updates the weights, and returns the gradients' norm."""

@@ -51,6 +51,45 @@ def test_splitting_a_batch_changes_no_weight(one_device, options):
     np.testing.assert_allclose(results, one_device[1], rtol=1e-4)
 
 
+@pytest.fixture(scope="module")
+def contrasted():
+    return contrast()
+
+
+def contrast(**options):
+    setup = set_up("embedding", None, **options)
+    results = setup.take(12)
+    return setup.weights(), results
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"distribution_strategy": "mirrored"},
+        {"parts": 4},
+        {"distribution_strategy": "mirrored", "parts": 3, "xla": True},
+    ],
+    ids=["mirrored", "accumulated", "mirrored-uneven-parts-xla"],
+)
+def test_negatives_come_from_the_whole_batch_however_it_is_split(contrasted, options):
+    weights, results = contrast(**options)
+    assert_same(weights, contrasted[0])
+    np.testing.assert_allclose(results, contrasted[1], rtol=1e-4)
+
+
+def test_both_passes_of_a_split_batch_drop_the_same_units():
+    setup = set_up("embedding", None, dropout=0.3, parts=2)
+    seeds, forward = [], setup.task.forward
+
+    def noting_seed(model, batch, mode):
+        tf.numpy_function(lambda seed: seeds.append(tuple(seed)), [mode.seed], [])
+        return forward(model, batch, mode)
+
+    vars(setup.task)["forward"] = noting_seed
+    setup.take(1)
+    assert seeds[:2] == seeds[2:] and seeds[0] != seeds[1]
+
+
 def test_two_processes_change_no_weight(one_device, tmp_path):
     workers = [
         subprocess.Popen(

@@ -1,0 +1,44 @@
+"""How a corpus is indexed, and how it is searched."""
+
+import dataclasses
+
+from bert_tf.options.data import FormatOptions
+from bert_tf.options.fields import Given, option, refuse
+
+ROW_NUMBER = "row_number"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CorpusTableOptions(FormatOptions):
+    text_column: str | None = option(
+        None, "The corpus's column of texts, or a,b to join several. By default a title goes before its text."
+    )
+    id_column: str | None = option(
+        None, f"The corpus's column of ids, or {ROW_NUMBER}, which is the default where there is none."
+    )
+    overwrite_index: bool = option(False, "Replace an index that was built from another corpus or model.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class WindowOptions:
+    truncation: str = option(
+        "head",
+        "Keep a long document's head, or read all of it in windows, of which the best one counts.",
+        choices=("head", "windows"),
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SearchOptions:
+    top_k: int = option(10, "Results for each query.")
+    hybrid: bool = option(False, "Rank by BM25's score too, which finds rare words, names and codes.")
+    bm25_weight: float = option(0.5, "BM25's share of the hybrid score. 1 is BM25 alone.", maximum=1)
+    reranker: str | None = option(
+        None,
+        "A cross-encoder that scores the first results anew, such as cross-encoder/ms-marco-MiniLM-L6-v2.",
+    )
+    rerank_depth: int = option(20, "The results that the reranker reads, if --top_k is fewer.")
+
+    def check(self, given: Given) -> None:
+        refuse(given, ["bm25_weight"] * (not self.hybrid), "without --hybrid")
+        refuse(given, ["rerank_depth"] * (not self.reranker), "without --reranker")

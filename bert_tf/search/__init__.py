@@ -1,0 +1,1 @@
+"""Searching a corpus: its index on disk, the models that embed and rerank, and scoring a run."""

@@ -1,0 +1,155 @@
+"""The two models of a search: the encoder that makes the vectors, and the cross-encoder that reranks."""
+
+import dataclasses
+import hashlib
+import logging
+import os
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.data.rows import REGRESSION
+from bert_tf.errors import UserError
+from bert_tf.modeling.weights import named_weights
+from bert_tf.options.fields import Given, fill, options_of, pick
+from bert_tf.options.search import WindowOptions
+from bert_tf.serving.predictor import LoadedTask, Opened
+from bert_tf.tasks import catalog, ranking
+from bert_tf.tasks.classification import Classification
+from bert_tf.tasks.embedding import Embedding
+from bert_tf.tasks.options import EmbeddingOptions, RoleOptions
+from bert_tf.tasks.weights import with_numbered_labels
+from bert_tf.text import sequences
+from bert_tf.text.strings import as_tensor
+
+log = logging.getLogger(__name__)
+
+_PROBE = "In 1843, Ada wrote from Zürich to 北京: it COST 4.50!"
+_SPARE_PIECES = 3  # A window that starts inside a word may split into more pieces than it did in its text.
+
+
+class Embedded(NamedTuple):
+    vectors: np.ndarray
+    owners: np.ndarray  # For each vector, the number of its text.
+    truncated: int
+
+
+class Encoder:
+    """Makes the vectors of queries and documents. `options` are those of `OPTIONS` that the user set."""
+
+    OPTIONS = (EmbeddingOptions, RoleOptions, WindowOptions)
+
+    def __init__(self, opened: Opened, options: Given) -> None:
+        checkpoint = opened.checkpoint
+        if checkpoint.settings.get("pair"):
+            raise UserError(
+                f"{opened.source} scores pairs of texts, and makes no vectors. Give it as --reranker."
+            )
+        own = options_of(*self.OPTIONS)
+        self.options = {
+            name: value for name, value in (opened.options | dict(options)).items() if name in own
+        }
+        self.source = _lasting_name(opened.source, checkpoint)
+        self.is_sentence_encoder = checkpoint.sentence is not None
+        task: Any = catalog.text_task(checkpoint, Embedding, **pick(EmbeddingOptions, self.options))
+        self.task: Embedding = task.with_prompts(fill(RoleOptions, self.options))
+        self.similarity = self.task.modules.similarity
+        self.in_windows = self.options.get("truncation") == "windows"
+        self._loaded = LoadedTask.on_one_device(self.task, checkpoint)
+
+    def queries(self, texts: Sequence[str]) -> np.ndarray:
+        return ranking.comparable(self.task.embedder(self._loaded.infer)(texts, "query"), self.similarity)
+
+    def documents(self, texts: Sequence[str]) -> Embedded:
+        task = self.task.in_role("document")
+        parts = _windows(task, texts) if self.in_windows else [[text] for text in texts]
+        vectors, truncated = task.vectors([part for each in parts for part in each], self._loaded.infer)
+        owners = np.repeat(np.arange(len(texts)), list(map(len, parts)))
+        return Embedded(ranking.comparable(vectors, self.similarity), owners, truncated)
+
+    def describe(self) -> dict[str, Any]:
+        """What an index records. The probe's vectors stand for the tokenizer, the pooling and the prompts."""
+        digest = hashlib.sha256()
+        for _, weight in sorted(named_weights(self._loaded.model).items()):
+            digest.update(weight.numpy())
+        probes = (
+            self.task.in_role(role).vectors([_PROBE], self._loaded.infer)[0] for role in ("query", "document")
+        )
+        return {
+            "source": self.source,
+            "options": self.options,
+            "similarity": self.similarity,
+            "max_seq_length": self.task.max_seq_length,
+            "in_windows": self.in_windows,
+            "weights_sha256": digest.hexdigest(),
+            "probe": np.concatenate([each[0] for each in probes]).astype(float).round(6).tolist(),
+        }
+
+
+def is_same_model(one: Given, other: Given) -> bool:
+    """Whether two descriptions give the same vectors, but for the rounding of another processor."""
+    exact = ("similarity", "max_seq_length", "in_windows", "weights_sha256")
+    first, second = np.array(one["probe"]), np.array(other["probe"])
+    return (
+        all(one[name] == other[name] for name in exact)
+        and first.shape == second.shape
+        and bool(np.linalg.norm(first - second) < 5e-3 * np.linalg.norm(first))
+    )
+
+
+def _lasting_name(source: str, checkpoint: Checkpoint) -> str:
+    """One that finds the same model from any folder, and after the Hub's copy has changed."""
+    if checkpoint.origin.get("name") == source.partition("@")[0]:
+        return "{name}@{commit}".format(**checkpoint.origin)
+    return source if "://" in source else os.path.abspath(os.path.expanduser(source))
+
+
+def _windows(task: Embedding, texts: Sequence[str]) -> list[list[str]]:
+    """Each text in parts that fit the model beside its prompt, and overlap by a fifth."""
+    tokenizer = task.tokenizer
+    whole = task.max_seq_length - sequences.markers(tokenizer, 1) - len(tokenizer.encode([task.prefix])[0])
+    room = max(whole - _SPARE_PIECES, 1)
+    stride = max(room * 4 // 5, 1)
+    pieces = tokenizer.tokenize_with_offsets(as_tensor(texts))
+    return [
+        [text]
+        if len(starts) <= whole
+        else [
+            text[starts[first] : ends[min(first + room, len(ends)) - 1]]
+            for first in range(0, len(starts) - room + stride, stride)
+        ]
+        for text, starts, ends in zip(texts, pieces.starts.to_list(), pieces.ends.to_list(), strict=True)
+    ]
+
+
+class Reranker:
+    """A classifier of pairs, with one output or with two labels of which the second means relevant."""
+
+    def __init__(self, opened: Opened) -> None:
+        checkpoint = with_numbered_labels(opened.checkpoint)
+        is_regression = checkpoint.settings.get("problem_type") == REGRESSION
+        if (
+            checkpoint.task != Classification.name
+            or checkpoint.settings.get("pair") is False
+            or len(checkpoint.labels) > (1 if is_regression else 2)
+        ):
+            raise UserError(
+                f"--reranker={opened.source} does not give one score to a pair of texts. "
+                "Give a cross-encoder, such as cross-encoder/ms-marco-MiniLM-L6-v2."
+            )
+        task: Any = catalog.text_task(checkpoint, None, **opened.options | {"pair": True})
+        self._label = task.positive_label or (task.labels or [None])[-1]
+        if len(task.labels) == 2:
+            log.info("The reranker's score is the probability of %r.", self._label)
+        self._loaded = LoadedTask.on_one_device(dataclasses.replace(task, top_k=None), checkpoint)
+
+    def scores(self, pairs: Sequence[tuple[str, str]]) -> list[float]:
+        answers = self._loaded.answer({"text": query, "text_b": text} for query, text in pairs)
+        return [
+            answer["score"]
+            if "score" in answer
+            else (answer.get("scores") or answer["probabilities"])[self._label]
+            for answer in answers
+        ]
