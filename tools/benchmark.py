@@ -1,4 +1,4 @@
-"""Times bert-tf beside KerasHub, Model Garden, Transformers and ONNX Runtime. See docs/performance.md.
+"""Times bert-tf beside its peers. See docs/performance.md.
 
 python tools/benchmark.py --data_dir=data --output_file=benchmark.json
 """
@@ -24,12 +24,12 @@ from bert_tf.binaries.flagset import Define, Flags
 from bert_tf.errors import UserError
 from bert_tf.options.fields import fill
 
-PEERS = ("transformers", "keras_hub", "model_garden", "onnx_runtime")
+PEERS = ("transformers", "keras_hub", "model_garden", "onnx_runtime", "sentence_transformers")
 SIZES = ("tiny", "base")
 
 
 def define_flags(define: Define) -> None:
-    define.string("data_dir", None, "Holds glue/, squad/ and corpus/enwiki/.", required=True)
+    define.string("data_dir", None, "The folder of the data sets.", required=True)
     define.string("output_file", None, "Where every round goes, as JSON.", required=True)
     define.strings("only", ",".join(WORKLOADS), "The workloads to run.")
     define.strings("contestants", ",".join(PEERS), "The peers to run. bert-tf, or `ours`, always runs.")
@@ -51,7 +51,9 @@ def check_flags(flags: Flags) -> None:
     for name in flags.only:
         if not (path := Path(flags.data_dir, WORKLOADS[name].data)).exists():
             raise UserError(f"{name} needs {path}. Check --data_dir, or leave it out with --only.")
-    if {"transformers", "onnx_runtime"} & set(flags.contestants) and not os.path.exists(flags.peers_python):
+    if {"transformers", "onnx_runtime", "sentence_transformers"} & set(
+        flags.contestants
+    ) and not os.path.exists(flags.peers_python):
         raise UserError(f"There is no {flags.peers_python}. Run `make peers`, or set --peers_python.")
 
 

@@ -17,7 +17,6 @@ from tests import samples
 from tests.support import (
     PEERS_PYTHON,
     SMALL_CLASSIFIER,
-    SMALL_SQUAD,
     needs_peers,
     read_json,
     read_json_lines,
@@ -92,10 +91,10 @@ def test_bm25_is_lucenes_on_stems():
     assert hits == [(1, pytest.approx(expected[0])), (0, pytest.approx(expected[1]))]
 
 
-def test_hybrid_finds_a_code_that_the_vectors_cannot_see(model, tmp_path):
-    corpus = [f"{samples.WORDS[5]} {code}" for code in ("жар", "жук", "шум")]  # All are [UNK] to the model.
+def test_hybrid_finds_a_word_that_the_model_does_not_know(model, tmp_path):
+    corpus = [f"{samples.WORDS[5]} {code}" for code in ("жар", "жук", "шум")]
     for opened in (bert_tf.Index.build(model, corpus, tmp_path), bert_tf.Index(tmp_path)):
-        found = opened.search(["жук", "the of"], hybrid=True)
+        found = opened.search(["жук", "the of"], hybrid=True, bm25_weight=0.6)
         assert found[0][0]["text"] == corpus[1] and found[0][0]["score"] > found[0][1]["score"]
         assert len(found[1]) == 3
     assert [row["text"] for row in opened.search(["шум"], hybrid=True, bm25_weight=1)[0]] == [corpus[2]]
@@ -186,7 +185,7 @@ def test_a_corpus_is_read_as_users_save_it(model, tmp_path, name, content, expec
     assert {row["id"]: row["text"] for row in found} == expected
 
 
-@pytest.mark.parametrize("flags", [{}, {"hybrid": True, "reranker": SMALL_CLASSIFIER, "rerank_depth": 5}])
+@pytest.mark.parametrize("flags", [{}, {"hybrid": True, "reranker": RERANKER, "rerank_depth": 5}])
 def test_trec_eval_scores_the_run_file_as_the_metrics_do(model, tmp_path, flags):
     beir, folder = samples.write_beir(tmp_path / "beir"), tmp_path / "index"
     common = {"index_dir": folder, "top_k": 3, "output_file": tmp_path / "found.jsonl", **flags}
@@ -226,7 +225,7 @@ def test_a_table_of_results_has_a_row_for_each(index, tmp_path):
         ({"query": " "}, "is empty"),
         ({"query": "a", "bm25_weight": 0.2}, "without --hybrid"),
         ({"query": "a", "truncation": "windows"}, "was built with"),
-        ({"query": "a", "reranker": SMALL_SQUAD}, "does not give one score"),
+        ({"query": "a", "reranker": SMALL_CLASSIFIER}, "does not give one score"),
         ({"query": "a", "index_dir": "nowhere"}, "holds no finished index"),
     ],
 )

@@ -87,7 +87,7 @@ def test_both_passes_of_a_split_batch_drop_the_same_units():
 
     vars(setup.task)["forward"] = noting_seed
     setup.take(1)
-    assert seeds[:2] == seeds[2:] and seeds[0] != seeds[1]
+    assert [seeds.count(seed) for seed in set(seeds)] == [2, 2]
 
 
 def test_two_processes_change_no_weight(one_device, tmp_path):

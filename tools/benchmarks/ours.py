@@ -1,4 +1,4 @@
-"""bert-tf's training step, fed as the trainer feeds it, and its tokenizer."""
+"""bert-tf's training step, fed as the trainer feeds it, its tokenizer, and the encoder of its search."""
 
 import dataclasses
 import itertools
@@ -15,20 +15,24 @@ from .worker import BATCH_SIZE, Entry, Job
 def train(job: Job, xla: bool = False, packs: bool = True, auto: bool = False) -> Entry:
     from bert_tf.checkpoints.loading import load_checkpoint
     from bert_tf.data import batching
+    from bert_tf.data.pairs import Kind, Pair, Pairs
     from bert_tf.devices.strategy import Devices
     from bert_tf.options.fields import fill, pick
     from bert_tf.options.model import DeviceOptions
     from bert_tf.options.training import FineTuningRecipe, Recipe
-    from bert_tf.tasks import mean_layer
-    from bert_tf.tasks.classification import Classification
+    from bert_tf.tasks import catalog, mean_layer
     from bert_tf.tasks.pretraining import Pretraining
     from bert_tf.tasks.weights import load_model
     from bert_tf.training import fine_tuning_recipes
     from bert_tf.training.batches import Batches
     from bert_tf.training.step import TrainStep
 
-    devices, start, examples = Devices(DeviceOptions(xla=xla)), load_checkpoint(job.model), job.examples()
-    task: Any = (Pretraining if job.kind == "pretraining" else Classification).for_checkpoint(start)
+    devices, start = Devices(DeviceOptions(xla=xla)), load_checkpoint(job.model)
+    task: Any = Pretraining.for_checkpoint(start) if job.kind == "pretraining" else catalog.text_task(start)
+    if job.kind == "contrastive":
+        examples = task.pair_examples(Pairs(Kind.MATCHED, [Pair(a, b, a, "") for a, b in job.texts()]))
+    else:
+        examples = job.examples()
     recipe = Recipe(num_train_steps=100_000, learning_rate=worker.LEARNING_RATE)
     if auto:  # All that the recipe chooses and that bears on a step's time.
         count = batching.count(examples)
@@ -37,8 +41,8 @@ def train(job: Job, xla: bool = False, packs: bool = True, auto: bool = False) -
         )
         chosen = fine_tuning_recipes.auto(vars(recipe) | {"bias_correction": True}, facts)
         recipe = fill(FineTuningRecipe, vars(recipe) | chosen)
-        task, examples = dataclasses.replace(task, **pick(Classification, chosen)).for_training(examples)
-        if task.mean_pooling:
+        task, examples = dataclasses.replace(task, **pick(type(task), chosen)).for_training(examples)
+        if chosen.get("mean_pooling"):
             weights = start.weights | mean_layer.weights(start.config, np.zeros(start.config.hidden_size))
             start = dataclasses.replace(start, config=mean_layer.deeper(start.config), weights=weights)
     with devices.scope():
@@ -68,12 +72,22 @@ def tokenize(job: Job) -> Entry:
     )
 
 
+def embed(job: Job) -> Entry:
+    from bert_tf.search.models import Encoder
+    from bert_tf.serving.predictor import Opened
+
+    encoder = Encoder(Opened.of(job.model), {})
+    return worker.embedding(lambda texts: encoder.documents(texts).vectors, job.texts())
+
+
 def entries(job: Job) -> dict[str, Entry]:
+    if job.kind == "vectors":
+        return {"bert-tf": embed(job)}
     if job.kind == "tokenizing":
         return {"bert-tf": tokenize(job)}
     if job.kind == "fixed_shapes":
         return {"bert-tf": train(job, xla=True), "bert-tf, padded": train(job, xla=True, packs=False)}
-    return {"bert-tf": train(job, auto=job.kind == "auto")}
+    return {"bert-tf": train(job, auto=job.kind in ("auto", "contrastive"))}
 
 
 if __name__ == "__main__":

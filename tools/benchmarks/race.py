@@ -72,6 +72,8 @@ class Race:
             return Launch(
                 _module(self.peers_python, module), {} if workload.is_about_memory else KEEP_FREED_MEMORY
             )
+        if name == "sentence_transformers":
+            return Launch(_module(self.peers_python, f"peer_{name}"), KEEP_FREED_MEMORY)
         if name == "onnx_runtime":
             if not os.path.exists(f"{job.model}.onnx"):
                 measure([*_module(self.peers_python, "peer_onnx_export"), job.model])

@@ -18,8 +18,7 @@ Examples = dict[str, np.ndarray]
 
 
 class Job(NamedTuple):
-    # "classification", "auto", "fixed_shapes", "pretraining", "batches", "sentences", "squad" or "tokenizing"
-    kind: str
+    kind: str  # As in `WORKLOADS`.
     model: str  # A model folder.
     inputs: str  # Examples as .npz, or texts as .json.
     xla: bool = False
@@ -68,6 +67,13 @@ def answering(answer: Callable[[list[str]], Any], requests: list[list[str]]) -> 
             probabilities = answer(texts)
             latencies.append(time.perf_counter() - start)
         return {"latencies": latencies, "probabilities": probabilities[0].tolist()}
+
+    return Entry(run, run)
+
+
+def embedding(embed: Callable[[list[str]], np.ndarray], texts: list[str]) -> Entry:
+    def run() -> dict[str, Any]:
+        return {"vector": embed(texts)[0, :8].tolist()}
 
     return Entry(run, run)
 

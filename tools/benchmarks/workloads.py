@@ -19,10 +19,11 @@ if TYPE_CHECKING:
 
 MEGA_BATCH = 50  # The batches that Transformers' LengthGroupedSampler sorts together.
 _TRAINERS = ("transformers", "keras_hub", "model_garden")
+_MINILM, _ENCODERS = "sentence-transformers/all-MiniLM-L6-v2", ("sentence_transformers",)
 
 
 class Workload(NamedTuple):
-    kind: str  # As in `Job`.
+    kind: str
     size: str  # "base", "tiny" or a Hub name
     data: str  # A path under the data folder.
     steps: int  # In a round: batches, or single sentences or questions.
@@ -52,6 +53,9 @@ WORKLOADS = {
     "base_memory": Workload("classification", "base", "glue/MRPC", 2, ("transformers",), True),
     "base_pretraining": Workload("pretraining", "base", "corpus/enwiki", 1, ("transformers", "model_garden")),
     "base_squad": Workload("squad", "base", "squad/dev-v1.1.json", 200, ("transformers",)),
+    "vectors_long": Workload("vectors", _MINILM, "retrieval/scifact", 4, _ENCODERS),
+    "vectors_short": Workload("vectors", _MINILM, "intents/clinc150/test.csv", 32, _ENCODERS),
+    "vectors_training": Workload("contrastive", _MINILM, "retrieval/scifact", 2, _ENCODERS),
 }
 
 
@@ -97,6 +101,7 @@ class Materials:
             self.data_dir / workload.data,
         )
         prepare = {"squad": self._squad, "tokenizing": self._tokenizing, "pretraining": self._pretraining}
+        prepare |= {"vectors": self._vectors, "contrastive": self._vectors}
         return prepare.get(workload.kind, self._glue)(workload, start, data)
 
     def _glue(self, workload: Workload, start: "Checkpoint", data: Path) -> tuple[Job, Work]:
@@ -159,6 +164,22 @@ class Materials:
         lines = [line for path in sorted(data.iterdir()) for line in path.read_text("utf-8").split("\n")]
         job = Job(workload.kind, self._model(workload, task, start, task.name), self._json(lines))
         return job, Work(len(lines), sum(map(len, task.tokenizer.encode(lines))), flops=0)
+
+    def _vectors(self, workload: Workload, start: "Checkpoint", data: Path) -> tuple[Job, Work]:
+        from bert_tf.data import documents, pairs
+        from bert_tf.options.data import TableOptions
+        from bert_tf.tasks import catalog
+
+        trains, task = workload.kind == "contrastive", catalog.text_task(start)
+        items: list[Any] = (
+            [row[:2] for row in pairs.read_pairs(str(data), TableOptions(), "train").rows]
+            if trains
+            else [document.text for document in documents.read_documents(str(data), TableOptions())]
+        )
+        chosen = [items[at] for at in spaced(np.arange(len(items)), workload.steps * BATCH_SIZE)]
+        job = Job(workload.kind, self._model(workload, task, start, task.name), self._json(chosen))
+        lengths = _lengths(task.encode_all({"text": text} for text in np.ravel(chosen)))
+        return job, _work(job, lengths, passes=3 if trains else 1)
 
     def _model(self, workload: Workload, task: Any, start: "Checkpoint", name: str) -> str:
         """A model folder with the pretrained encoder and, where the task's head is new, a random one."""
