@@ -19,7 +19,10 @@ def toy_config():
         },
         "pretrain": ["--max_seq_length=16", "--num_train_steps=2"],
         "tasks": {
-            "toy": {"metric": "loss", "command": ["run_classifier", "--train_file={data}/reviews.csv"]}
+            "toy": {
+                "metric": "loss",
+                "command": ["run_classifier", "--recipe=original", "--train_file={data}/reviews.csv"],
+            }
         },
         "studies": {
             name: {"tasks": ["toy"], "variants": {"plain": {"model": {"num_hidden_layers": 1}}}}

@@ -12,9 +12,8 @@ from tests.support import ROOT, read_json, read_json_lines, run
 from tools.star_rating_task import StarRating
 
 STORED = ROOT / "tests" / "stored" / "version_1"
-ADDED = (
-    ROOT / "tests" / "stored" / "auto_and_custom"
-)  # Also version 1, with what --recipe=auto and a Task add.
+ADDED = STORED.parent / "auto_and_custom"  # Also version 1, with what --recipe=auto and a Task add.
+SEARCH = STORED.parent / "search"
 
 
 def test_a_model_folder_gives_the_answers_it_gave():
@@ -65,3 +64,9 @@ def test_an_auto_run_resumes_with_the_settings_that_it_chose(tmp_path, capsys):
 def test_a_custom_tasks_folder_gives_the_answers_it_gave():
     answers = bert_tf.Predictor(ADDED / "star_rating", task=StarRating).predict(list("abcdef"))
     assert [answer["stars"] for answer in answers] == [1, 2, 3, 1, 2, 3]
+
+
+def test_an_index_and_its_trained_encoder_give_the_results_they_gave():
+    (expected,) = read_json_lines(SEARCH / "results.jsonl")
+    (found,) = bert_tf.Index(SEARCH / "index", SEARCH / "encoder").search([expected["query"]], hybrid=True)
+    assert found == [each | {"score": pytest.approx(each["score"], abs=1e-3)} for each in expected["results"]]

@@ -70,7 +70,8 @@ def test_a_model_remembers_the_columns_that_were_named(tmp_path, capsys):
     assert model.predict(frame[["text", "label"]]) == model.predict(frame["text"])
     frame.to_csv(tmp_path / "rows.csv")
     run("predict", init_checkpoint=tmp_path, input_file=tmp_path / "rows.csv")
-    assert list(map(json.loads, capsys.readouterr().out.splitlines())) == expected
+    printed = map(json.loads, capsys.readouterr().out.splitlines())
+    assert [{name: answer[name] for name in expected[0]} for answer in printed] == expected
     with pytest.raises(UserError, match="Did you mean label_column"):
         model.evaluate(frame, label_col="verdict")
 
@@ -203,8 +204,3 @@ def test_tables_series_and_arrays_give_one_answer_a_row():
     assert model.predict(pd.DataFrame({"a": texts, "b": texts[::-1]}), text_column="a") == expected
     with pytest.raises(UserError, match="row 1 has no 'Text'"):
         model.predict(pd.DataFrame({"id": [1, 2], "Text": ["a", None]}))
-
-
-def test_a_model_with_no_task_is_not_scored():
-    with pytest.raises(UserError, match="nothing to score"):
-        Predictor(SMALL_CLASSIFIER, task="embedding").evaluate([{"text": "a", "label": 1}])

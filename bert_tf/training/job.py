@@ -85,7 +85,7 @@ class Job:
         inputs: Sequence[str],
     ) -> Inference:
         """Runs `forward` on the encoder of `start`, with no head."""
-        with self.devices.scope():
+        with self.devices.scope(), seeded():
             model, _ = build_with_weights(lambda: Bert(start.config, [], pooler=False), start.weights)
         return Inference(self.devices, functools.partial(forward, model), inputs, batch_size)
 
