@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from bert_tf import files, textfiles
 from bert_tf.data import columns, formats, records
-from bert_tf.data.cells import as_text, as_whole_number, is_blank
+from bert_tf.data.cells import as_text, as_whole_number, is_blank, key
 from bert_tf.data.formats import Format
 from bert_tf.data.tables import Table, open_table
 from bert_tf.errors import UserError
@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 Judgements = dict[str, dict[str, int]]  # By query id, each relevant document's grade by its id.
 
+_TITLES = ("title", "subject", "headline", "name")
 _QUERY_IDS = ("query-id", "qid", "query", "topic")
 _DOCUMENT_IDS = ("corpus-id", "doc-id", "document-id", "pid", "document", "doc")
 _GRADES = ("score", "relevance", "rel", "grade", "label")
@@ -56,12 +57,14 @@ def read_documents(
     id_at = None if id_column else columns.find_id(table)
     if id_column and (id_column != ROW_NUMBER or table.find(id_column) is not None):
         id_at = table.require(id_column, "Correct --id_column.")
-    text_at = _find_texts(table, options)
+    text_at = _find_texts(table, options, id_at)
+    unread = ", ".join(repr(name) for at, name in enumerate(table.columns) if at not in (*text_at, id_at))
     log.info(
-        "%s: reading %s, with %s.",
+        "%s: reading %s, with %s.%s",
         table,
         " and ".join(repr(table.columns[at]) for at in text_at),
         "the rows' numbers as ids" if id_at is None else f"the ids in {table.columns[id_at]!r}",
+        f" Not read: {unread}." if unread else "",
     )
     for number, (where, cells) in enumerate(table.rows(), int(table.format is not Format.OBJECTS)):
         parts = [as_text(cells[at], table.columns[at], where) for at in text_at if not is_blank(cells[at])]
@@ -81,7 +84,7 @@ def read_queries(source: str, options: TableOptions) -> dict[str, str]:
     return by_id(queries)
 
 
-def _find_texts(table: Table, options: TableOptions) -> list[int]:
+def _find_texts(table: Table, options: TableOptions, id_at: int | None) -> list[int]:
     """Several columns are joined, and a title goes before its text."""
     if options.text_column:
         names = (
@@ -90,10 +93,25 @@ def _find_texts(table: Table, options: TableOptions) -> list[int]:
             else options.text_column.split(",")
         )
         return [table.require(name, "Correct the flag that names it.") for name in names]
-    if len(table.columns) == 1:
-        return [0]
-    (text,), title = columns.find_texts(table, options, False), table.find("title")
-    return [text] if title in (None, text) else [int(title or 0), text]
+    others = [at for at in range(len(table.columns)) if at != id_at]
+    if len(table.columns) == 1 and table.format in (Format.TEXT, Format.WORKBOOK):
+        _check_lone_header(table, options)
+    texts = others if len(others) == 1 else columns.find_texts(table, options, None)
+    title = table.find_any(_TITLES)
+    return texts if title is None or title in (*texts, id_at) else [title, *texts]
+
+
+def _check_lone_header(table: Table, options: TableOptions) -> None:
+    """With one column, nothing but its wording tells a header from a title or a document."""
+    names = columns.expected_names(options)
+    if options.header is not None or table.find_any(names) is not None:
+        return
+    for where, (cell, *_) in itertools.islice(table.rows(), 1):
+        if key(str(cell)) in map(key, names):
+            raise UserError(f"{where} looks like a header under a title. Delete the title, or give --header.")
+    log.warning(
+        "%s: %r is taken as the column's name. If it is a text, give --noheader.", table, table.columns[0]
+    )
 
 
 def _as_id(cell: object, column: str, where: str) -> str:

@@ -43,6 +43,15 @@ def as_texts(data: Any, name: str) -> str | Table:
     return as_source(data if _are_paths(data) else _as_rows(data), name)
 
 
+def as_documents(data: Any, name: str) -> str | Table:
+    """`as_texts`, where pandas's index is the last column, and so gives the ids if no other does."""
+    if isinstance(data, pd.Series | pd.DataFrame) and data.index.is_unique and data.index.nlevels == 1:
+        data = (data.to_frame("text") if isinstance(data, pd.Series) else data).assign(
+            **{"index ID": data.index}
+        )
+    return as_texts(data, name)
+
+
 def _as_rows(data: Any) -> Any:
     if _as_frame(data) is None and isinstance(data, list | tuple | pd.Series | np.ndarray):
         return [item if isinstance(item, Mapping) else {"text": item} for item in data]

@@ -56,7 +56,7 @@ class Index:
         given = _checked(options, CorpusTableOptions, *Encoder.OPTIONS)
         reading = fill(CorpusTableOptions, given)
         read = documents.read_documents(
-            in_memory.as_texts(corpus, "corpus"), fill(TableOptions, given), reading.id_column
+            in_memory.as_documents(corpus, "corpus"), fill(TableOptions, given), reading.id_column
         )
         if store.read_description(folder) and not reading.overwrite_index:
             encoder = own_encoder(folder, model, given)
@@ -150,12 +150,14 @@ def own_encoder(folder: str, model: Model | None, options: Given) -> Encoder:
         ) from None
     encoder = Encoder(opened, recorded["options"] | opened.options | dict(options))
     if not is_same_model(recorded, encoder.describe()):
-        flags = "".join(f" --{name}={value!r}" for name, value in recorded["options"].items())
-        has_changed = (encoder.source, encoder.options) == (recorded["source"], recorded["options"])
+        built, asked = (
+            each["source"] + "".join(f" --{name}={value!r}" for name, value in each["options"].items())
+            for each in (recorded, vars(encoder))
+        )
         raise UserError(
-            f"The index in {folder} was built with {recorded['source']}{flags}"
-            f"{', which has changed since' * has_changed}, and other vectors cannot be compared with its own. "
-            "Use that model, or build it again with --corpus_file and --overwrite_index."
+            f"The index in {folder} was built with {built}, "
+            f"{'which has changed since' if built == asked else f'not with {asked}'}. Other vectors cannot be "
+            "compared with its own. Use the same, or build it again with --corpus_file and --overwrite_index."
         )
     return encoder
 

@@ -57,7 +57,9 @@ def scored(
                 f"{_word(row['query_id'])} Q0 {_word(row['id'])} {row['rank']} {row['score']} bert-tf\n"
             )
     files.write_json(os.path.join(folder, store.METRICS), metrics)
-    shown = ", ".join(f"{name} {value:.4f}" for name, value in metrics.items())
+    shown = ", ".join(
+        f"{name} {value:.4f}" for name, value in metrics.items() if not name.endswith(("_low", "_high"))
+    )
     log.info(
         "On %d judged queries: %s. %s and %s are in %s.", len(judged), shown, store.METRICS, store.RUN, folder
     )

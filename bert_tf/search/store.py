@@ -45,7 +45,7 @@ class Store:
     def __init__(self, folder: str) -> None:
         self.folder = folder
         if not (description := read_description(folder)):
-            remedy = "run the command that began it again" if _is_begun(folder) else "give --corpus_file"
+            remedy = "run the command that began it again" if _is_begun(folder) else "build one from a corpus"
             raise UserError(f"{folder} holds no finished index. Check the path, or {remedy}.")
         self.description = description
         try:

@@ -48,8 +48,7 @@ def for_reranker(pairs: Pairs) -> list[Row]:
     """A cross-encoder's labelled rows. Without negatives in the file, BM25's best wrong answers stand in."""
     if not any(row.negatives for row in pairs.rows):
         log.info(
-            "There are no labels, so this trains a reranker, with %d negatives a query from BM25.",
-            _FOR_RERANKER,
+            "For a reranker, each of %d pairs gets %d negatives from BM25.", len(pairs.rows), _FOR_RERANKER
         )
         corpus, generator = pairs.corpus(), np.random.default_rng(0)
         hits = ranking.Bm25.of(corpus).search([row.anchor for row in pairs.rows], ranking.DEPTH)

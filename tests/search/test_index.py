@@ -147,7 +147,7 @@ def test_an_index_refuses_another_model_or_corpus_until_it_is_overwritten(model,
         bert_tf.Predictor(model, pooling="cls"),
         bert_tf.Predictor(model, prompt="the "),
     ):
-        with pytest.raises(bert_tf.UserError, match=f"was built with {model}, and other vectors"):
+        with pytest.raises(bert_tf.UserError, match=f"was built with {model}, not with"):
             bert_tf.Index(folder, other)
     with pytest.raises(bert_tf.UserError, match="holds other documents"):
         bert_tf.Index.build(model, TEXTS[1:], folder)
@@ -176,6 +176,8 @@ def test_a_newer_a_damaged_and_a_foreign_folder_are_refused(model, index, tmp_pa
     [
         ("lines.txt", "one, two\n\nthree\n", {"1": "one, two", "3": "three"}),
         ("table.csv", "Help pages\n\nTitle;Body;Doc ID\nA;one;x\n;;\n;two;07\n", {"x": "A one", "07": "two"}),
+        ("faq.csv", "ID,Question,Answer\n5,Why?,one\n", {"5": "Why? one"}),
+        ("goods.csv", "sku,name,description\nA1,Kettle,one\n", {"1": "Kettle one"}),
         ("table.jsonl", '{"text": "one"}\n{"text": "two"}\n', {"1": "one", "2": "two"}),
     ],
 )
@@ -206,6 +208,14 @@ def test_trec_eval_scores_the_run_file_as_the_metrics_do(model, tmp_path, flags)
     )
     run("search", query_file=beir / "queries.jsonl", qrels_file=tmp_path / "qrels", **common)
     assert read_json(folder / "metrics.json") == pytest.approx(metrics)
+
+
+def test_a_frames_index_gives_the_ids_and_a_lone_column_needs_a_plain_header(model, tmp_path):
+    frame = pd.DataFrame({"sku": [77, 88], "remarks": TEXTS[:2]}).set_index("sku")
+    assert bert_tf.Index.build(model, frame, tmp_path / "a").search(TEXTS[1:2])[0][0]["id"] == "88"
+    (tmp_path / "one.csv").write_text("My documents\ntext\nship it\n")
+    with pytest.raises(bert_tf.UserError, match="line 2 looks like a header under a title"):
+        bert_tf.Index.build(model, tmp_path / "one.csv", tmp_path / "b")
 
 
 def test_a_table_of_results_has_a_row_for_each(index, tmp_path):
