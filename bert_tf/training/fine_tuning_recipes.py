@@ -136,13 +136,18 @@ def _choose_head(values: dict[str, Any], facts: Facts) -> None:
 
 def _choose_for_vectors(values: dict[str, Any], facts: Facts) -> None:
     choose = values.setdefault
-    choose("dropout", 0.0)  # It is noise in every similarity, and would differ between devices.
-    if facts.has_negatives:  # The larger the batch, the more there are, however long the texts.
-        usual = max(32 if facts.num_examples < 10_000 else 64, values.get("gradient_accumulation_steps", 1))
-        batch_size = choose("train_batch_size", usual)
-        at_once = min(max(int(_MEMORY / _memory_of_one(facts)), 1), 32 if batch_size > 64 else batch_size)
-        if at_once < batch_size:
-            choose("gradient_accumulation_steps", math.ceil(batch_size / at_once))
+    if not facts.has_negatives:
+        choose(
+            "validation_fraction", 0.0
+        )  # A correlation seldom falls in so few epochs, and every pair helps.
+        return
+    choose("dropout", 0.0)  # Its masks would differ between devices, and slow the step.
+    # The larger the batch, the more negatives, however long the texts.
+    usual = max(32 if facts.num_examples < 10_000 else 64, values.get("gradient_accumulation_steps", 1))
+    batch_size = choose("train_batch_size", usual)
+    at_once = min(max(int(_MEMORY / _memory_of_one(facts)), 1), 32 if batch_size > 64 else batch_size)
+    if at_once < batch_size:
+        choose("gradient_accumulation_steps", math.ceil(batch_size / at_once))
 
 
 def _memory_of_one(facts: Facts) -> float:
