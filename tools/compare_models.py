@@ -6,9 +6,11 @@ It prints the table of docs/checkpoints.md: the largest difference in any number
 """
 
 import json
+import multiprocessing
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -96,7 +98,9 @@ def main(flags: Flags) -> None:
     ) as peer:
         assert peer.stdin and peer.stdout
         for source in flags.models:
-            request, ours = our_answers(source)
+            # A process keeps the memory of the exports that it has opened, so each model gets its own.
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                request, ours = process.submit(our_answers, source).result()
             print(json.dumps(request), file=peer.stdin, flush=True)
             if not (reply := peer.stdout.readline()):
                 raise UserError(f"The peer failed on {source}, as shown above.")
@@ -109,4 +113,4 @@ def main(flags: Flags) -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(cli.run_module(sys.modules[__name__], sys.argv[1:], needs_tensorflow=True))
+    sys.exit(cli.run_module(sys.modules[__name__], sys.argv[1:]))

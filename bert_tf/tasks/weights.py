@@ -20,6 +20,10 @@ from bert_tf.tasks.base import BaseTask, untrained
 
 log = logging.getLogger(__name__)
 
+# GLUE's files have numbers where published models have these names.
+_GLUE_NUMBERS = dict.fromkeys(("negative", "unacceptable", "not_equivalent", "not_duplicate"), "0")
+_GLUE_NUMBERS |= dict.fromkeys(("positive", "acceptable", "equivalent", "duplicate"), "1")
+
 Model = TypeVar("Model", bound=keras.layers.Layer)
 
 
@@ -28,6 +32,9 @@ def load_model(
 ) -> Bert:
     """The task's model with the checkpoint's weights. Only training may start a new head, which `seed` decides."""
     checkpoint = task.body_of(checkpoint)
+    numbers = tuple(_GLUE_NUMBERS.get(label.lower(), label) for label in checkpoint.labels)
+    if not for_training and set(numbers) == set(task.labels):
+        checkpoint = dataclasses.replace(checkpoint, labels=numbers)
     weights = _usable_weights(task, checkpoint) | (
         checkpoint.sentence.weights() if checkpoint.sentence else {}
     )

@@ -294,3 +294,13 @@ def test_a_wrong_checkpoint_path_is_reported_before_tensorflow_loads(monkeypatch
     monkeypatch.chdir(ROOT)
     monkeypatch.setattr(process, "import_tensorflow", lambda: pytest.fail("TensorFlow was imported first."))
     assert f"{source} does not exist" in refusal(capsys, "predict", init_checkpoint=source, text="a")
+
+
+def test_glues_numbers_score_a_model_that_has_their_names(quick, tmp_path):
+    rows = [(text, int(label == "坏")) for text, label in samples.reviews(64)]
+    named = [(text, ("negative", "POSITIVE")[number]) for text, number in rows]
+    data = samples.write_csv(tmp_path / "named.csv", ["text", "label"], named)
+    run("run_classifier", **quick, train_file=data, num_train_steps=60, output_dir=tmp_path / "out")
+    (tmp_path / "dev.tsv").write_text("sentence\tlabel\n" + "".join(f"{text}\t{n}\n" for text, n in rows))
+    run("run_classifier", task_name="SST-2", data_dir=tmp_path, do_eval=True, output_dir=tmp_path / "out")
+    assert read_json(tmp_path / "out/metrics.json")["accuracy"] > 0.9
