@@ -86,7 +86,7 @@ def main(flags: Flags) -> None:
     judged = documents.read_judgements(qrels, flags.encoding) if qrels else None
     queries = _queries(flags, qrels)
     if judged:
-        documents.check_judged(judged, set(queries), set().union(*judged.values()), qrels)
+        documents.check_judged_queries(judged, set(queries), qrels)
         if not flags.query_file:  # A BEIR folder has the queries of all its splits in one file.
             queries = {id: queries[id] for id in judged}
     if flags.output_file:

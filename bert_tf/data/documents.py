@@ -181,12 +181,15 @@ def _judgement_rows(path: str, encoding: str | None) -> Iterator[tuple[str, Sequ
         yield where, (cells[query], cells[document], 1 if grade is None else cells[grade])
 
 
-def check_judged(judged: Judgements, queries: set[str], documents: set[str], path: str) -> None:
-    """`documents` need hold only the ids that are judged."""
+def check_judged_queries(judged: Judgements, queries: set[str], path: str) -> None:
     for query in judged.keys() - queries:
         raise UserError(
             f"{path} judges the query {query!r}, but no query has that id. Check that the files belong together."
         )
+
+
+def check_judged_documents(judged: Judgements, documents: set[str], path: str) -> None:
+    """`documents` need hold only the ids that are judged."""
     wanted = set().union(*judged.values())
     missing = sorted(wanted - documents)
     if len(missing) > math.floor(len(wanted) / 2):

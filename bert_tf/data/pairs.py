@@ -243,7 +243,8 @@ def _read_beir(path: str, options: TableOptions) -> Pairs:
         for source in (beir_file(folder, "queries.jsonl") or os.path.join(folder, "queries.jsonl"), folder)
     )
     judged = documents.read_judgements(path, options.encoding)
-    documents.check_judged(judged, set(queries), set(corpus), path)
+    documents.check_judged_queries(judged, set(queries), path)
+    documents.check_judged_documents(judged, set(corpus), path)
     rows = [
         Pair(queries[query], corpus[document], query, f"{path}, query {query}")
         for query, relevant in judged.items()

@@ -19,6 +19,7 @@ from bert_tf.serving.predictor import Opened, Predictor
 from bert_tf.tasks import ranking
 from bert_tf.tasks.embedding import Embedding
 from bert_tf.tasks.ranking import Hits
+from bert_tf.tasks.task import to_python
 
 Model = str | os.PathLike[str] | Predictor
 
@@ -163,7 +164,7 @@ def own_encoder(folder: str, model: Model | None, options: Given) -> Encoder:
 
 
 def _result(document: Given, score: float) -> dict[str, Any]:
-    return {"id": document["id"], "score": float(str(np.float32(score))), "text": document["text"]}
+    return {"id": document["id"], "score": to_python(np.float32(score)), "text": document["text"]}
 
 
 def _best_first(scores: Mapping[int, float]) -> Hits:

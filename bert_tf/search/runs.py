@@ -37,8 +37,8 @@ def scored(
 ) -> list[dict[str, Any]]:
     """`answers`, after writing their scores and their run into the index. `path` is that of `judged`."""
     wanted = set().union(*judged.values())
-    documents.check_judged(
-        judged, set(queries), {each["id"] for each in store.Store(folder) if each["id"] in wanted}, path
+    documents.check_judged_documents(
+        judged, {each["id"] for each in store.Store(folder) if each["id"] in wanted}, path
     )
     top_k = options["top_k"]
     first_stage = {name: value for name, value in options.items() if not name.startswith("rerank")}

@@ -137,9 +137,8 @@ def _choose_head(values: dict[str, Any], facts: Facts) -> None:
 def _choose_for_vectors(values: dict[str, Any], facts: Facts) -> None:
     choose = values.setdefault
     if not facts.has_negatives:
-        choose(
-            "validation_fraction", 0.0
-        )  # A correlation seldom falls in so few epochs, and every pair helps.
+        # A correlation seldom falls in so few epochs, and every pair helps.
+        choose("validation_fraction", 0.0)
         return
     choose("dropout", 0.0)  # Its masks would differ between devices, and slow the step.
     # The larger the batch, the more negatives, however long the texts.
