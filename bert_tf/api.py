@@ -40,6 +40,7 @@ def train(
         init_checkpoint: anything that `--init_checkpoint` takes. None takes the task's default model or, with
             `bert_config_file` and `vocab_file`, starts from nothing.
         train_data: a path, a DataFrame, a list of dicts, or a Hugging Face, Arrow or Polars table.
+            It may be None where a `teacher` answers an `unlabelled_file`, which may be a table or a list too.
             Pretraining also takes a list or Series of texts, and a list of `pathlib.Path`s.
         eval_data: the same, to score on. The scores go to `metrics.json`.
         output_dir: where the model, its checkpoints and the results go.
@@ -52,7 +53,8 @@ def train(
         _pretrain(stated, train_data, eval_data)
         return Predictor(output_dir)
     cls = catalog.task_class(task, catalog.TRAINABLE, also=[Pretraining.name])
-    unlabelled = stated.pop("predict_file", None)
+    unlabelled, for_teacher = stated.pop("predict_file", None), stated.get("unlabelled_file")
+    stated |= {"unlabelled_file": ""} if for_teacher is not None else {}  # A table would not pass as a flag.
     own_fields = [] if isinstance(task, str) else [field.name for field in dataclasses.fields(cls)]
     given = _checked_keywords(stated, (*FINE_TUNING, cls.file_options, cls), own_fields)
     for option, name, data in (
@@ -62,6 +64,8 @@ def train(
     ):
         if data is not None:
             given[option] = in_memory.as_source(data, name)
+    if for_teacher is not None:
+        given["unlabelled_file"] = in_memory.as_texts(for_teacher, "unlabelled_file")
     given.setdefault("do_predict", unlabelled is not None)
     cls.file_options.check_all(given)
     training.run(cls, given)

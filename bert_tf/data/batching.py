@@ -18,7 +18,7 @@ Item = TypeVar("Item")
 
 
 def count(examples: Examples) -> int:
-    return len(next(iter(examples.values())))
+    return len(next(iter(examples.values()), ()))
 
 
 def select(examples: Examples, index: np.ndarray | slice) -> Examples:
@@ -27,6 +27,19 @@ def select(examples: Examples, index: np.ndarray | slice) -> Examples:
 
 def concatenate(parts: Sequence[Examples]) -> Examples:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def merge(parts: Sequence[Examples]) -> Examples:
+    """`concatenate`, with zeros where a part lacks an array or has a smaller one."""
+    merged, starts = {}, np.cumsum([0, *map(count, parts)])
+    for name in dict.fromkeys(name for part in parts for name in part):
+        present = [(start, part[name]) for start, part in zip(starts, parts, strict=False) if name in part]
+        shape = map(max, zip(*(values.shape[1:] for _, values in present), strict=True))
+        merged[name] = np.zeros((starts[-1], *shape), np.result_type(*(values for _, values in present)))
+        for start, values in present:
+            corner: Any = (slice(start, start + len(values)), *map(slice, values.shape[1:]))
+            merged[name][corner] = values
+    return merged
 
 
 def compact(arrays: Mapping[str, Any]) -> Examples:

@@ -22,10 +22,10 @@ SEPARATOR = " ||| "
 OTHERS = "other columns"  # A record's key for the cells that are no input, by their columns' names.
 
 
-def read_records(path: str, options: TableOptions, fields: Sequence[str]) -> Iterator[dict[str, Any]]:
+def read_records(path: str | Table, options: TableOptions, fields: Sequence[str]) -> Iterator[dict[str, Any]]:
     """For each input, its `fields`. `choices` is a list of texts. A table's rows have `OTHERS` too."""
     if is_plain_text(path, options):
-        located = read_plain(path, options, fields)
+        located = read_plain(str(path), options, fields)
     else:
         table = open_table(path, options, [*columns.expected_names(options), *fields, *swag.COLUMNS])
         located = read_table_records(table, options, fields, keeps_others=True)

@@ -14,11 +14,13 @@ from bert_tf.data import formats, tag_tables
 from bert_tf.data.cells import HEADER_SEARCH_ROWS, as_text, count_known, key
 from bert_tf.data.conll import ConllFile, split_line
 from bert_tf.data.formats import Format
+from bert_tf.data.records import is_plain_text
 from bert_tf.data.tables import Table, line_of, open_table
 from bert_tf.data.tags import DOCUMENT_START, Sentence, standard, to_iob2
 from bert_tf.data.tfds import is_tfds, read_tfds
 from bert_tf.errors import UserError
-from bert_tf.options.data import TagOptions
+from bert_tf.options.data import TableOptions, TagOptions
+from bert_tf.text.wordpiece import words_of
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +47,45 @@ def read_tagged(
         log.warning("Leaving out %d row(s) that have no words, first %s.", len(empty), empty[0])
     _describe(source, [sentence for document in documents for sentence in document])
     return documents
+
+
+def read_untagged(
+    source: str | Table, options: TagOptions, tfds_data_dir: str | None = None
+) -> list[list[Sentence]]:
+    """Like `read_tagged`, but tags are not needed, and a text file may have a running text on each line."""
+    documents: list[list[Sentence]] = []
+    for each in [source] if isinstance(source, Table) or is_tfds(source) else formats.expand(source):
+        if isinstance(each, str) and _has_running_text(each, options):
+            lines = enumerate(textfiles.read_lines(each, options.encoding), 1)
+            texts = [(line, textfiles.where(each, number)) for number, line in lines]
+        elif isinstance(file := open_tagged(each, options, tfds_data_dir, False)[0], tag_tables.SpanRows):
+            texts = [(row.text, row.where) for row in file.texts(labelled=False)]
+        else:
+            texts, documents = [], [*documents, *in_documents(file.sentences())]
+        documents += [[Sentence(tuple(words_of(text)), None, where)] for text, where in texts]
+    kept = (
+        [each for each in document if each.words not in ((), (DOCUMENT_START,))] for document in documents
+    )
+    if not (documents := list(filter(None, kept))):
+        raise UserError(f"{source} has no sentences. Check the file.")
+    return documents
+
+
+def _has_running_text(path: str, options: TagOptions) -> bool:
+    """Most lines of a CoNLL file have one word, or a tag beside it."""
+    if (
+        is_tfds(path)
+        or path == textfiles.STDIN
+        or not is_plain_text(path, TableOptions(encoding=options.encoding))
+    ):
+        return False
+    top = list(itertools.islice(filter(str.strip, textfiles.read_lines(path, options.encoding)), 200))
+    is_tagged = (
+        any(standard(cell) or cell.isdecimal() for cell in (line.split()[0], line.split()[-1]))
+        for line in top
+    )
+    running = [len(words_of(line)) > 1 and not tagged for line, tagged in zip(top, is_tagged, strict=True)]
+    return 3 * sum(running) > len(top)
 
 
 def _describe(source: str | Table, sentences: list[Sentence]) -> None:

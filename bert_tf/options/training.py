@@ -184,6 +184,9 @@ class FineTuningOptions(TrainOptions):
         "The share of the training rows to set aside, to choose the best step and to calibrate by.",
         maximum=0.5,
     )
+    keep_layers: int | None = option(
+        None, "Train only this many of the model's lowest layers, and drop the rest, for a quicker model."
+    )
     refit: bool = option(False, "After a trial without the validation rows, train again with them.")
 
     @property
@@ -195,7 +198,13 @@ class FineTuningOptions(TrainOptions):
         return self.do_eval or self.chooses_by_eval_data
 
     def takes_default_model(self, given: Given) -> bool:
-        return not any(map(given.get, ("task_name", "bert_config_file", "vocab_file")))
+        needs_model = ("bert_config_file", "vocab_file", *["task_name"] * (not given.get("teacher")))
+        return not any(map(given.get, needs_model))
+
+    def check(self, given: Given) -> None:
+        super().check(given)
+        if not self.do_train:
+            refuse(given, ["keep_layers", "teacher", "unlabelled_file"], "without --do_train")
 
     def selects_by_default(self, given: Given) -> bool:
         return self.recipe == "auto" or not (self.recipe or given.get("task_name"))

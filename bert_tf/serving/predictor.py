@@ -205,6 +205,7 @@ def _fits(spec: tf.TensorSpec, value: Any) -> bool:
 
 def _reading(group: type, options: Given) -> dict[str, Any]:
     """`options`, which must be those of `group` that neither name data nor change the model."""
-    others = ("train_file", "eval_file", "predict_file", "task_name", "store_best_threshold")
+    others: tuple[str, ...] = ("train_file", "eval_file", "predict_file", "task_name", "store_best_threshold")
+    others += ("teacher", "unlabelled_file")
     refuse_unknown(options, [name for name in options_of(group) if name not in others])
     return checked(options, group)

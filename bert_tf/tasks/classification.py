@@ -91,12 +91,13 @@ class Classification(ClassifierOptions, Task):
             )
         task = cls.for_checkpoint(start, **options).fitted_to(splits.train, request)
         eval_sets = {name: task.examples(rows) for name, rows in splits.eval.items()}
+        tokenizer = task.tokenizer
 
         def evaluate(task: Self, infer: Infer) -> Evaluation:
-            scored = {
-                name: classifier_scores.evaluate(task, examples, infer, splits.eval[name], splits.train, glue)
-                for name, examples in eval_sets.items()
-            }
+            scored = {}
+            for name, rows in splits.eval.items():
+                examples = eval_sets[name] if task.tokenizer is tokenizer else task.examples(rows)
+                scored[name] = classifier_scores.evaluate(task, examples, infer, rows, splits.train, glue)
             first = scored.pop("")
             others = {
                 f"{name}_{metric}": value for name in scored for metric, value in scored[name].metrics.items()
@@ -107,7 +108,8 @@ class Classification(ClassifierOptions, Task):
             for name, rows in splits.test.items():
                 classifier_files.write_test_set(task, rows, infer, folder, glue, name)
 
-        return Prepared(task, task.examples(splits.train) if splits.train else {}, evaluate, predict)
+        examples = task.examples(splits.train) if splits.train else {}
+        return Prepared(task, examples, evaluate, predict, splits.train, splits.eval.get("", ()))
 
     @classmethod
     def for_checkpoint(cls, checkpoint: Checkpoint, **options: Any) -> Self:

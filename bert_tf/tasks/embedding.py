@@ -228,14 +228,15 @@ class Embedding(EmbeddingTrainingOptions, Task):
             files.train_file, files.eval_file, reading, request.holds_out, seed, files.negative_column
         )
         test = cls.read(files.predict_file, files, labelled=False) if files.predict_file else []
-        options = {"max_seq_length": cls.makers_length(start)} | ({"normalize": True} if train else {})
+        trains = request.run.do_train
+        options = {"max_seq_length": cls.makers_length(start)} | ({"normalize": True} if trains else {})
         task = cls.for_checkpoint(start, **options | request.options).with_prompts(files)
         if max(task.sizes, default=0) > task.width(start.config):
             raise UserError(
                 f"--dimensions has {task.sizes[0]}, but the vectors have {task.width(start.config)}."
             )
-        task = task._as_sentence_encoder() if train else task
-        before = task._untrained(request) if train and start.weights else None
+        task = task._as_sentence_encoder() if trains else task
+        before = task._untrained(request) if trains and start.weights else None
         scorer = Scorer(dev, train, before) if dev else None
         if train:
             train = train.partnered(seed)
@@ -247,6 +248,10 @@ class Embedding(EmbeddingTrainingOptions, Task):
             task.pair_examples(train) if train else {},
             lambda task, infer: cast(Scorer, scorer).evaluate(task, task.embedder(infer)),
             lambda task, infer, folder: task.write_predictions(test, infer, folder),
+            train,
+            [{"text": text} for text in dict.fromkeys(t for row in dev.rows for t in row[:2] if t)]
+            if dev
+            else (),
         )
 
     def _as_sentence_encoder(self) -> Self:

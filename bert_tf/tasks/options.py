@@ -5,6 +5,7 @@ A task inherits its `...Options`, which are stored with the model. Its `...Files
 
 import dataclasses
 import math
+import os
 from typing import Any, ClassVar
 
 from bert_tf.data.cells import key
@@ -19,6 +20,7 @@ from bert_tf.options.data import (
     check_all_exist,
 )
 from bert_tf.options.fields import Given, fill, option, options_of, refuse, require
+from bert_tf.options.model import ModelOptions
 from bert_tf.options.training import FineTuningOptions
 
 GLUE_NAMES = ("CoLA", "SST-2", "MRPC", "STS-B", "QQP", "MNLI", "QNLI", "RTE", "WNLI", "XNLI")
@@ -152,6 +154,23 @@ ANSWERING = (
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class TeacherOptions:
+    teacher: str | None = option(
+        None, "A model that is trained for this task. The model in training learns to give its outputs."
+    )
+    unlabelled_file: Any = option(None, "Further texts for --teacher to answer. They need no labels.")
+
+    def check_teacher(self, given: Given) -> None:
+        require(given, "teacher", self.unlabelled_file is not None, "--unlabelled_file")
+        check_all_exist(self.unlabelled_file)
+        if self.teacher:
+            ModelOptions(init_checkpoint=os.path.expanduser(self.teacher)).check_paths()
+            refuse(given, ["feature_layers"], "with --teacher")
+            if os.path.realpath(os.path.expanduser(self.teacher)) == os.path.realpath(given["output_dir"]):
+                raise UserError("The student would replace its --teacher. Choose another --output_dir.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Files(EncodingOptions):
     """Each file is a path or, from Python, a `Table`."""
 
@@ -173,15 +192,30 @@ class Files(EncodingOptions):
         return {"train_file": run.do_train, "eval_file": run.evaluates, "predict_file": run.do_predict}
 
     def check(self, run: FineTuningOptions, given: Given) -> None:
-        require(given, "train_file", run.do_train, "--do_train")
+        self.require_train_file(run, given, "--do_train")
         require(given, "eval_file", run.do_eval and not run.do_train, "Without --do_train, --do_eval")
         require(given, "predict_file", run.do_predict, "--do_predict")
+
+    def require_train_file(self, run: FineTuningOptions, given: Given, purpose: str) -> None:
+        """A teacher's answers to unlabelled texts can stand in for it."""
+        if self.train_file or given.get("unlabelled_file") is None:
+            require(given, "train_file", run.do_train, purpose)
+            return
+        require(given, "eval_file", run.evaluates, "Without --train_file, evaluation")
+        needs_labels = ["validation_fraction", "refit", "linear_start", "scale_targets", "class_weights"]
+        refuse(
+            given,
+            [*needs_labels, "learn_label_names", "label_smoothing", "mine_negatives"],
+            "without --train_file",
+        )
 
     @classmethod
     def check_all(cls, given: Given) -> None:
         """Finds the mistakes of a fine-tuning run that show without reading anything."""
         run, files = fill(FineTuningOptions, given), fill(cls, given)
         run.check(given)
+        if isinstance(files, TeacherOptions):
+            files.check_teacher(given)
         files.check(run, given)
         for name, needed in files.needs(run).items():
             check_all_exist(needed and getattr(files, name))
@@ -193,7 +227,7 @@ class TableFiles(TextColumnOptions, Files):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ClassificationFiles(TfdsOptions, TableOptions, Files):
+class ClassificationFiles(TeacherOptions, TfdsOptions, TableOptions, Files):
     task_name: str | None = option(None, f"One of {', '.join(GLUE_NAMES)}, in any letter case.")
     data_dir: str | None = option(None, "The folder of that task's official files. Without it, TFDS is used.")
     xnli_language: str = option("zh", "XNLI's language.")
@@ -209,13 +243,13 @@ class ClassificationFiles(TfdsOptions, TableOptions, Files):
             refuse(given, own, "with --task_name")
             return
         refuse(given, ["data_dir", "tfds_data_dir", "xnli_language"], "without --task_name")
-        require(given, "train_file", run.do_train, "Without --task_name, --do_train")
+        self.require_train_file(run, given, "Without --task_name, --do_train")
         require(given, "eval_file", run.do_eval and not run.do_train, "Without --do_train, --do_eval")
         require(given, "predict_file", run.do_predict, "--do_predict")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class EmbeddingFiles(RoleOptions, TextColumnOptions, Files):
+class EmbeddingFiles(TeacherOptions, RoleOptions, TextColumnOptions, Files):
     train_file: Any = option(
         None, "A table of pairs, which may have negatives or a score, or of labelled texts; or a BEIR folder."
     )
@@ -245,7 +279,7 @@ class ChoiceFiles(Files):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TaggingFiles(TfdsOptions, TagOptions, Files):
+class TaggingFiles(TeacherOptions, TfdsOptions, TagOptions, Files):
     train_file: Any = option(
         None, "A CoNLL file, a table of words and tags or of texts and spans, or tfds:conll2003:train."
     )
@@ -258,7 +292,7 @@ class TaggingFiles(TfdsOptions, TagOptions, Files):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SquadFiles(TfdsOptions, FormatOptions, Files):
+class SquadFiles(TeacherOptions, TfdsOptions, FormatOptions, Files):
     sign_of_original = "bert_config_file"
 
     train_file: Any = option(
@@ -279,7 +313,7 @@ class SquadFiles(TfdsOptions, FormatOptions, Files):
         return super().needs(run) | {"predict_file": run.do_predict or scores_predictions}
 
     def check(self, run: FineTuningOptions, given: Given) -> None:
-        require(given, "train_file", run.do_train, "--do_train")
+        self.require_train_file(run, given, "--do_train")
         lacks_questions = run.do_eval and not (run.do_train or self.eval_file)
         require(given, "predict_file", run.do_predict or lacks_questions, "Prediction or evaluation")
         if self.store_best_threshold and not (run.do_predict or run.do_eval):

@@ -20,7 +20,7 @@ from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.layers import dense
 from bert_tf.modeling.ops import Mode, dropout
 from bert_tf.tasks import predictions, samples, squad_results
-from bert_tf.tasks.base import ABSENT, Evaluation, Infer, cross_entropy
+from bert_tf.tasks.base import ABSENT, Evaluation, Infer, Record, cross_entropy
 from bert_tf.tasks.options import SquadFiles, SquadOptions
 from bert_tf.tasks.task import Prepared, Request, Task, to_rows
 from bert_tf.text import sequences
@@ -100,7 +100,11 @@ class Squad(SquadOptions, Task):
         def predict(task: Self, infer: Infer, folder: str | None) -> None:
             predictions.write_files(folder, task.evaluate_questions(test, infer, files.n_best_size).files)
 
-        return Prepared(task, task.examples(train) if train else {}, evaluate, predict if dev else None)
+        examples = task.examples(train) if train else {}
+        return Prepared(task, examples, evaluate, predict if dev else None, train, scored)
+
+    def as_input(self, record: Question) -> Record:
+        return vars(record)
 
     def heads(self, config: BertConfig) -> list[keras.layers.Layer]:
         return [dense(config, config.hidden_size, 2, name="span")]

@@ -80,12 +80,19 @@ class Tagging(TaggingOptions, Task):
             raise untrained("classifier for tagging")
         checked = [task.examples(documents) if documents else {} for documents in (train, dev)]
         train_examples, dev_examples = (task.with_features(examples, request) for examples in checked)
-        return Prepared(
-            task,
-            train_examples,
-            lambda task, infer: task.evaluate_documents(dev, dev_examples, infer, train),
-            lambda task, infer, folder: task.write_predictions(test, infer, folder),
-        )
+        tokenizer = task.tokenizer
+
+        def evaluate(task: Tagging, infer: Infer) -> Evaluation:
+            examples = dev_examples if task.tokenizer is tokenizer else task.examples(dev)
+            return task.evaluate_documents(dev, examples, infer, train)
+
+        def predict(task: Tagging, infer: Infer, folder: str | None) -> None:
+            task.write_predictions(test, infer, folder)
+
+        return Prepared(task, train_examples, evaluate, predict, train, sentences_of(dev))
+
+    def as_input(self, record: Sentence) -> Record:
+        return {"text": " ".join(record.words)}
 
     def with_features(self, examples: Examples, request: Request) -> Examples:
         """Adds what can be computed once for all epochs."""

@@ -20,7 +20,7 @@ from bert_tf.data import batching
 from bert_tf.data.batching import Examples
 from bert_tf.data.columns import expected_names
 from bert_tf.data.hold_out import hold_out
-from bert_tf.data.records import read_table_records
+from bert_tf.data.records import read_records, read_table_records
 from bert_tf.data.tables import Table, open_table
 from bert_tf.errors import UserError
 from bert_tf.modeling.bert import Bert, Tensors
@@ -79,6 +79,8 @@ class Prepared:
     # Writes its files into a folder, or on a worker that is not the chief, nowhere.
     # None where the evaluation's files are the predictions.
     predict: Callable[[Any, Infer, str | None], object] | None
+    train_records: Any = ()  # What the examples were made of, for a teacher to read too.
+    eval_records: Sequence[Any] = ()  # For `as_input`, to compare two models' answers on.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -175,6 +177,7 @@ class Task(BaseTask):
             train_examples,
             lambda task, infer: task.evaluate_records(dev, dev_examples, infer),
             lambda task, infer, folder: task.write_predictions(test, infer, folder),
+            eval_records=dev,
         )
 
     def fitted_to(self, records: Sequence[Any], request: Request) -> Self:
@@ -346,6 +349,17 @@ class Task(BaseTask):
     def request_rules(self, texts: Tensors, features: Tensors) -> list[Rule]:
         """Further limits, for a task whose work or answers can be much larger than the request."""
         return []
+
+
+def read_inputs(source: str | Table, files: Files, names: Sequence[str]) -> list[Record]:
+    """The inputs that have any text, from a table or from plain lines."""
+    options = fill(TableOptions, vars(files))
+    inputs = list(read_records(source, options, names))
+    if not (kept := [each for each in inputs if any(each[name].strip() for name in names)]):
+        raise UserError(f"{source} has no texts. Check the file.")
+    if len(kept) < len(inputs):
+        log.info("%s: leaving out %d empty row(s).", source, len(inputs) - len(kept))
+    return list(kept)
 
 
 def count_bytes(texts: tf.Tensor) -> tf.Tensor:

@@ -32,9 +32,7 @@ def load_model(
 ) -> Bert:
     """The task's model with the checkpoint's weights. Only training may start a new head, which `seed` decides."""
     checkpoint = task.body_of(checkpoint)
-    numbers = tuple(_GLUE_NUMBERS.get(label.lower(), label) for label in checkpoint.labels)
-    if not for_training and set(numbers) == set(task.labels):
-        checkpoint = dataclasses.replace(checkpoint, labels=numbers)
+    checkpoint = checkpoint if for_training else with_glue_labels(checkpoint, task)
     weights = _usable_weights(task, checkpoint) | (
         checkpoint.sentence.weights() if checkpoint.sentence else {}
     )
@@ -124,6 +122,12 @@ def with_numbered_labels(checkpoint: Checkpoint) -> Checkpoint:
         return checkpoint
     outputs = len(checkpoint.weights.get("classifier/bias", ()))
     return dataclasses.replace(checkpoint, labels=tuple(map(str, range(outputs))) if outputs > 1 else ())
+
+
+def with_glue_labels(checkpoint: Checkpoint, task: BaseTask) -> Checkpoint:
+    """Calls a published model's labels by GLUE's numbers, if the task has those."""
+    numbers = tuple(_GLUE_NUMBERS.get(label.lower(), label) for label in checkpoint.labels)
+    return dataclasses.replace(checkpoint, labels=numbers) if set(numbers) == set(task.labels) else checkpoint
 
 
 def keeps_head(task: BaseTask, checkpoint: Checkpoint) -> bool:

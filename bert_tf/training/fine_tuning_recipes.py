@@ -35,6 +35,8 @@ class Facts:
     calibrates: bool = False  # Whether it has probabilities to calibrate.
     is_sentence_encoder: bool = False  # Whether the model's makers trained its vectors.
     has_negatives: bool = False  # Whether a batch's examples are each other's negatives.
+    has_teacher: bool = False
+    num_unlabelled: int = 0  # Of the examples, those that only the teacher answers.
     # Of classification.
     problem_type: str | None = None
     pair: bool = False
@@ -99,9 +101,12 @@ def auto(given: Mapping[str, Any], facts: Facts) -> dict[str, Any]:
     # Little data cannot spare its validation rows for good, so it is trained on again with them.
     work = count * facts.mean_tokens * config.num_hidden_layers * config.hidden_size**2
     is_little = count <= _LITTLE_DATA or (count <= _LITTLE_A_LABEL * facts.num_labels and work <= _CHEAP)
+    labelled = count - facts.num_unlabelled
     fraction = choose(
         "validation_fraction",
-        round(min(0.1, _MOST_TO_VALIDATE / count), 6) if facts.calibrates or not is_little else 0.0,
+        round(min(0.1, _MOST_TO_VALIDATE / labelled), 6)
+        if labelled and (facts.calibrates or not is_little)
+        else 0.0,
     )
     if fraction and is_little and not facts.in_windows:  # Long texts are too slow to train on twice.
         choose("refit", True)
@@ -115,6 +120,13 @@ def auto(given: Mapping[str, Any], facts: Facts) -> dict[str, Any]:
 
 def _choose_head(values: dict[str, Any], facts: Facts) -> None:
     choose, is_regression = values.setdefault, facts.problem_type == REGRESSION
+    if facts.num_unlabelled == facts.num_examples:  # These two are fitted to labels.
+        values |= {"linear_start": False, "scale_targets": False}
+    if (
+        facts.has_teacher and not is_regression
+    ):  # Its outputs are soft already, and weigh the labels as it does.
+        choose("class_weights", "none")
+        choose("label_smoothing", 0.0)
     if facts.is_pretrained and not values.get("bilstm") and (is_regression or not facts.keeps_head):
         # One text's meaning is in the mean of its tokens. A pair is compared at [CLS], as in pretraining.
         choose("mean_pooling", not facts.pair)

@@ -22,7 +22,8 @@ from bert_tf.tasks.base import Findings
 from bert_tf.tasks.calibration import Calibration
 from bert_tf.tasks.task import Prepared, Request, Task
 from bert_tf.tasks.weights import keeps_head
-from bert_tf.training import fine_tuning_recipes, freezing, model_card, ownership
+from bert_tf.training import fine_tuning_recipes, freezing, model_card, ownership, teacher
+from bert_tf.training.distillation import REPORT, Distillation, with_teachers_labels
 from bert_tf.training.job import Job
 from bert_tf.training.plan import Plan
 from bert_tf.training.recipes import as_flags
@@ -39,15 +40,16 @@ _RUN_SETTINGS = (
     "refit",
     "keep_best_model",
     "mine_negatives",
+    "keep_layers",
 )
 
 
 def run(job: Job, cls: type[Task], start: Checkpoint, given: Given) -> None:
-    options = fill(FineTuningOptions, given)
+    options, distillation = fill(FineTuningOptions, given), None
     if options.do_train:
         training = _begin(job, cls, start, given)
         training.train()
-        prepared, options = training.prepared, training.options
+        prepared, options, distillation = training.prepared, training.options, training.distillation
     else:
         prepared = _prepare(job, cls, start, given)
         job.load(prepared.task, start)
@@ -56,6 +58,8 @@ def run(job: Job, cls: type[Task], start: Checkpoint, given: Given) -> None:
         size = options.eval_batch_size if options.do_eval else options.predict_batch_size
         evaluation = prepared.evaluate(job.task, job.infer(size))
         metrics, findings = evaluation.metrics, job.report(evaluation)
+        if distillation and metrics:
+            findings.tables[REPORT] = distillation.compare(metrics)
     is_rescored = metrics and "recipe" in job.notes and ownership.holds_model(job.output_dir)
     if job.devices.is_chief and (options.do_train or is_rescored):
         model_card.write(job.output_dir, job.task, job.notes, metrics, findings)
@@ -120,8 +124,13 @@ class Training:
             FineTuningOptions, given
         ).chooses_by_eval_data  # Only the user's flags do that.
         is_auto = self._name == "auto"
-        self.prepared = _prepare(job, cls, start, given, self._choose_reading if is_auto else None)
+        source = teacher.load(given["teacher"], cls) if given.get("teacher") else None
+        has_labels = given.get("train_file") or given.get("task_name")
+        described = with_teachers_labels(start, source) if source and not has_labels else start
+        self.prepared = _prepare(job, cls, described, given, self._choose_reading if is_auto else None)
         catalog.check_storable(self.prepared.task, start.config)
+        self.distillation = Distillation(job, source, start, self.prepared, given) if source else None
+        self._unlabelled = self.distillation.unlabelled if self.distillation else {}
         if is_auto:
             self._chosen |= fine_tuning_recipes.auto(self._chosen | self._given, self._facts())
         self._make_plan()
@@ -135,8 +144,13 @@ class Training:
         return {name: self._chosen[name] for name in ("max_seq_length", "truncation") if name in self._chosen}
 
     def _facts(self) -> fine_tuning_recipes.Facts:
-        task, examples = self.prepared.task, self.prepared.examples
-        tokens = examples["input_mask"].reshape(batching.count(examples), -1).sum(axis=1)
+        task, labelled = self.prepared.task, self.prepared.examples
+        masks = [part["input_mask"] for part in (labelled, self._unlabelled) if part]
+        tokens = np.concatenate([mask.reshape(len(mask), -1).sum(axis=1) for mask in masks])
+        facts = task.facts(labelled or self._unlabelled)
+        facts |= (
+            {} if labelled else {"num_labels": len(task.labels), "rare_labels": (), "has_negatives": False}
+        )
         return fine_tuning_recipes.Facts(
             config=self._start.config,
             task=task.name,
@@ -146,11 +160,13 @@ class Training:
             user_selects=self._by_eval_data,
             num_examples=len(tokens),
             mean_tokens=float(tokens.mean()),
-            **task.facts(examples),
+            has_teacher=self.distillation is not None,
+            num_unlabelled=batching.count(self._unlabelled),
+            **facts,
         )
 
     def _make_plan(self) -> None:
-        values, task, examples = self._chosen | self._given, self.prepared.task, self.prepared.examples
+        values, task = self._chosen | self._given, self.prepared.task
         asked = {
             name: values[name] for name in {"mean_pooling"} & set(values)
         }  # Only training can change it.
@@ -158,11 +174,21 @@ class Training:
         options = fill(FineTuningOptions, values)
         seed = values.get("random_seed", Recipe.random_seed)
         fraction = options.validation_fraction if self._trial_outcome is None else 0
-        held = validation_rows(examples, task.strata(examples), fraction, seed)
-        self._validation: Examples = batching.select(examples, held) if held.any() else {}
-        task, examples = task.for_training(batching.select(examples, ~held) if held.any() else examples)
+        examples, held = self.prepared.examples, np.zeros(0, bool)
+        self._validation: Examples = {}
+        if examples:
+            held = validation_rows(examples, task.strata(examples), fraction, seed)
+            self._validation = batching.select(examples, held) if held.any() else {}
+            task, examples = task.for_training(batching.select(examples, ~held) if held.any() else examples)
+        data, objective = (
+            self.distillation.data(task, examples, held)
+            if self.distillation
+            else (TrainingData.in_memory(examples), None)
+        )
+        self._count = batching.count(examples) + batching.count(self._unlabelled)
+        examples = examples or self._unlabelled
 
-        epoch = batching.count(examples) / values.get("train_batch_size", Recipe.train_batch_size)
+        epoch = self._count / values.get("train_batch_size", Recipe.train_batch_size)
         steps = values.get("num_train_steps") or max(int(epoch * options.num_train_epochs), 1)
         recipe = fill(
             FineTuningRecipe,
@@ -195,12 +221,13 @@ class Training:
         self.plan = Plan(
             task,
             start,
-            TrainingData.in_memory(examples),
+            data,
             recipe,
             options,
             functools.partial(task.evaluate, self._validation)
             if validates
             else functools.partial(self.prepared.evaluate, task),
+            objective=objective,
             eval_name="validation" if validates else "eval",
             may_grow=bool(_LENGTHS & set(self._given)),
             # The standard error of an accuracy near 0.9.
@@ -247,7 +274,7 @@ class Training:
         self._make_plan()
         log.info(
             "Training again on all %s examples, for %s steps.",
-            f"{batching.count(self._examples):,}",
+            f"{self._count:,}",
             f"{self.plan.recipe.num_train_steps:,}",
         )
 
@@ -262,9 +289,9 @@ class Training:
         if self._chosen:
             log.info("--recipe=auto chose: %s", " ".join(as_flags(self._chosen)))
         held = f" Validation examples: {batching.count(self._validation):,}." if self._validation else ""
-        log.info(
-            "Training examples: %s.%s Steps: %s.", f"{batching.count(self._examples):,}", held, f"{steps:,}"
-        )
+        if self._unlabelled:
+            held = f" Of those, without labels: {batching.count(self._unlabelled):,}.{held}"
+        log.info("Training examples: %s.%s Steps: %s.", f"{self._count:,}", held, f"{steps:,}")
         if self.options.validation_fraction and not self._validation and self._trial_outcome is None:
             log.info(
                 "Under 16 examples can be spared to validate on, so the last step is kept, and not calibrated."

@@ -89,10 +89,12 @@ class Job:
             model, _ = build_with_weights(lambda: Bert(start.config, [], pooler=False), start.weights)
         return Inference(self.devices, functools.partial(forward, model), inputs, batch_size)
 
-    def inference_of(self, batch_size: int, task: BaseTask, checkpoint: Checkpoint) -> Inference:
+    def inference_of(
+        self, batch_size: int, task: BaseTask, checkpoint: Checkpoint, is_trained: bool = True
+    ) -> Inference:
         """Runs another model than the job's own."""
         with self.devices.scope():
-            model = load_model(task, checkpoint)
+            model = load_model(task, checkpoint, for_training=not is_trained, seed=0)
         return Inference(
             self.devices, functools.partial(task.forward, model), task.forward_inputs, batch_size
         )

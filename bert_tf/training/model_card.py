@@ -64,6 +64,7 @@ def write(
         ]
         parts.append(_table(["metric", "value"], [(key, f"{value:.4g}") for key, value in metrics.items()]))
     for file_name, title in (
+        ("distillation.json", "Beside its teacher"),
         ("per_label.csv", "Labels"),
         ("confusions.csv", "Confusions"),
         ("coverage.csv", "Abstaining"),

@@ -29,6 +29,7 @@ _STEPS, _WARM_UP = "the number of steps", "the warm-up"
 # The files that --overwrite_output_dir deletes. Predictions stay, as they may be the new run's input.
 _RESULTS = (
     "metrics.json", "eval_results.txt", "curves.png", "restarts.json", "restarts", METRICS_BEFORE, *DETAILS,
+    "distillation.json",
 )  # fmt: skip
 # Checkpoints of the first release lack these settings. Their runs had these values.
 _UNSTATED = {
@@ -51,7 +52,7 @@ def check_inputs_survive(folder: str, given: Given) -> None:
     doomed = [resolve(os.path.join(folder, name)) for name in (FOLDER, "restarts")]
     for name, value in given.items():
         for path in value if isinstance(value, list | tuple) else [value]:
-            is_input = name.endswith(("_file", "_checkpoint")) and isinstance(path, str)
+            is_input = name.endswith(("_file", "_checkpoint", "teacher")) and isinstance(path, str)
             if is_input and any(f"{resolve(path)}/".startswith(f"{place}/") for place in doomed):
                 raise UserError(
                     f"--{name}={path} lies in a part of --output_dir that training deletes. "

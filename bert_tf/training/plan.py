@@ -23,6 +23,7 @@ class Plan:
     recipe: Recipe
     options: TrainOptions
     evaluate: Evaluate  # Called only if the options ask for it.
+    objective: Any = None  # Stands in for `task` in the training step, with other losses.
     scores_start: bool = False  # Whether to evaluate before the first step.
     may_grow: bool = True  # Whether more steps than a stored run has mean that it is to go on.
     eval_name: str = "eval"  # What the log calls the data of `evaluate`.

@@ -15,7 +15,7 @@ from bert_tf.tasks.classification import Classification
 from bert_tf.tasks.pretraining import Pretraining
 from bert_tf.tasks.task import Task
 from bert_tf.text import vocabulary
-from bert_tf.training import fine_tuning_run, pretraining_run
+from bert_tf.training import distillation, fine_tuning_run, pretraining_run
 from bert_tf.training.job import Job
 from bert_tf.training.ownership import check_inputs_survive, holds_model
 from bert_tf.training.resume import Checkpoints
@@ -28,13 +28,18 @@ def run(task: str | type[Task], given: Given) -> None:
     if given.get("do_train"):
         check_inputs_survive(given["output_dir"], given)
     cls, model = None if task == Pretraining.name else catalog.task_class(task), fill(ModelOptions, given)
-    if cls and given.get("do_train") and not (model.init_checkpoint or model.bert_config_file):
+    has_model = model.init_checkpoint or model.bert_config_file
+    if given.get("teacher") and given.get("keep_layers") and not has_model:
+        model = dataclasses.replace(model, init_checkpoint=given["teacher"])
+    elif cls and given.get("do_train") and not has_model:
         log.info("No --init_checkpoint: starting from %s, which knows only English.", cls.default_model)
         model = dataclasses.replace(model, init_checkpoint=cls.default_model)
     with Job.open(given["output_dir"], fill(DeviceOptions, given)) as job:
         start = starting_point(model, fill(TrainOptions, given))
         if not (cls and issubclass(cls, Classification)):
             start = mean_layer.removed(start)
+        if given.get("keep_layers"):
+            start = distillation.lowest_layers(start, given["keep_layers"])
         if cls:
             fine_tuning_run.run(job, cls, start, given)
         else:

@@ -53,7 +53,7 @@ class Trainer:
         self._model, self._devices = model, devices
         self._output_dir, self._state = output_dir, state
         self._checkpoints = Checkpoints(output_dir, options.keep_checkpoint_max)
-        self._step = TrainStep(task, model, devices, recipe, options.recompute_activations)
+        self._step = TrainStep(plan.objective or task, model, devices, recipe, options.recompute_activations)
         parts = {name: weight.value for name, weight in freezing.lora_parts(model).items()}
         self._slots = self._step.optimizer.slots | parts
         self._infer = Inference(

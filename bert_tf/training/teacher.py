@@ -1,0 +1,136 @@
+"""A teacher: a trained model that runs once for each text, and whose outputs a resumed run finds again."""
+
+import dataclasses
+import functools
+import hashlib
+import io
+import logging
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from bert_tf import files
+from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.checkpoints.loading import load_checkpoint
+from bert_tf.data import batching
+from bert_tf.data.batching import Examples
+from bert_tf.data.rows import MULTI_LABEL, SINGLE_LABEL
+from bert_tf.errors import UserError
+from bert_tf.tasks import catalog
+from bert_tf.tasks.base import Infer
+from bert_tf.tasks.classification import Classification
+from bert_tf.tasks.embedding import Embedding
+from bert_tf.tasks.lessons import LESSONS
+from bert_tf.tasks.task import Task
+from bert_tf.tasks.weights import keeps_head, with_glue_labels, with_numbered_labels
+from bert_tf.training.job import Job
+
+log = logging.getLogger(__name__)
+
+FOLDER = "teacher_outputs"
+_FORMAT_VERSION = 1  # A part of the files' names, so that those of another version are not read.
+_EXAMPLES_AT_ONCE, _BATCH_SIZE = 4096, 32
+
+
+def load(source: str, cls: type[Task]) -> Checkpoint:
+    """Any encoder has vectors to teach. The other tasks need their head."""
+    if cls not in LESSONS:
+        raise UserError(f"A teacher's outputs have no loss in {cls.__name__}. Leave out teacher.")
+    checkpoint = load_checkpoint(source)
+    if cls is not Embedding and checkpoint.task != cls.name:
+        trained = f"was trained for {checkpoint.task}" if checkpoint.task else "has no trained head"
+        raise UserError(f"--teacher {trained}, so it cannot teach {cls.name}. Fine-tune it for that first.")
+    return checkpoint
+
+
+def task_like(student: Any, checkpoint: Checkpoint) -> Task:
+    """The teacher's task, with its outputs in the order of the student's."""
+    options: dict[str, Any] = {"labels": student.labels}
+    if isinstance(student, Classification):
+        kind = checkpoint.settings.get("problem_type", SINGLE_LABEL)
+        is_reranker = student.problem_type == MULTI_LABEL and len(checkpoint.weights["classifier/bias"]) == 1
+        if kind != student.problem_type and not is_reranker:
+            raise UserError(f"--teacher was trained for {kind}, but the data is for {student.problem_type}.")
+        if checkpoint.settings.get("pair", student.pair) != student.pair:
+            reads, has = ("single texts", "pairs") if student.pair else ("pairs", "single texts")
+            raise UserError(f"--teacher reads {reads}, but the data has {has}. Check the columns.")
+        options |= {"pair": student.pair, "problem_type": student.problem_type}
+        options |= {"sigmoid": False, "thresholds": ()} if is_reranker else {}
+        stale = ("positive_label", "top_k", "min_confidence")
+        settings = {name: value for name, value in checkpoint.settings.items() if name not in stale}
+        checkpoint = dataclasses.replace(checkpoint, settings=settings)
+        options |= {"positive_label": student.positive_label} if student.positive_label else {}
+    if getattr(student, "version_2_with_negative", False):
+        options["version_2_with_negative"] = True
+    task = catalog.text_task(checkpoint, type(student), **options)
+    has_one_output = len(checkpoint.weights.get("classifier/bias", ())) == 1 and len(task.labels) < 2
+    if not (
+        isinstance(task, Embedding) or has_one_output or keeps_head(task, with_glue_labels(checkpoint, task))
+    ):
+        theirs, ours = (", ".join(each.labels[:30]) for each in (with_numbered_labels(checkpoint), student))
+        raise UserError(
+            f"--teacher gives {theirs or 'one score'}, but the training file has {ours or 'one score'}. "
+            "Use the same labels, or leave out --train_file to learn from --unlabelled_file alone."
+        )
+    return task
+
+
+class Teacher:
+    """Call it as an `Infer`. It runs the model only on the examples that it has not seen."""
+
+    def __init__(self, job: Job, task: Task, checkpoint: Checkpoint) -> None:
+        self._job, self.task, self.checkpoint = job, task, checkpoint
+        described = files.to_json(
+            [_FORMAT_VERSION, batching.digest(checkpoint.weights), task.labels, task.settings()]
+        )
+        self.fingerprint = hashlib.sha256(described.encode()).hexdigest()[:16]
+
+    @functools.cached_property
+    def infer(self) -> Infer:
+        return self._job.inference_of(_BATCH_SIZE, self.task, self.checkpoint)
+
+    def unload(self) -> None:
+        """Frees the model and its outputs, until they are next needed."""
+        for name in ("infer", "_known"):
+            vars(self).pop(name, None)
+
+    def __call__(self, examples: Examples) -> Examples:
+        inputs = {name: examples[name] for name in self.task.forward_inputs if name in examples}
+        keys = list(_keys(inputs))
+        new = list({key: row for row, key in enumerate(keys) if key not in self._known}.values())
+        for start in range(0, len(new), _EXAMPLES_AT_ONCE):
+            rows = new[start : start + _EXAMPLES_AT_ONCE]
+            self._keep([keys[row] for row in rows], self.infer(batching.select(inputs, np.array(rows))))
+            if len(new) > _EXAMPLES_AT_ONCE:
+                log.info("The teacher has read %s of %s examples.", f"{start + len(rows):,}", f"{len(new):,}")
+        found = [self._known[key] for key in keys]
+        return {name: np.stack([outputs[name][row] for outputs, row in found]) for name in found[0][0]}
+
+    @functools.cached_property
+    def _known(self) -> dict[str, tuple[Examples, int]]:
+        """For each example's key, some outputs and its row in them."""
+        folder, known = self._job.path(FOLDER), {}
+        names = files.gfile.listdir(folder) if files.gfile.isdir(folder) else []
+        for name in (name for name in names if name.startswith(self.fingerprint)):
+            with files.open_bytes(os.path.join(folder, name)) as file:
+                outputs = dict(np.load(io.BytesIO(file.read())))
+            known |= {key.decode(): (outputs, row) for row, key in enumerate(outputs.pop("keys"))}
+        return known
+
+    def _keep(self, keys: list[str], outputs: Examples) -> None:
+        self._known.update({key: (outputs, row) for row, key in enumerate(keys)})
+        if self._job.devices.is_chief:
+            content, arrays = io.BytesIO(), {"keys": np.array(keys, bytes), **outputs}
+            np.savez_compressed(content, allow_pickle=False, **arrays)
+            files.write(
+                os.path.join(self._job.path(FOLDER), f"{self.fingerprint}-{keys[0]}.npz"), content.getvalue()
+            )
+
+
+def _keys(inputs: Examples) -> Iterator[str]:
+    """One for each example, whatever its padding."""
+    for rows in zip(*inputs.values(), strict=True):
+        content = b"|".join(row.astype(np.int32).tobytes().rstrip(b"\0") for row in rows)
+        yield hashlib.blake2b(content, digest_size=12).hexdigest()
