@@ -4,6 +4,9 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
+LITERT = ["ai-edge-litert>=2"]  # The converter is TensorFlow's.
+ONNX = ["onnx>=1.17", "onnxruntime>=1.20", "tf2onnx>=1.17"]
+
 setup(
     name="bert-tf",
     version="0.1.0",
@@ -39,6 +42,7 @@ setup(
         "pandas>=2.2",
         "protobuf>=5.28",
         "psutil>=5.9",
+        "py-cpuinfo>=9",
         "pyarrow>=17",
         "pystemmer>=2.2",
         "pytrec-eval-terrier>=0.5.7",
@@ -52,7 +56,9 @@ setup(
         "tqdm>=4.66",
     ],
     extras_require={
-        "dev": ["hypothesis", "import-linter", "mypy", "pytest", "pytest-xdist", "ruff"],
+        "dev": ["hypothesis", "import-linter", "mypy", "pytest", "pytest-xdist", "ruff", *LITERT, *ONNX],
+        "litert": LITERT,
+        "onnx": ONNX,
         "wikipedia": ["apache-beam>=2.70", "mwparserfromhell", "mwxml"],  # To prepare tfds:wikipedia.
     },
 )

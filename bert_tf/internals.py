@@ -7,6 +7,7 @@ as the first two functions run before TensorFlow is.
 import contextlib
 import ctypes
 import importlib.util
+import os
 import re
 import sys
 from collections.abc import Iterator
@@ -35,6 +36,18 @@ def without_modules(*names: str) -> Iterator[None]:
     finally:
         for name in unloaded:
             del sys.modules[name]
+
+
+@contextlib.contextmanager
+def without_standard_error() -> Iterator[None]:
+    """LiteRT's converter and interpreter log from C++, and no setting reaches them. Their errors are exceptions."""
+    sys.stderr.flush()
+    with open(os.dup(2), "wb") as saved, open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(saved.fileno(), 2)
 
 
 def keep_tfds_off_its_bucket() -> None:

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 import bert_tf
 from bert_tf import Predictor, UserError
-from bert_tf.serving import export, export_check
+from bert_tf.serving import export_check, saved_model
 from bert_tf.training.step import TrainStep
 from tests import samples
 from tests.serving.models import Served
@@ -98,7 +98,7 @@ def test_it_resumes_on_two_replicas_to_the_same_weights(blank, trained, tmp_path
 def test_it_exports(trained, tmp_path, monkeypatch):
     found = []
     monkeypatch.setattr(
-        export, "check_in_fresh_process", lambda path: found.extend(export_check.faults(path))
+        saved_model, "check_in_fresh_process", lambda path: found.extend(export_check.faults(path))
     )
     assert Predictor(trained, task=StarRating).export(tmp_path) == str(tmp_path / "1")
     assert found == []

@@ -13,7 +13,7 @@ import bert_tf
 from bert_tf import Predictor, UserError
 from bert_tf.data.squad import read_squad
 from bert_tf.data.tagging_files import read_tagged
-from bert_tf.serving import export
+from bert_tf.serving import saved_model
 from tests import samples
 from tests.serving.models import Served
 from tests.support import SMALL_CLASSIFIER, SMALL_SQUAD, read_json, run
@@ -51,7 +51,7 @@ def test_a_dataframe_gives_the_binarys_model_and_changes_nothing_else(tmp_path, 
     assert model.evaluate(frame) == pytest.approx(read_json(tmp_path / "python/metrics.json"), abs=1e-5)
 
     (tmp_path / "python/model.safetensors").unlink()  # What is exported is what answers, not what is on disk.
-    monkeypatch.setattr(export, "check_in_fresh_process", lambda folder: None)
+    monkeypatch.setattr(saved_model, "check_in_fresh_process", lambda folder: None)
     served = Served(tmp_path / model.export(tmp_path / "export"))(text=frame["text"].tolist())
     expected = [list(answer["probabilities"].values()) for answer in model.predict(frame)]
     np.testing.assert_allclose(served["probabilities"], expected, atol=1e-5)

@@ -1,6 +1,7 @@
-"""Writes a SavedModel for TF Serving that takes raw text and gives final answers.
+"""Writes a SavedModel that takes raw text in TF Serving, or a LiteRT or ONNX model.
 
   bert-tf export_saved_model --init_checkpoint=out --export_dir=serving/reviews
+  bert-tf export_saved_model --init_checkpoint=out --export_dir=quick --format=onnx --precision=int8
 
 Each run adds the next version: serving/reviews/1, then 2. A model that was not fine-tuned embeds.
 """
@@ -9,6 +10,7 @@ import contextlib
 
 from bert_tf.binaries import answer_flags
 from bert_tf.binaries.flagset import Define, Flags, given
+from bert_tf.options.export import READING, ExportOptions
 from bert_tf.options.fields import fill, options_of, refuse
 from bert_tf.options.model import ModelOptions
 
@@ -21,19 +23,22 @@ def define_flags(define: Define) -> None:
     define.boolean(
         "reusable_encoder", False, "Export the encoder alone, with TF Hub's interface, to be fine-tuned."
     )
+    define.options(ExportOptions)
     answer_flags.define_answer_flags(define)
+    define.options(*READING)
 
 
 def check_flags(flags: Flags) -> None:
     if flags.reusable_encoder:
         refuse(given(flags), sorted(set(flags) - _ENCODER_FLAGS), "with --reusable_encoder")
+    fill(ExportOptions, given(flags)).check(given(flags))
 
 
 def main(flags: Flags) -> None:
     import tensorflow as tf
 
     from bert_tf.checkpoints.loading import load_named
-    from bert_tf.serving import export, reusable, server_files
+    from bert_tf.serving import export, export_report, reusable, saved_model, server_files
 
     # The export is traced and checked for a CPU, and should take no memory from a GPU.
     with contextlib.suppress(RuntimeError):  # TensorFlow has already started in this process.
@@ -42,11 +47,17 @@ def main(flags: Flags) -> None:
     checkpoint = load_named(fill(ModelOptions, given(flags)))
     if flags.reusable_encoder:
         servable = reusable.reusable_encoder(checkpoint)
+        checkpoint.weights.clear()
+        written = export.Exported(
+            saved_model.export(servable, checkpoint, flags.export_dir), servable.ports(), {}
+        )
     else:
-        servable = export.task_servable(answer_flags.task_from_flags(flags, checkpoint), checkpoint)
-    checkpoint.weights.clear()
-    folder = export.export(servable, checkpoint, flags.export_dir)
+        task, options = answer_flags.task_from_flags(flags, checkpoint), fill(ExportOptions, given(flags))
+        written = export.export(task, checkpoint, flags.export_dir, options, given(flags))
 
-    print(f"Wrote {folder}, which TF Serving will call {server_files.model_name(flags.export_dir)}.")
-    for name, signature in servable.signatures.items():
-        print(f"  {name}: {', '.join(signature.specs)} -> {', '.join(signature.expected)}")
+    served = f", which TF Serving will call {server_files.model_name(flags.export_dir)}"
+    print(f"Wrote {written.folder}{served * (flags.format == 'saved_model')}.")
+    for name, (inputs, outputs) in written.signatures.items():
+        print(f"  {name}: {', '.join(inputs)} -> {', '.join(outputs)}")
+    if written.report:
+        print(export_report.as_text(written.report))

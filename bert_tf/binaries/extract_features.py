@@ -60,7 +60,7 @@ def main(flags: Flags) -> None:
     from bert_tf.data import formats
     from bert_tf.data.records import read_texts
     from bert_tf.devices.strategy import Devices
-    from bert_tf.serving.predictor import LoadedTask
+    from bert_tf.serving.loaded_task import LoadedTask
     from bert_tf.tasks.extraction import SentenceVectors, TokenFeatures
 
     inputs = functools.partial(read_texts, flags.input_file, fill(TableOptions, given(flags)))

@@ -3,6 +3,7 @@
   bert-tf predict --init_checkpoint=out --text='A charming film.'
   bert-tf predict --init_checkpoint=out --input_file=reviews.csv --output_file=labels.xlsx
 
+The model may be an export, such as serving/reviews/1.
 With no input flag it reads standard input: a JSON object or a text on each line, with ` ||| ` between
 the parts of a pair, a question and its context, or a context and its choices.
 """
@@ -67,18 +68,20 @@ def check_flags(flags: Flags) -> None:
 
 def main(flags: Flags) -> None:
     from bert_tf import files
-    from bert_tf.checkpoints.loading import load_named
+    from bert_tf.checkpoints.loading import load_to_answer
     from bert_tf.data import formats, output_tables
     from bert_tf.data.records import OTHERS, read_records
     from bert_tf.devices.strategy import Devices
-    from bert_tf.serving.predictor import LoadedTask
+    from bert_tf.serving.loaded_task import ExportedTask, LoadedTask
     from bert_tf.tasks.predictions import with_columns
     from bert_tf.tasks.task import CHUNK_SIZE
 
     if flags.output_file:
         files.check_outputs([flags.output_file], formats.expand(flags.input_file or "-"))
     devices = Devices(fill(DeviceOptions, given(flags)))
-    checkpoint = load_named(fill(ModelOptions, given(flags)))
+    checkpoint = load_to_answer(fill(ModelOptions, given(flags)))
+    if checkpoint.export:
+        refuse(given(flags), options_of(DeviceOptions), "on an export")
     masks = ("[MASK]", checkpoint.tokenizer_spec.special.mask)
     fills = checkpoint.task == "pretraining" and any(
         mask in text for text in flags.text or () for mask in masks
@@ -97,7 +100,11 @@ def main(flags: Flags) -> None:
         inputs = read_records("-", options, names)
         chunk_size = 1 if sys.stdin.isatty() else flags.batch_size
 
-    loaded = LoadedTask(task, checkpoint, devices, flags.batch_size)
+    loaded: ExportedTask | LoadedTask
+    if checkpoint.export:
+        loaded = ExportedTask(task, checkpoint, flags.batch_size)
+    else:
+        loaded = LoadedTask(task, checkpoint, devices, flags.batch_size)
     checkpoint.weights.clear()
     to_file = flags.output_file and devices.is_chief
     inputs, again = itertools.tee(inputs)

@@ -1,7 +1,7 @@
 """A model in memory, whatever format it came from."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,21 @@ STANDARD_HEADS = {
 
 # The settings that describe the run, and are no task's options.
 RUN_NOTES = ("columns", "recipe")
+
+
+class Export(NamedTuple):
+    """Where a model's weights are, if they are in an engine's format."""
+
+    folder: str
+    format: str
+    precision: str
+    weights_sha256: str | None = None  # Of its source.
+    prompt_tokens: int = 0  # Those that a SavedModel's sentence encoder may leave out of its mean.
+
+    @property
+    def is_bare(self) -> bool:
+        """A SavedModel of the first release, which has no tokenizer files."""
+        return self.weights_sha256 is None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,6 +61,7 @@ class Checkpoint:
     sentence: SentenceModules | None = None  # How a sentence encoder's makers get its vectors.
     # The `name` and `commit` of the Hub model that it is, or was trained from.
     origin: dict[str, str] = dataclasses.field(default_factory=dict, compare=False)
+    export: Export | None = None  # There are then no `weights`.
 
     def tokenizer(self) -> TextTokenizer:
         return TextTokenizer(self.vocab, self.do_lower_case, self.tokenizer_spec)

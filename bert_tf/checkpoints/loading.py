@@ -11,7 +11,16 @@ import numpy as np
 import tensorflow as tf
 
 from bert_tf import files
-from bert_tf.checkpoints import archive, hub, keras_preset, model_folder, model_garden, tensor_bundle, tf1
+from bert_tf.checkpoints import (
+    archive,
+    export_folder,
+    hub,
+    keras_preset,
+    model_folder,
+    model_garden,
+    tensor_bundle,
+    tf1,
+)
 from bert_tf.checkpoints.checkpoint import STANDARD_HEADS, Checkpoint
 from bert_tf.checkpoints.config_files import refuse_other_models, settle_config
 from bert_tf.checkpoints.name_table import OPTIONAL_LAYERS, is_head, read_weights
@@ -19,6 +28,7 @@ from bert_tf.checkpoints.stored import Notes, Stored, find, read_object
 from bert_tf.checkpoints.tokenizer_flags import settle_casing, settle_vocabulary, without_stray_tokens
 from bert_tf.errors import UserError
 from bert_tf.modeling.config import BertConfig
+from bert_tf.options.fields import refuse
 from bert_tf.options.model import ModelOptions, missing_checkpoint
 
 logger = logging.getLogger(__name__)
@@ -51,6 +61,16 @@ def load_named(model: ModelOptions, source: str | None = None) -> Checkpoint:
     return load_checkpoint(source or named, **others)
 
 
+def load_to_answer(model: ModelOptions) -> Checkpoint:
+    """`load_named`, which also takes an export."""
+    source = os.path.expanduser(str(model.init_checkpoint))
+    if not export_folder.is_export(source):
+        return load_named(model)
+    stated = {name: value for name, value in vars(model).items() if value is not None}
+    refuse(stated, ["bert_config_file", "vocab_file", "do_lower_case"], "on an export")
+    return export_folder.read_export(source)
+
+
 def read_checkpoint(
     source: str,
     bert_config_file: str | None = None,
@@ -80,7 +100,10 @@ def read_checkpoint(
 
 def load_without_weights(source: str) -> Checkpoint:
     """A checkpoint's config and tokenizer."""
-    with _opened(os.path.expanduser(source)) as stored:
+    source = os.path.expanduser(source)
+    if export_folder.is_export(source) and find(export_folder.own_files(source), "config.json"):
+        return export_folder.read_export(source)
+    with _opened(source) as stored:
         config, vocab, lower = _settle(stored, source, None, None, None)
         return Checkpoint(config, {}, vocab, lower, tokenizer_spec=stored.tokenizer_spec)
 
@@ -138,6 +161,14 @@ def _open_folder(folder: str, stack: contextlib.ExitStack) -> Stored:
         return keras_preset.open_preset(folder, stack)
     if prefix := tensor_bundle.newest_prefix(folder):
         return _open_bundle(prefix, stack)
+    if export_folder.is_export(folder):
+        raise UserError(
+            f"{folder} is an export, which can only answer, in predict and search. "
+            "Name the checkpoint that it was exported from."
+        )
+    last = os.path.join(folder, str(max(export_folder.versions(folder), default=0)))
+    if export_folder.is_export(last):
+        raise UserError(f"{folder} holds the versions of an export. Name one, such as {last}.")
     # That it is no BERT matters more than how its weights are kept.
     if config := find(folder, "config.json"):
         refuse_other_models(read_object(config), config)

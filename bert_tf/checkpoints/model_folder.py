@@ -141,7 +141,7 @@ def write_model_folder(checkpoint: Checkpoint, folder: str) -> dict[str, str]:
         _save_tensors(tensors, local)
     write_tokenizer(checkpoint, folder)
     sentence_files.write_modules(folder, checkpoint.sentence, config.hidden_size)
-    files.write_json(os.path.join(folder, "config.json"), _config_json(checkpoint))
+    files.write_json(os.path.join(folder, "config.json"), config_json(checkpoint))
     return {name: table[name].name for name in checkpoint.weights}
 
 
@@ -168,7 +168,7 @@ def _save_tensors(tensors: dict[str, np.ndarray], path: str) -> None:
     os.chmod(path, mode)  # The library leaves a file that only its owner can read.
 
 
-def _config_json(checkpoint: Checkpoint) -> dict[str, Any]:
+def config_json(checkpoint: Checkpoint) -> dict[str, Any]:
     values = {"architectures": [_architecture(checkpoint)], **config_files.to_hub_config(checkpoint.config)}
     pad = checkpoint.tokenizer_spec.special.pad
     values["pad_token_id"] = checkpoint.vocab.index(pad) if pad in checkpoint.vocab else 0

@@ -82,5 +82,4 @@ class Bert(Layer):
 
     def predict_words(self, states: tf.Tensor, mode: Mode) -> tf.Tensor:
         """`[n, hidden]` to logits `[n, vocab]`."""
-        table = tf.convert_to_tensor(self.encoder.embeddings.word.embeddings.value)
-        return self.heads["masked_lm"](states, table, mode=mode)
+        return self.heads["masked_lm"](states, self.encoder.embeddings.word.whole(), mode=mode)

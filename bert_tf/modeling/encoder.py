@@ -94,9 +94,7 @@ class TransformerLayer(Layer):
             tf.tile(weights[:, None], [1, heads]), self.config.attention_probs_dropout_prob, mode
         )
         values = tf.reshape(hidden + self.value.bias, [-1, heads, self.config.hidden_size // heads])
-        example = layout.flatten(tf.broadcast_to(tf.range(layout.batch)[:, None], tf.shape(mask)))
-        sums = tf.math.unsorted_segment_sum(values * weights[..., None], example, layout.batch)
-        return tf.reshape(sums, [-1, self.config.hidden_size])
+        return layout.totals(tf.reshape(values * weights[..., None], [-1, self.config.hidden_size]))
 
     def _attend(self, hidden: tf.Tensor, layout: Layout, mode: Mode) -> tf.Tensor:
         scale = 1 / math.sqrt(self.config.hidden_size // self.config.num_attention_heads)

@@ -105,5 +105,8 @@ class EmbeddingTable(Layer):
         table = self.embeddings.value
         return tf.gather(table if self.is_updated_by_rows else tf.convert_to_tensor(table), ids)
 
+    def whole(self) -> tf.Tensor:
+        return tf.convert_to_tensor(self.embeddings.value)
+
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"rows": self.embeddings.shape[0]}

@@ -44,6 +44,10 @@ class Layout(abc.ABC):
         """Where in the flat matrix these positions of these examples stand."""
 
     @abc.abstractmethod
+    def totals(self, values: tf.Tensor) -> tf.Tensor:
+        """`[tokens, depth]` to each example's sum, `[batch, depth]`. Values at padding must be 0."""
+
+    @abc.abstractmethod
     def to_rows(self, values: tf.Tensor) -> tf.Tensor:
         """`[tokens, hidden]` to `[rows, heads, width, head_size]`."""
 
@@ -81,6 +85,9 @@ class PaddedLayout(Layout):
 
     def token_index(self, example: tf.Tensor, position: tf.Tensor) -> tf.Tensor:
         return example * self.length + position
+
+    def totals(self, values: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(self.unflatten(values), axis=1)
 
     def to_rows(self, values: tf.Tensor) -> tf.Tensor:
         return tf.transpose(
@@ -131,6 +138,10 @@ class PackedLayout(Layout):
 
     def token_index(self, example: tf.Tensor, position: tf.Tensor) -> tf.Tensor:
         return tf.gather(self._packing.token_of_cell, example * self.length + position)
+
+    def totals(self, values: tf.Tensor) -> tf.Tensor:
+        example = self.flatten(tf.broadcast_to(tf.range(self.batch)[:, None], tf.shape(self.mask)))
+        return tf.math.unsorted_segment_sum(values, example, self.batch)
 
     def to_rows(self, values: tf.Tensor) -> tf.Tensor:
         # Empty slots hold a copy of token 0 that no real token sees. The gradient of a gather

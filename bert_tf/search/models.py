@@ -1,7 +1,6 @@
 """The two models of a search: the encoder that makes the vectors, and the cross-encoder that reranks."""
 
 import dataclasses
-import hashlib
 import logging
 import os
 from collections.abc import Sequence
@@ -12,15 +11,15 @@ import numpy as np
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.data.rows import REGRESSION
 from bert_tf.errors import UserError
-from bert_tf.modeling.weights import named_weights
 from bert_tf.options.fields import Given, fill, options_of, pick
 from bert_tf.options.search import WindowOptions
-from bert_tf.serving.predictor import LoadedTask, Opened
+from bert_tf.serving.loaded_task import LoadedTask, load_task
+from bert_tf.serving.predictor import Opened
 from bert_tf.tasks import catalog, ranking
 from bert_tf.tasks.classification import Classification
 from bert_tf.tasks.embedding import Embedding
 from bert_tf.tasks.options import EmbeddingOptions, RoleOptions
-from bert_tf.tasks.weights import with_numbered_labels
+from bert_tf.tasks.weights import digest, with_numbered_labels
 from bert_tf.text import sequences
 from bert_tf.text.strings import as_tensor
 
@@ -47,6 +46,10 @@ class Encoder:
             raise UserError(
                 f"{opened.source} scores pairs of texts, and makes no vectors. Give it as --reranker."
             )
+        if checkpoint.export and checkpoint.task != Embedding.name:
+            raise UserError(
+                f"{opened.source} was exported for {checkpoint.task}. Export it with --task=embedding."
+            )
         own = options_of(*self.OPTIONS)
         self.options = {
             name: value for name, value in (opened.options | dict(options)).items() if name in own
@@ -57,7 +60,7 @@ class Encoder:
         self.task: Embedding = task.with_prompts(fill(RoleOptions, self.options))
         self.similarity = self.task.modules.similarity
         self.in_windows = self.options.get("truncation") == "windows"
-        self._loaded = LoadedTask.on_one_device(self.task, checkpoint)
+        self._loaded, self._export = load_task(self.task, checkpoint), checkpoint.export
 
     def queries(self, texts: Sequence[str]) -> np.ndarray:
         return ranking.comparable(self.task.embedder(self._loaded.infer)(texts, "query"), self.similarity)
@@ -71,9 +74,7 @@ class Encoder:
 
     def describe(self) -> dict[str, Any]:
         """What an index records. The probe's vectors stand for the tokenizer, the pooling and the prompts."""
-        digest = hashlib.sha256()
-        for _, weight in sorted(named_weights(self._loaded.model).items()):
-            digest.update(weight.numpy())
+        export, loaded = self._export, self._loaded
         probes = (
             self.task.in_role(role).vectors([_PROBE], self._loaded.infer)[0] for role in ("query", "document")
         )
@@ -83,7 +84,14 @@ class Encoder:
             "similarity": self.similarity,
             "max_seq_length": self.task.max_seq_length,
             "in_windows": self.in_windows,
-            "weights_sha256": digest.hexdigest(),
+            "weights_sha256": digest(loaded.model)
+            if isinstance(loaded, LoadedTask)
+            else export and export.weights_sha256,
+            **(
+                {"rounding": f"{export.format} {export.precision}"}
+                if export and export.precision != "float32"
+                else {}
+            ),
             "probe": np.concatenate([each[0] for each in probes]).astype(float).round(6).tolist(),
         }
 
@@ -92,10 +100,13 @@ def is_same_model(one: Given, other: Given) -> bool:
     """Whether two descriptions give the same vectors, but for the rounding of another processor."""
     exact = ("similarity", "max_seq_length", "in_windows", "weights_sha256")
     first, second = np.array(one["probe"]), np.array(other["probe"])
+    tolerance = (
+        0.15 if one.get("rounding") else 5e-3
+    )  # With few bits, one rounding the other way moves all after it.
     return (
-        all(one[name] == other[name] for name in exact)
+        all(one.get(name) == other.get(name) for name in (*exact, "rounding"))
         and first.shape == second.shape
-        and bool(np.linalg.norm(first - second) < 5e-3 * np.linalg.norm(first))
+        and bool(np.linalg.norm(first - second) < tolerance * np.linalg.norm(first))
     )
 
 
@@ -143,7 +154,7 @@ class Reranker:
         self._label = task.positive_label or (task.labels or [None])[-1]
         if len(task.labels) == 2:
             log.info("The reranker's score is the probability of %r.", self._label)
-        self._loaded = LoadedTask.on_one_device(dataclasses.replace(task, top_k=None), checkpoint)
+        self._loaded = load_task(dataclasses.replace(task, top_k=None), checkpoint)
 
     def scores(self, pairs: Sequence[tuple[str, str]]) -> list[float]:
         answers = self._loaded.answer({"text": query, "text_b": text} for query, text in pairs)

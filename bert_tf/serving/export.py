@@ -1,100 +1,93 @@
-"""Writing a model as the next version in a folder that TF Serving watches."""
+"""Writing a model as the next version in a folder, once it has been compared with its source."""
 
 import dataclasses
 import logging
 import os
-import subprocess
-import sys
-from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from bert_tf import files, internals
-from bert_tf.checkpoints.checkpoint import Checkpoint
-from bert_tf.checkpoints.tokenizer_files import write_tokenizer
+from bert_tf import files
+from bert_tf.checkpoints import export_folder
+from bert_tf.checkpoints.checkpoint import Checkpoint, Export
 from bert_tf.errors import UserError
-from bert_tf.modeling.weights import named_weights
-from bert_tf.serving import server_files
-from bert_tf.serving.signatures import Signature, text_signature, token_signature
+from bert_tf.options.export import ExportOptions
+from bert_tf.options.fields import Given
+from bert_tf.serving import export_report, litert_model, onnx_model, portable, saved_model
+from bert_tf.serving.export_report import Comparison
+from bert_tf.serving.loaded_task import ExportedTask, LoadedTask
 from bert_tf.tasks.task import Task
-from bert_tf.tasks.weights import load_model
+from bert_tf.tasks.weights import digest, load_model, snapshot
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1  # Of the signatures and of assets.extra/bert_tf.json.
-_CHECK = os.path.join(os.path.dirname(__file__), "export_check.py")
+_WRITERS = {"litert": litert_model.write, "onnx": onnx_model.write}
 
 
-@dataclasses.dataclass(frozen=True)
-class Servable:
-    """`root` tracks raw variables only: with Keras layers in it, each weight would be stored twice."""
-
-    root: tf.train.Checkpoint
-    signatures: Mapping[str, Signature]
-    notes: dict[str, Any]
-    reusable: bool = False  # It has no tokenizer, and can be trained further.
-
-
-def task_servable(task: Task, checkpoint: Checkpoint) -> Servable:
-    others = task.other_signatures(checkpoint)
-    model = load_model(others[-1] if others else task, checkpoint)
-    signatures = {"serving_default": text_signature(task, model), "tokens": token_signature(task, model)}
-    signatures |= {other.name: text_signature(other, model) for other in others}
-    root = tf.train.Checkpoint(weights=[weight.value for weight in named_weights(model).values()])
-    return Servable(root, signatures, {"task": task.name, "labels": task.labels, "settings": task.settings()})
+class Exported(NamedTuple):
+    folder: str
+    signatures: dict[str, tuple[list[str], list[str]]]  # Each one's inputs and outputs.
+    report: dict[str, Any]
 
 
 def check_export_dir(export_dir: str) -> None:
-    if files.gfile.exists(os.path.join(export_dir, "saved_model.pb")):
+    if files.gfile.exists(os.path.join(export_dir, export_folder.SAVED_MODEL)):
         raise UserError(f"{export_dir} is itself a SavedModel. For --export_dir, name the folder above it.")
+    if export_folder.is_export(export_dir):
+        raise UserError(f"{export_dir} is itself an export. For --export_dir, name the folder above it.")
     files.check_writable(export_dir)
 
 
-def export(servable: Servable, checkpoint: Checkpoint, export_dir: str) -> str:
-    """Returns the new version's folder, which appears only once it has passed its check."""
-    warm_up = [server_files.prediction_log(*named) for named in servable.signatures.items()]
-    functions = {name: signature.traced() for name, signature in servable.signatures.items()}
-    notes = {"format_version": FORMAT_VERSION, "do_lower_case": checkpoint.do_lower_case, **servable.notes}
+def export(
+    task: Task, checkpoint: Checkpoint, export_dir: str, options: ExportOptions, given: Given
+) -> Exported:
+    """`given` may have the options of the eval file. It empties `checkpoint.weights`, to make room."""
+    with tf.device("CPU:0"):
+        source = LoadedTask.on_one_device(task, checkpoint)
+        if options.format != "saved_model":
+            portable.check_convertible(source.model, options.format)
+        comparison = Comparison(source, checkpoint, options, given)
+        described, weights_sha256 = _described(source, checkpoint), digest(source.model)
+        del source
+        report: dict[str, Any] = {}
 
-    folder = os.path.join(export_dir, str(_next_version(export_dir)))
-    with files.new_folder(folder, "saved_model.pb") as temporary:
-        options = tf.saved_model.SaveOptions(experimental_custom_gradients=servable.reusable)
-        tf.saved_model.save(servable.root, temporary, functions, options)
-        extra = os.path.join(temporary, "assets.extra")
-        files.write_json(os.path.join(extra, "bert_tf.json"), notes)
-        if servable.reusable:
-            write_tokenizer(checkpoint, extra)
-        else:
-            internals.slim_saved_model(temporary)
-        server_files.write_warm_up(extra, warm_up)
-        check_in_fresh_process(temporary)
-    # The server would pad a row of texts, such as choices, with copies of the first.
-    specs = servable.signatures["serving_default"].specs.values()
-    may_pad = not any(spec.dtype == tf.string and spec.shape.rank > 1 for spec in specs)
-    server_files.write_configs(export_dir, may_pad)
-    return folder
+        def finish(folder: str) -> ExportedTask:
+            prompt_tokens = getattr(task, "prompt_tokens", 0)
+            stated = Export(folder, options.format, options.precision, weights_sha256, prompt_tokens)
+            export_folder.write_description(described, stated)
+            stored = export_folder.read_export(folder)
+            opened = ExportedTask(type(task).for_checkpoint(stored), stored)
+            report.update(comparison.with_export(opened, folder))
+            files.write_json(os.path.join(export_folder.own_files(folder), export_report.REPORT), report)
+            return opened
+
+        log.info("Writing the model as %s in %s.", options.format, options.precision)
+        if options.format == "saved_model":
+            servable = saved_model.task_servable(task, checkpoint, options.precision)
+            checkpoint.weights.clear()
+            return Exported(
+                saved_model.export(servable, checkpoint, export_dir, finish), servable.ports(), report
+            )
+        model = load_model(task, checkpoint)
+        checkpoint.weights.clear()
+        with files.new_folder(folder := export_folder.next_version(export_dir), "config.json") as temporary:
+            path = os.path.join(temporary, export_folder.MODEL_FILES[options.format, options.precision])
+            _WRITERS[options.format](task, model, options.precision, path)
+            del model
+            engine = finish(temporary).engine
+        return Exported(
+            folder, {os.path.relpath(path, temporary): (list(engine.inputs), list(engine.shapes))}, report
+        )
 
 
-def check_in_fresh_process(folder: str) -> None:
-    log.info("Checking the export in a fresh process.")
-    # -P keeps this package's modules off the path.
-    result = subprocess.run(
-        [sys.executable, "-P", _CHECK, folder],
-        env=os.environ | {"CUDA_VISIBLE_DEVICES": "", "TF_CPP_MIN_LOG_LEVEL": "3"},
-        capture_output=True,
-        text=True,
-        errors="replace",
+def _described(source: LoadedTask, checkpoint: Checkpoint) -> Checkpoint:
+    """With the task as it is exported. Of the weights it keeps the biases, which show what heads there are."""
+    taken, columns = (
+        snapshot(source.task, source.model, checkpoint.global_step),
+        source.task.trained_columns(checkpoint),
     )
-    if result.returncode:
-        cause = result.stdout.strip() or result.stderr.strip()[-1000:] or "It was killed, perhaps for memory."
-        raise UserError(f"The export failed its check, and was not published.\n{cause}")
-
-
-def _next_version(export_dir: str) -> int:
-    names = (
-        [name.rstrip("/") for name in files.gfile.listdir(export_dir)]
-        if files.gfile.isdir(export_dir)
-        else []
+    return dataclasses.replace(
+        taken,
+        weights={name: value.copy() for name, value in taken.weights.items() if value.ndim == 1},
+        settings=taken.settings | ({"columns": columns} if columns else {}),
     )
-    return max((int(name) for name in names if name.isascii() and name.isdigit()), default=0) + 1

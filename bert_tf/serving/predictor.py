@@ -2,49 +2,33 @@
 
 import dataclasses
 import functools
+import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, Self
 
 import tensorflow as tf
 
 from bert_tf.checkpoints.checkpoint import Checkpoint
-from bert_tf.checkpoints.loading import load_checkpoint
+from bert_tf.checkpoints.loading import load_to_answer
 from bert_tf.data import in_memory
 from bert_tf.data.pretraining.sources import open_source
-from bert_tf.devices.inference import Inference
-from bert_tf.devices.strategy import Devices
 from bert_tf.errors import UserError
 from bert_tf.modeling.weights import named_weights
 from bert_tf.options.data import CorpusOptions, InstanceOptions, TableOptions
+from bert_tf.options.export import READING, ExportOptions
 from bert_tf.options.fields import Given, checked, fill, options_of, refuse, refuse_unknown
-from bert_tf.options.model import DeviceOptions
-from bert_tf.options.training import FineTuningOptions, PretrainingOptions
-from bert_tf.serving import export, reusable
+from bert_tf.options.model import ModelOptions
+from bert_tf.options.training import PretrainingOptions
+from bert_tf.serving import export, export_report, reusable, saved_model
+from bert_tf.serving.loaded_task import LoadedTask, load_task
 from bert_tf.tasks import catalog
 from bert_tf.tasks.base import Record
 from bert_tf.tasks.pretraining import Pretraining
-from bert_tf.tasks.task import CHUNK_SIZE, Request, Task
-from bert_tf.tasks.weights import load_model, snapshot
+from bert_tf.tasks.task import Task
+from bert_tf.tasks.weights import snapshot
 
-
-class LoadedTask:
-    """A task with its trained model, on some devices."""
-
-    def __init__(self, task: Any, checkpoint: Checkpoint, devices: Devices, batch_size: int) -> None:
-        self.task: Task = task
-        with devices.scope():
-            self.model = load_model(task, checkpoint)
-        self.infer = Inference(
-            devices, functools.partial(task.forward, self.model), task.forward_inputs, batch_size
-        )
-
-    @classmethod
-    def on_one_device(cls, task: Any, checkpoint: Checkpoint, batch_size: int = 32) -> Self:
-        return cls(task, checkpoint, Devices(DeviceOptions(distribution_strategy="one_device")), batch_size)
-
-    def answer(self, inputs: Iterable[Record], chunk_size: int = CHUNK_SIZE) -> Iterator[dict[str, Any]]:
-        return self.task.answer(inputs, self.infer, chunk_size)
+log = logging.getLogger(__name__)
 
 
 class Predictor:
@@ -56,7 +40,7 @@ class Predictor:
     'The baker'
 
     Args:
-        source: anything that `--init_checkpoint` takes.
+        source: anything that `--init_checkpoint` takes, or the folder of an export, which runs on its own engine.
         task: "embedding" or "fill_mask", to do that in place of what the model was fine-tuned for.
             A model that was not fine-tuned embeds. One that was trained with your own `Task` needs that class.
         batch_size: sequences that go through the model at once.
@@ -74,12 +58,12 @@ class Predictor:
         cls = None if task is None else catalog.task_class(task)
         if batch_size < 1:
             raise UserError(f"batch_size is {batch_size}; it must be 1 or more.")
-        checkpoint = load_checkpoint(os.fspath(source))
+        checkpoint = _open(source)
         self._source, self._options = os.fspath(source), options
-        self._load = functools.partial(LoadedTask.on_one_device, batch_size=batch_size)
+        self._load = functools.partial(load_task, batch_size=batch_size)
         self._loaded = self._load(catalog.text_task(checkpoint, cls, **options), checkpoint)
         self._columns = self._loaded.task.trained_columns(checkpoint)
-        used = named_weights(self._loaded.model)
+        used = named_weights(self._loaded.model) if isinstance(self._loaded, LoadedTask) else {}
         unused = {name: value for name, value in checkpoint.weights.items() if name not in used}
         # All of the checkpoint that the model does not hold, such as other heads.
         self._rest = dataclasses.replace(checkpoint, weights=unused)
@@ -125,37 +109,54 @@ class Predictor:
             )
         else:
             source = {"eval_file": in_memory.as_source(data, "data")}
-            reading = _reading(task.file_options, options)
-            files = fill(task.file_options, reading | source | {"trained_columns": self._columns})
-            request = Request(checkpoint, files, task.settings(), FineTuningOptions(do_eval=True))
-            prepared = task.prepare(request)
+            prepared = task.for_scoring(checkpoint, _reading(task.file_options, options) | source)
             metrics = prepared.evaluate(prepared.task, self._loaded.infer).metrics
         return metrics | {"global_step": checkpoint.global_step}
 
     def export(
         self, export_dir: str | os.PathLike[str], *, reusable_encoder: bool = False, **options: Any
     ) -> str:
-        """Writes the next version of a SavedModel, as `export_saved_model` does, and returns its folder.
+        """Writes the next version of an export, as `export_saved_model` does, and returns its folder.
 
         Args:
             export_dir: the folder that holds the numbered versions.
             reusable_encoder: export the encoder alone, with TF Hub's interface.
-            **options: changes to the task's options, such as `max_seq_length`.
+            **options: the binary's flags, such as `format`, `precision`, `eval_file` (which may be a table),
+                and changes to the task's options, such as `max_seq_length`.
         """
         folder, checkpoint, task = os.path.expanduser(export_dir), self._checkpoint(), self._loaded.task
+        if checkpoint.export:
+            raise UserError(
+                f"{self._source} is an export already. Export the checkpoint that it was made from."
+            )
         export.check_export_dir(folder)
-        with tf.device("CPU:0"):
-            if reusable_encoder:
-                refuse(options, options, "with --reusable_encoder")
-                return export.export(reusable.reusable_encoder(checkpoint), checkpoint, folder)
-            task = task.for_checkpoint(checkpoint, **task.settings() | options)
-            return export.export(export.task_servable(task, checkpoint), checkpoint, folder)
+        if reusable_encoder:
+            refuse(options, options, "with --reusable_encoder")
+            with tf.device("CPU:0"):
+                return saved_model.export(reusable.reusable_encoder(checkpoint), checkpoint, folder)
+        eval_data = options.pop("eval_file", None)
+        own = [
+            name
+            for name in options
+            if name in options_of(ExportOptions, *READING) and not hasattr(task, name)
+        ]
+        given = checked({name: options.pop(name) for name in own}, ExportOptions, *READING)
+        given |= {} if eval_data is None else {"eval_file": in_memory.as_source(eval_data, "eval_file")}
+        chosen = fill(ExportOptions, given)
+        chosen.check(given)
+        task = task.for_checkpoint(checkpoint, **task.settings() | options)
+        exported = export.export(task, checkpoint, folder, chosen, given)
+        log.info("Wrote %s.\n%s", exported.folder, export_report.as_text(exported.report))
+        return exported.folder
 
     def _checkpoint(self) -> Checkpoint:
         """The model that answers here, whatever has happened to its files since it was opened."""
+        if not isinstance(self._loaded, LoadedTask):
+            return self._rest
         now = snapshot(self._loaded.task, self._loaded.model, self._rest.global_step)
         now = now if now.task == self._rest.task else dataclasses.replace(self._rest, weights=now.weights)
-        return dataclasses.replace(now, weights=self._rest.weights | now.weights)
+        settings = now.settings | ({"columns": self._columns} if self._columns else {})
+        return dataclasses.replace(now, weights=self._rest.weights | now.weights, settings=settings)
 
     def _evaluate_pretraining(
         self, checkpoint: Checkpoint, data: Any, corpus: CorpusOptions
@@ -194,7 +195,11 @@ class Opened(NamedTuple):
     def of(cls, model: str | os.PathLike[str] | Predictor) -> Self:
         if isinstance(model, Predictor):
             return cls(model._source, model._checkpoint(), model._options)
-        return cls(os.fspath(model), load_checkpoint(os.fspath(model)), {})
+        return cls(os.fspath(model), _open(model), {})
+
+
+def _open(source: str | os.PathLike[str]) -> Checkpoint:
+    return load_to_answer(ModelOptions(init_checkpoint=os.fspath(source)))
 
 
 def _fits(spec: tf.TensorSpec, value: Any) -> bool:

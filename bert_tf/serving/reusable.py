@@ -9,8 +9,8 @@ from bert_tf.modeling.bert import Tensors
 from bert_tf.modeling.encoder import Encoder
 from bert_tf.modeling.ops import Mode
 from bert_tf.serving import guards
-from bert_tf.serving.export import Servable
 from bert_tf.serving.keras_encoder import load_encoder
+from bert_tf.serving.saved_model import Servable
 from bert_tf.serving.signatures import Signature
 from bert_tf.tasks.task import Forward
 

@@ -25,10 +25,19 @@ def agreement(first: Sequence[Record], second: Sequence[Record], same_space: boo
         pairs = np.triu_indices(len(a), 1)
         return Agreement(_correlation((a @ a.T)[pairs], (b @ b.T)[pairs]), "correlation of similarities")
     if _decision(first[0]) is None:  # A regressor's, or a user's task's.
-        a, b = (np.array([_numbers(answer) for answer in each]) for each in (first, second))
+        a, b = (np.array([numbers(answer) for answer in each]) for each in (first, second))
         return Agreement(_correlation(a.ravel(), b.ravel()), "correlation")
     same = [_decision(a) == _decision(b) for a, b in zip(first, second, strict=True)]
     return Agreement(float(np.mean(same)), "share of equal answers")
+
+
+def difference(first: Sequence[Record], second: Sequence[Record]) -> float:
+    """The largest between the probabilities or scores of answers that say the same. Above 1 it is relative."""
+    same = [(a, b) for a, b in zip(first, second, strict=True) if _decision(a) == _decision(b)]
+    a, b = (np.array(numbers([pair[side] for pair in same], float)) for side in (0, 1))
+    if not np.isfinite(numbers(list(second))).all():
+        return np.nan
+    return float(np.max(np.abs(a - b) / np.maximum(np.abs(a), 1), initial=0))
 
 
 def spaced(items: Sequence[Any], limit: int = MOST_INPUTS) -> Sequence[Any]:
@@ -45,10 +54,11 @@ def _decision(answer: Record) -> list[Any] | None:
     return [answer[name] for name in ("label", "answer", "choice") if name in answer] or None
 
 
-def _numbers(value: Any) -> list[float]:
+def numbers(value: Any, kind: Any = int | float) -> list[float]:
     if isinstance(value, dict | list):
-        return [n for item in (value.values() if isinstance(value, dict) else value) for n in _numbers(item)]
-    return [value] if isinstance(value, int | float) else []
+        items = value.values() if isinstance(value, dict) else value
+        return [number for item in items for number in numbers(item, kind)]
+    return [value] if isinstance(value, kind) else []
 
 
 def _correlation(a: np.ndarray, b: np.ndarray) -> float:

@@ -169,6 +169,11 @@ class BaseTask(SequenceOptions, abc.ABC):
         }
 
 
+def signed_score(metric: str, value: float) -> float:
+    """`value` with the sign that makes higher better."""
+    return -value if metric.endswith("loss") else value
+
+
 def cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
     return -tf.gather(tf.nn.log_softmax(logits), labels, batch_dims=len(labels.shape))
 

@@ -84,6 +84,7 @@ def check_storable(task: Task, config: BertConfig) -> None:
         raise UserError(f"The options of {kind} are stored as JSON, but: {error}.") from None
     for name in set(settings) & {
         "format_version",
+        "export",
         *RUN_NOTES,
         *(field.name for field in dataclasses.fields(Notes)),
     }:

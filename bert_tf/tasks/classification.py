@@ -342,6 +342,18 @@ class Classification(ClassifierOptions, Task):
         outputs = forward(tokens)
         return {**outputs, **self.decode({}, tokens, outputs)}
 
+    def from_portable(self, inputs: Examples, outputs: Examples) -> Examples:
+        return {"logits": outputs["logits"]}
+
+    def over_sequences(self, infer: Infer, examples: Examples) -> Examples:
+        if examples["input_mask"].ndim == 2:
+            return infer(examples)
+        present = examples["input_mask"][..., 0] > 0
+        found = infer(batching.select(examples, present))["logits"]
+        logits = np.zeros((*present.shape, found.shape[1]), np.float32)
+        logits[present] = found
+        return {"logits": self._over_windows(logits, present).numpy()}
+
     def records(self, inputs: Sequence[Record], answers: Tensors) -> list[dict[str, Any]]:
         records = super().records(inputs, answers)
         for record in records:

@@ -166,7 +166,7 @@ class Embedding(EmbeddingTrainingOptions, Task):
         segments = [self.tokenizer.tokenize(texts[name]) for name in ("text", "text_b") if name in texts]
         single = sequences.truncate_and_assemble(self.tokenizer, segments[:1], self.max_seq_length)
         if not self.modules.include_prompt:
-            single["prompt_tokens"] = tf.fill(tf.shape(texts["text"]), self._prompt_tokens)
+            single["prompt_tokens"] = tf.fill(tf.shape(texts["text"]), self.prompt_tokens)
         if len(segments) == 1:
             return single
         pair = sequences.truncate_and_assemble(self.tokenizer, segments, self.max_seq_length)
@@ -184,19 +184,22 @@ class Embedding(EmbeddingTrainingOptions, Task):
         states, layout = self.states(
             model, {name: tf.reshape(batch[name], [-1, length]) for name in TOKEN_INPUTS}, mode
         )
+        vector = self._pooled(model, batch, states, layout)
+        return {"embedding": tf.reshape(vector, [*rows, vector.shape[1]]) if rows[1:] else vector}
+
+    def _pooled(self, model: Bert, batch: Tensors, states: tf.Tensor, layout: Layout) -> tf.Tensor:
         mask = layout.mask
         if not self.modules.include_prompt:
-            skipped = tf.reshape(batch.get("prompt_tokens", self._prompt_tokens), [-1, 1])
-            mask &= tf.range(length) >= skipped
+            skipped = tf.reshape(batch.get("prompt_tokens", self.prompt_tokens), [-1, 1])
+            mask &= tf.range(layout.length) >= skipped
         vector = tf.concat([_pool(pooling, states, layout, mask) for pooling in self.poolings], axis=1)
         for number in range(len(self.modules.dense)):
             vector = tf.cast(model.heads[f"sentence_dense_{number}"](vector), tf.float32)
         vector = tf.math.l2_normalize(vector, axis=1) if self.normalize else vector
-        vector = vector[:, : self.truncate_dim] if self.truncate_dim else vector
-        return {"embedding": tf.reshape(vector, [*rows, vector.shape[1]]) if rows[1:] else vector}
+        return vector[:, : self.truncate_dim] if self.truncate_dim else vector
 
     @functools.cached_property
-    def _prompt_tokens(self) -> int:
+    def prompt_tokens(self) -> int:
         """With the [CLS] before them."""
         with tf.init_scope():
             prompt = self.prefix.lower() if self.modules.do_lower_case else self.prefix
@@ -335,6 +338,14 @@ class Embedding(EmbeddingTrainingOptions, Task):
 
     # Exporting
 
+    def portable_outputs(self, model: Bert, tokens: Tensors, mode: Mode) -> Tensors:
+        states, layout = self.states(model, tokens, mode)
+        vector = self._pooled(model, tokens, states, layout)
+        return {"last_hidden_state": layout.unflatten(states), "sentence_embedding": vector}
+
+    def from_portable(self, inputs: Examples, outputs: Examples) -> Examples:
+        return outputs if "embedding" in outputs else {"embedding": outputs["sentence_embedding"]}
+
     def other_signatures(self, checkpoint: Checkpoint) -> list[Task]:
         if (
             not (checkpoint.has("masked_lm") and self.tokenizer.special.mask in checkpoint.vocab)
@@ -397,6 +408,5 @@ def _pool(pooling: str, states: tf.Tensor, layout: Layout, mask: tf.Tensor) -> t
         return tf.reduce_max(tf.where(mask[..., None], layout.unflatten(states), ABSENT), axis=1)
     weights = weights * positions if pooling == "weightedmean" else weights
     total = tf.maximum(tf.reduce_sum(weights, 1, keepdims=True), 1e-9)
-    owner = layout.flatten(tf.broadcast_to(rows[:, None], tf.shape(mask)))
-    sums = tf.math.unsorted_segment_sum(states * layout.flatten(weights)[:, None], owner, layout.batch)
+    sums = layout.totals(states * layout.flatten(weights)[:, None])
     return sums / (tf.sqrt(total) if pooling == "mean_sqrt_len_tokens" else total)

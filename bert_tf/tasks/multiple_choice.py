@@ -154,6 +154,13 @@ class MultipleChoice(TruncationOptions, Task):
         choices = [["She was right.", "Soup is hot."], ["Nobody came.", ""], ["Yes", "No, never"]]
         return {"context": tf.constant(samples.CONTEXTS), "choices": tf.constant(choices)}
 
+    def sample_records(self) -> list[Record]:
+        texts = list(samples.SENTENCES)
+        return [
+            {"context": question, "choices": [text, texts[at - 1]]}
+            for at, (text, question) in enumerate(samples.SENTENCES.items())
+        ]
+
     def request_size(self, texts: Tensors) -> tuple[tf.Tensor, tf.Tensor]:
         """The context is read once with each choice."""
         width = tf.maximum(tf.shape(texts["choices"], tf.int64)[1], 1)

@@ -248,6 +248,9 @@ class Squad(SquadOptions, Task):
         questions = ["Where were the notes published?", "Who rang?", ""]
         return {"question": tf.constant(questions), "context": tf.constant(samples.CONTEXTS)}
 
+    def sample_records(self) -> list[Record]:
+        return [{"question": question, "context": text} for text, question in samples.SENTENCES.items()]
+
     @property
     def max_request_bytes(self) -> int:
         """Windows are made before they can be counted, so a short stride must come with less text."""

@@ -124,9 +124,18 @@ class Tagging(TaggingOptions, Task):
         return windows.inputs | words | {"text": windows.text, "word_positions": positions, "word_mask": mask}
 
     def forward(self, model: Bert, batch: Tensors, mode: Mode) -> Tensors:
-        layout = model.lay_out(batch, mode)
-        logits = layout.unflatten(model.classify(model(batch, layout=layout, mode=mode), mode))
+        logits = self.portable_outputs(model, batch, mode)["logits"]
         return {"logits": tf.gather(logits, batch["word_positions"], batch_dims=1)}
+
+    def portable_outputs(self, model: Bert, tokens: Tensors, mode: Mode) -> Tensors:
+        """Logits for each token."""
+        layout = model.lay_out(tokens, mode)
+        return {"logits": layout.unflatten(model.classify(model(tokens, layout=layout, mode=mode), mode))}
+
+    def from_portable(self, inputs: Examples, outputs: Examples) -> Examples:
+        logits = outputs["logits"]
+        positions = (inputs["word_positions"] * inputs["word_mask"])[:, : logits.shape[1]]
+        return {"logits": np.take_along_axis(logits, positions[..., None], axis=1)}
 
     def losses(self, batch: Tensors, outputs: Tensors) -> Tensors:
         return {"label": cross_entropy(batch["label"], outputs["logits"])}

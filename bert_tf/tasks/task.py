@@ -27,7 +27,7 @@ from bert_tf.modeling.bert import Bert, Tensors
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.ops import Mode
 from bert_tf.options.data import TableOptions
-from bert_tf.options.fields import fill
+from bert_tf.options.fields import Given, fill
 from bert_tf.options.training import FineTuningOptions
 from bert_tf.tasks import predictions, samples
 from bert_tf.tasks.base import BaseTask, Evaluation, Infer, Record
@@ -179,6 +179,11 @@ class Task(BaseTask):
             lambda task, infer, folder: task.write_predictions(test, infer, folder),
             eval_records=dev,
         )
+
+    def for_scoring(self, checkpoint: Checkpoint, given: Given) -> Prepared:
+        """This task, as it is, with the `eval_file` that `given` names and describes."""
+        files = fill(self.file_options, {**given, "trained_columns": self.trained_columns(checkpoint)})
+        return self.prepare(Request(checkpoint, files, self.settings(), FineTuningOptions(do_eval=True)))
 
     def fitted_to(self, records: Sequence[Any], request: Request) -> Self:
         """This task with the length that the recipe chooses for these training records."""
@@ -333,6 +338,22 @@ class Task(BaseTask):
     def token_outputs(self, forward: Forward, tokens: Tensors) -> Tensors:
         """What the `tokens` signature gives to callers who tokenize for themselves."""
         return forward(tokens)
+
+    def sample_records(self) -> list[Record]:
+        """Short inputs, on which an export is calibrated, timed and compared with its source."""
+        return [dict(zip(self.input_specs, texts, strict=False)) for texts in samples.SENTENCES.items()]
+
+    def portable_outputs(self, model: Bert, tokens: Tensors, mode: Mode) -> Tensors:
+        """What a LiteRT or ONNX model gives, under the names that Transformers has for such a head."""
+        return self.forward(model, tokens, mode)
+
+    def from_portable(self, inputs: Examples, outputs: Examples) -> Examples:
+        """What `forward` gives, from `portable_outputs` or `token_outputs`. Those may lack the last of the padding."""
+        return outputs
+
+    def over_sequences(self, infer: Infer, examples: Examples) -> Examples:
+        """`infer(examples)`, where `infer` takes only the shapes that `encode` gives."""
+        return infer(examples)
 
     def other_signatures(self, checkpoint: Checkpoint) -> list["Task"]:
         """Tasks that the export also answers, under their names. The last one's model must serve them all."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import hashlib
 import logging
 import random
 from collections.abc import Callable, Iterator, Mapping
@@ -114,6 +115,13 @@ def snapshot(task: BaseTask, model: Bert, global_step: int) -> Checkpoint:
         settings=task.settings(),
         global_step=global_step,
     )
+
+
+def digest(model: Bert) -> str:
+    hashed = hashlib.sha256()
+    for _, weight in sorted(named_weights(model).items()):
+        hashed.update(weight.numpy())
+    return hashed.hexdigest()
 
 
 def with_numbered_labels(checkpoint: Checkpoint) -> Checkpoint:

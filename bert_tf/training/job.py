@@ -21,11 +21,11 @@ from bert_tf.errors import UserError
 from bert_tf.modeling.bert import Bert, Tensors
 from bert_tf.modeling.ops import Mode
 from bert_tf.options.model import DeviceOptions
-from bert_tf.tasks.base import METRICS_BEFORE, BaseTask, Evaluation, Findings
+from bert_tf.tasks.base import METRICS_BEFORE, BaseTask, Evaluation, Findings, signed_score
 from bert_tf.tasks.calibration import Calibration
 from bert_tf.tasks.weights import build_with_weights, load_model, seeded, snapshot
 from bert_tf.training import freezing, ownership, plots, reports
-from bert_tf.training.plan import Plan, signed_score
+from bert_tf.training.plan import Plan
 from bert_tf.training.resume import TRIAL, Checkpoints, RunState
 from bert_tf.training.trainer import Trainer
 

@@ -46,8 +46,3 @@ class Plan:
         if metric not in evaluation.metrics:
             raise UserError(f"--best_metric={metric} is not one of {', '.join(evaluation.metrics)}.")
         return metric
-
-
-def signed_score(metric: str, value: float) -> float:
-    """`value` with the sign that makes higher better."""
-    return -value if metric.endswith("loss") else value

@@ -22,10 +22,10 @@ from bert_tf.devices.strategy import Devices
 from bert_tf.errors import Stopped, UserError
 from bert_tf.modeling.bert import Bert
 from bert_tf.modeling.weights import assign_weights
-from bert_tf.tasks.base import Evaluation
+from bert_tf.tasks.base import Evaluation, signed_score
 from bert_tf.training import freezing
 from bert_tf.training.batches import Batches, LoopInputs
-from bert_tf.training.plan import Plan, signed_score
+from bert_tf.training.plan import Plan
 from bert_tf.training.progress import Progress
 from bert_tf.training.resume import Checkpoints, RunState
 from bert_tf.training.step import STEPS_TO_DOUBLE_SCALE, TrainStep

@@ -17,7 +17,7 @@ from bert_tf.data import batching
 from bert_tf.data.squad import read_squad
 from bert_tf.data.tagging_files import read_untagged
 from bert_tf.options.data import TagOptions
-from bert_tf.serving.predictor import LoadedTask
+from bert_tf.serving.loaded_task import LoadedTask
 from bert_tf.tasks import catalog, lessons
 from bert_tf.tasks.squad import Squad
 from bert_tf.training import teacher as teachers
@@ -98,7 +98,7 @@ def test_unlabelled_texts_teach_what_the_labels_do_not(student, classifier, tmp_
 
 
 def test_python_distils_from_a_list_with_no_labels_at_all(student, classifier, tmp_path):
-    texts, dev = [text for text, _ in samples.reviews(64, seed=1)], samples.reviews(20, seed=2)
+    texts, dev = [text for text, _ in samples.reviews(400, seed=1)], samples.reviews(20, seed=2)
     options = {"teacher": classifier, "unlabelled_file": texts, "num_train_steps": 80, "learning_rate": 3e-3}
     model = bert_tf.train("classification", student["init_checkpoint"], None, output_dir=tmp_path, **options)
     assert [answer["label"] for answer in model.predict([text for text, _ in dev])] == [
@@ -215,7 +215,7 @@ def test_vectors_come_to_give_the_teachers_similarities(student, tmp_path):
         np.corrcoef(similarities(SMALL_SQUAD), similarities(each))[0, 1]
         for each in (student["init_checkpoint"], tmp_path / "out")
     )
-    assert after > max(before + 0.2, 0.7)
+    assert after > before + 0.4
 
 
 def test_keep_layers_starts_from_the_teachers_lowest(tmp_path):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from bert_tf.serving import export, export_check
+from bert_tf.serving import export_check, saved_model
 from tests.serving.models import Served, model_flags
 from tests.support import run
 
@@ -23,7 +23,7 @@ def check_here(folder):
 @pytest.fixture
 def quick_check(monkeypatch):
     """The same check, without the seconds that a new process spends on importing TensorFlow."""
-    monkeypatch.setattr(export, "check_in_fresh_process", check_here)
+    monkeypatch.setattr(saved_model, "check_in_fresh_process", check_here)
 
 
 @pytest.fixture(scope="session")
@@ -36,7 +36,7 @@ def exported(tmp_path_factory):
         flags = model_flags(name, root / "model")
         with pytest.MonkeyPatch.context() as patch:
             if name != "classifier":
-                patch.setattr(export, "check_in_fresh_process", check_here)
+                patch.setattr(saved_model, "check_in_fresh_process", check_here)
             run("export_saved_model", export_dir=root / name, **flags)
         return Exported(flags, root / name / "1", Served(root / name / "1"))
 

@@ -18,7 +18,7 @@ from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 from bert_tf import UserError
 from bert_tf.checkpoints.loading import load_checkpoint
 from bert_tf.checkpoints.model_folder import write_model_folder
-from bert_tf.serving import export, export_check, server_files
+from bert_tf.serving import export_check, saved_model, server_files
 from bert_tf.serving.signatures import Signature
 from tests.serving.models import NAMES
 from tests.support import GOOGLE_TINY, ROOT, SMALL_CLASSIFIER, needs_shared, read_json, refusal, run
@@ -42,7 +42,7 @@ def toy(function, traced=None):
     def answer(forward, inputs):
         return {"y": (function if tf.executing_eagerly() else traced or function)(inputs["x"])}
 
-    return export.Servable(
+    return saved_model.Servable(
         tf.train.Checkpoint(), {"serving_default": Signature(specs, answer, dict, sample)}, {}
     )
 
@@ -107,10 +107,10 @@ def test_weights_and_vocabulary_are_stored_once(tmp_path, quick_check):
 
 
 def test_versions_count_up_and_edited_configs_stay(tmp_path, small, quick_check):
-    assert export.export(toy(tf.tanh), small, str(tmp_path)) == str(tmp_path / "1")
+    assert saved_model.export(toy(tf.tanh), small, str(tmp_path)) == str(tmp_path / "1")
     (tmp_path / "batching.config").write_text("max_batch_size { value: 7 }\n")
     shutil.copytree(tmp_path / "1", tmp_path / "009")
-    assert export.export(toy(tf.tanh), small, str(tmp_path)) == str(tmp_path / "10")
+    assert saved_model.export(toy(tf.tanh), small, str(tmp_path)) == str(tmp_path / "10")
     assert sorted(os.listdir(tmp_path)) == ["009", "1", "10", "batching.config", "models.config"]
     assert (tmp_path / "batching.config").read_text() == "max_batch_size { value: 7 }\n"
 
@@ -125,7 +125,7 @@ def test_an_export_that_fails_its_check_is_not_published(tmp_path, small):
     with pytest.raises(
         UserError, match=r"not published.\nserving_default: y differs from what the model gives"
     ):
-        export.export(toy(tf.tanh, lambda x: tf.tanh(x) + 0.001), small, str(tmp_path))
+        saved_model.export(toy(tf.tanh, lambda x: tf.tanh(x) + 0.001), small, str(tmp_path))
     assert os.listdir(tmp_path) == []
 
 
@@ -142,9 +142,9 @@ def test_an_export_that_fails_its_check_is_not_published(tmp_path, small):
 def test_the_check_finds_what_the_server_would_refuse(tmp_path, small, monkeypatch, function, fault):
     found = []
     monkeypatch.setattr(
-        export, "check_in_fresh_process", lambda path: found.extend(export_check.faults(path))
+        saved_model, "check_in_fresh_process", lambda path: found.extend(export_check.faults(path))
     )
-    export.export(toy(function), small, str(tmp_path))
+    saved_model.export(toy(function), small, str(tmp_path))
     assert fault in " ".join(found)
 
 

@@ -1,0 +1,179 @@
+"""A task that is ready to answer: on its model's weights in TensorFlow, or on an export in its own engine."""
+
+import contextlib
+import functools
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Self
+
+import numpy as np
+import tensorflow as tf
+
+from bert_tf import local_copy
+from bert_tf.checkpoints.checkpoint import Checkpoint, Export
+from bert_tf.checkpoints.export_folder import MODEL_FILES
+from bert_tf.checkpoints.stored import damaged
+from bert_tf.data import batching
+from bert_tf.data.batching import Examples
+from bert_tf.devices.inference import Inference
+from bert_tf.devices.strategy import Devices
+from bert_tf.errors import UserError
+from bert_tf.modeling.bert import Tensors
+from bert_tf.options.export import check_installed
+from bert_tf.options.fields import options_of, pick
+from bert_tf.options.model import DeviceOptions
+from bert_tf.serving.engine import Engine
+from bert_tf.serving.litert_model import LiteRtEngine
+from bert_tf.serving.onnx_model import OnnxEngine
+from bert_tf.serving.saved_model import SavedModelEngine
+from bert_tf.tasks.base import Record
+from bert_tf.tasks.fill_mask import FillMask
+from bert_tf.tasks.options import ClassifierAnswerOptions, SquadOptions
+from bert_tf.tasks.task import CHUNK_SIZE, Task
+from bert_tf.tasks.weights import load_model
+
+# Only `encode` and `decode` read these, so they may differ from what a model was exported with.
+_OUTSIDE_THE_MODEL = {*options_of(ClassifierAnswerOptions, SquadOptions), "prompt", "prompt_name"} - {
+    "bilstm"
+}
+_SMALL_REQUEST = 64  # Inputs for which waking TensorFlow's threads would take longer than the work.
+
+
+class LoadedTask:
+    """A task with its trained model, on some devices."""
+
+    def __init__(self, task: Any, checkpoint: Checkpoint, devices: Devices, batch_size: int) -> None:
+        self.task: Task = task
+        with devices.scope():
+            self.model = load_model(task, checkpoint)
+        self.infer = Inference(
+            devices, functools.partial(task.forward, self.model), task.forward_inputs, batch_size
+        )
+
+    @classmethod
+    def on_one_device(cls, task: Any, checkpoint: Checkpoint, batch_size: int = 32) -> Self:
+        return cls(task, checkpoint, Devices(DeviceOptions(distribution_strategy="one_device")), batch_size)
+
+    def answer(self, inputs: Iterable[Record], chunk_size: int = CHUNK_SIZE) -> Iterator[dict[str, Any]]:
+        return self.task.answer(inputs, self.infer, chunk_size)
+
+
+class ExportedTask:
+    """Answers as `LoadedTask` does. The tokenizer and the decoding are the task's own, as graphs."""
+
+    def __init__(self, task: Any, checkpoint: Checkpoint, batch_size: int = 32) -> None:
+        assert checkpoint.export
+        self.task: Task = task
+        self._export, self._batch_size = checkpoint.export, batch_size
+        # A BiLSTM reads words, which tokens alone don't show.
+        self._takes_text = self._export.is_bare or bool(getattr(task, "feature_layers", None))
+        self._check_options(checkpoint)
+        self.engine: Any = _open_engine(self._export)
+        self._encode, self._decode = _Graph(task.encode), _Graph(task.decode)
+
+    def infer(self, examples: Examples) -> Examples:
+        if self._export.is_bare:
+            raise UserError(
+                f"{self._export.folder} has no tokenizer files, so it can only predict. Export it again."
+            )
+        inputs = {name: examples[name] for name in self.task.forward_inputs if name in examples}
+        if "prompt_tokens" in inputs and "prompt_tokens" not in self.engine.inputs:
+            self._check_prompt(inputs)
+        run = functools.partial(self.engine, batch_size=self._batch_size, convert=self.task.from_portable)
+        return self.task.over_sequences(run, inputs)
+
+    def answer(self, inputs: Iterable[Record], chunk_size: int = CHUNK_SIZE) -> Iterator[dict[str, Any]]:
+        task, truncated, total = self.task, 0, 0
+        for chunk in batching.in_chunks(
+            inputs, min(chunk_size, self._batch_size) if self._takes_text else chunk_size
+        ):
+            texts = task.tensors(chunk)
+            if self._takes_text:
+                yield from task.records(chunk, self.engine.answer(texts))
+                continue
+            with _executor(len(chunk)):
+                features = self._encode(texts)
+            arrays = {name: values.numpy() for name, values in features.items()}
+            outputs = self.infer(arrays)
+            with _executor(len(chunk)):
+                answers = self._decode(texts, features, outputs)
+            yield from task.records(chunk, answers)
+            truncated, total = (
+                truncated + int(np.count_nonzero(arrays.get("truncated", 0))),
+                total + len(chunk),
+            )
+        task.report_truncation(truncated, total)
+
+    def _check_options(self, checkpoint: Checkpoint) -> None:
+        task, folder = self.task, self._export.folder
+        if task.name != checkpoint.task:
+            raise UserError(
+                f"{folder} was exported for {checkpoint.task}, not {task.name}. Export its source for that."
+            )
+        free = set() if self._takes_text else set(_OUTSIDE_THE_MODEL)
+        free -= {"top_k"} if isinstance(task, FillMask) and self._export.format == "saved_model" else set()
+        stored = pick(type(task), checkpoint.settings) | {"labels": checkpoint.labels}
+        for name in (name for name in (*task.settings(), *stored) if name not in free):
+            asked = task.settings().get(name, getattr(task, name))
+            if json.dumps(asked) != json.dumps(stored.get(name, getattr(type(task), name, None))):
+                raise UserError(
+                    f"--{name} was fixed when {folder} was exported. Leave it out, or export again."
+                )
+
+    def _check_prompt(self, inputs: Examples) -> None:
+        own = self._export.prompt_tokens
+        if np.any(inputs["prompt_tokens"] != own):
+            raise UserError(
+                f"{self._export.folder} leaves its own prompt out of the mean, and no other. "
+                "Export the model with this --prompt, or with --format=litert or onnx."
+            )
+
+
+def load_task(task: Any, checkpoint: Checkpoint, batch_size: int = 32) -> LoadedTask | ExportedTask:
+    if checkpoint.export:
+        return ExportedTask(task, checkpoint, batch_size)
+    return LoadedTask.on_one_device(task, checkpoint, batch_size)
+
+
+def _open_engine(export: Export) -> Engine:
+    check_installed(export.format)
+    path = os.path.join(export.folder, MODEL_FILES[export.format, export.precision])
+    try:
+        if export.format == "saved_model":
+            return SavedModelEngine(export.folder)
+        with local_copy.to_read(path) as local:
+            return LiteRtEngine(local) if export.format == "litert" else OnnxEngine(local, export.precision)
+    except MemoryError:
+        raise
+    except Exception as error:  # The engines' errors have no common base.
+        raise damaged(path, error) from None
+
+
+class _Graph:
+    """A function of dicts of tensors, traced for any number of rows. Eager ops would take longer than a small model."""
+
+    def __init__(self, function: Callable[..., Tensors]) -> None:
+        self._function = function
+        self._traced: dict[Any, Any] = {}
+
+    def __call__(self, *groups: Any) -> Tensors:
+        key = tuple((name, tuple(values.shape)[1:]) for group in groups for name, values in group.items())
+        values = [tf.convert_to_tensor(each) for group in groups for each in group.values()]
+        if key not in self._traced:
+            names = list(map(list, groups))
+
+            def call(*flat: tf.Tensor) -> Tensors:
+                each = iter(flat)
+                return dict(self._function(*({name: next(each) for name in group} for group in names)))
+
+            specs = [tf.TensorSpec([None, *each.shape[1:]], each.dtype) for each in values]
+            with tf.device("CPU:0"):
+                self._traced[key] = tf.function(call, autograph=False).get_concrete_function(*specs)
+        return self._traced[key](*values)
+
+
+def _executor(inputs: int) -> contextlib.AbstractContextManager:
+    return tf.experimental.function_executor_type(
+        "SINGLE_THREADED_EXECUTOR" if inputs <= _SMALL_REQUEST else ""
+    )

@@ -1,0 +1,74 @@
+"""Writing and running an ONNX model."""
+
+import os
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from bert_tf.data.batching import Examples
+from bert_tf.modeling.bert import Bert
+from bert_tf.serving import portable
+from bert_tf.serving.engine import Engine, threads
+from bert_tf.tasks.task import Task
+
+_OPSET = 17
+_AXES = {
+    1: ["batch_size"],
+    2: ["batch_size", "sequence_length"],
+    3: ["batch_size", "num_choices", "sequence_length"],
+}
+
+
+def write(task: Task, model: Bert, precision: str, path: str) -> None:
+    import onnx
+    import tf2onnx
+    from onnxruntime import quantization
+
+    function, specs = portable.traced(task, model, tf.int64, precision == "int8")
+    # The model's heads may have TensorFlow's GELU.
+    converted, _ = tf2onnx.convert.from_function(function, specs, opset=_OPSET, custom_op_handlers={"Erfc": (_erfc, [])})
+    for each in converted.graph.input:
+        dimensions = each.type.tensor_type.shape.dim
+        for dimension, name in zip(dimensions, _AXES[len(dimensions)], strict=True):
+            dimension.dim_param = name
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    if precision == "float32":
+        onnx.save(converted, path)
+        return
+    # With all 8 bits in the weights, the sums would overflow on processors without VNNI.
+    quantization.quantize_dynamic(
+        converted, path, op_types_to_quantize=["MatMul"], per_channel=True, reduce_range=True
+    )
+
+
+def _erfc(graph: Any, node: Any, name: str, args: Any) -> None:
+    one = graph.make_const(f"{name}/one", np.float32(1).reshape(()))
+    erf = graph.make_node("Erf", list(node.input))
+    node.type = "Sub"
+    graph.replace_inputs(node, [one.output[0], erf.output[0]])
+
+
+class OnnxEngine(Engine):
+    """ONNX Runtime packs the weights once, as they load."""
+
+    def __init__(self, path: str, precision: str) -> None:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads()
+        self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        self.inputs = {
+            each.name: (portable.INPUT_NAMES[each.name], np.int64) for each in self._session.get_inputs()
+        }
+        self.shapes = {
+            each.name: [n if isinstance(n, int) else None for n in each.shape]
+            for each in self._session.get_outputs()
+        }
+        if (
+            precision == "int8"
+        ):  # A call's activations share one scale, so an answer would depend on its neighbours.
+            self.most_rows = 1
+
+    def run(self, inputs: Examples) -> Examples:
+        return dict(zip(self.shapes, self._session.run(None, inputs), strict=True))
