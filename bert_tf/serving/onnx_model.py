@@ -27,7 +27,9 @@ def write(task: Task, model: Bert, precision: str, path: str) -> None:
 
     function, specs = portable.traced(task, model, tf.int64, precision == "int8")
     # The model's heads may have TensorFlow's GELU.
-    converted, _ = tf2onnx.convert.from_function(function, specs, opset=_OPSET, custom_op_handlers={"Erfc": (_erfc, [])})
+    converted, _ = tf2onnx.convert.from_function(
+        function, specs, opset=_OPSET, custom_op_handlers={"Erfc": (_erfc, [])}
+    )
     for each in converted.graph.input:
         dimensions = each.type.tensor_type.shape.dim
         for dimension, name in zip(dimensions, _AXES[len(dimensions)], strict=True):
