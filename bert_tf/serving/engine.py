@@ -44,7 +44,10 @@ class Engine(abc.ABC):
             for name, values in convert(part, outputs).items():
                 if name not in results:
                     shape = [count, *values.shape[1:]]
-                    if mask.ndim == 2 and self.shapes.get(name, [None, None])[1:2] == [None]:
+                    is_per_token = (
+                        self.shapes[name][1:2] == [None] if name in self.shapes else values.ndim > 2
+                    )
+                    if mask.ndim == 2 and is_per_token:
                         shape[1] = width
                     results[name] = np.zeros(shape, values.dtype)
                 results[name][(rows, *map(slice, values.shape[1:]))] = values

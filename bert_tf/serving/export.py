@@ -46,8 +46,8 @@ def export(
         source = LoadedTask.on_one_device(task, checkpoint)
         if options.format != "saved_model":
             portable.check_convertible(source.model, options.format)
-        comparison = Comparison(source, checkpoint, options, given)
         described, weights_sha256 = _described(source, checkpoint), digest(source.model)
+        comparison = Comparison(source, described, options, given)
         del source
         report: dict[str, Any] = {}
 

@@ -60,17 +60,16 @@ class Comparison:
 
     def _measure(self, loaded: LoadedTask | ExportedTask, name: str) -> tuple[list[Any], dict[str, Any]]:
         samples, answers, seconds = loaded.task.sample_records(), [], []
-        for sample in (samples[0], *samples):  # The first call traces.
+        for sample in samples:  # The median leaves out the first calls, which trace.
             start = time.perf_counter()
-            answers.append(
-                next(loaded.answer([sample]))
-            )  # Left unfinished, it does not warn of a cut sample.
+            # Left unfinished, it does not warn of a cut sample.
+            answers.append(next(loaded.answer([sample])))
             seconds.append(time.perf_counter() - start)
-        figures: dict[str, Any] = {"milliseconds": round(1000 * statistics.median(seconds[1:]), 2)}
+        figures: dict[str, Any] = {"milliseconds": round(1000 * statistics.median(seconds), 2)}
         if self._prepared:
             log.info("Scoring the %s on %s.", name, self._options.eval_file)
             figures["metrics"] = self._prepared.evaluate(self._prepared.task, loaded.infer).metrics
-        return answers[1:], figures
+        return answers, figures
 
     def with_export(self, exported: ExportedTask, folder: str) -> dict[str, Any]:
         """The report. It refuses an export that has lost too much."""

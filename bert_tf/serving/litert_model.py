@@ -1,5 +1,6 @@
 """Writing and running a LiteRT model."""
 
+import re
 import threading
 
 import tensorflow as tf
@@ -19,8 +20,13 @@ def write(task: Task, model: Bert, precision: str, path: str) -> None:
     converter = tf.lite.TFLiteConverter.from_concrete_functions([function.get_concrete_function()], root)
     if precision == "int8":  # A scale for each column of a matrix, and on each call one for each token.
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
-    with internals.without_standard_error():
-        content = converter.convert()
+    try:
+        with internals.without_standard_error():
+            content = converter.convert()
+    except Exception as error:  # Its class is private, and its message holds the whole graph.
+        if missing := re.search("TF Select ops: (.*)", str(error)):
+            raise portable.lacks_ops("litert", missing[1]) from None
+        raise
     files.write(path, content)
 
 

@@ -1,14 +1,12 @@
 """A task that is ready to answer: on its model's weights in TensorFlow, or on an export in its own engine."""
 
-import contextlib
 import functools
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 import numpy as np
-import tensorflow as tf
 
 from bert_tf import local_copy
 from bert_tf.checkpoints.checkpoint import Checkpoint, Export
@@ -19,7 +17,6 @@ from bert_tf.data.batching import Examples
 from bert_tf.devices.inference import Inference
 from bert_tf.devices.strategy import Devices
 from bert_tf.errors import UserError
-from bert_tf.modeling.bert import Tensors
 from bert_tf.options.export import check_installed
 from bert_tf.options.fields import options_of, pick
 from bert_tf.options.model import DeviceOptions
@@ -27,6 +24,8 @@ from bert_tf.serving.engine import Engine
 from bert_tf.serving.litert_model import LiteRtEngine
 from bert_tf.serving.onnx_model import OnnxEngine
 from bert_tf.serving.saved_model import SavedModelEngine
+from bert_tf.serving.traced_steps import TracedSteps
+from bert_tf.tasks import catalog
 from bert_tf.tasks.base import Record
 from bert_tf.tasks.fill_mask import FillMask
 from bert_tf.tasks.options import ClassifierAnswerOptions, SquadOptions
@@ -37,7 +36,6 @@ from bert_tf.tasks.weights import load_model
 _OUTSIDE_THE_MODEL = {*options_of(ClassifierAnswerOptions, SquadOptions), "prompt", "prompt_name"} - {
     "bilstm"
 }
-_SMALL_REQUEST = 64  # Inputs for which waking TensorFlow's threads would take longer than the work.
 
 
 class LoadedTask:
@@ -50,13 +48,15 @@ class LoadedTask:
         self.infer = Inference(
             devices, functools.partial(task.forward, self.model), task.forward_inputs, batch_size
         )
+        # A user's task that is never exported may have steps that cannot be traced.
+        self._traced = TracedSteps(task) if type(task) in catalog.TASKS.values() else None
 
     @classmethod
     def on_one_device(cls, task: Any, checkpoint: Checkpoint, batch_size: int = 32) -> Self:
         return cls(task, checkpoint, Devices(DeviceOptions(distribution_strategy="one_device")), batch_size)
 
     def answer(self, inputs: Iterable[Record], chunk_size: int = CHUNK_SIZE) -> Iterator[dict[str, Any]]:
-        return self.task.answer(inputs, self.infer, chunk_size)
+        return self.task.answer(inputs, self.infer, chunk_size, self._traced)
 
 
 class ExportedTask:
@@ -70,7 +70,7 @@ class ExportedTask:
         self._takes_text = self._export.is_bare or bool(getattr(task, "feature_layers", None))
         self._check_options(checkpoint)
         self.engine: Any = _open_engine(self._export)
-        self._encode, self._decode = _Graph(task.encode), _Graph(task.decode)
+        self._traced = TracedSteps(task)
 
     def infer(self, examples: Examples) -> Examples:
         if self._export.is_bare:
@@ -84,26 +84,13 @@ class ExportedTask:
         return self.task.over_sequences(run, inputs)
 
     def answer(self, inputs: Iterable[Record], chunk_size: int = CHUNK_SIZE) -> Iterator[dict[str, Any]]:
-        task, truncated, total = self.task, 0, 0
-        for chunk in batching.in_chunks(
-            inputs, min(chunk_size, self._batch_size) if self._takes_text else chunk_size
-        ):
-            texts = task.tensors(chunk)
-            if self._takes_text:
-                yield from task.records(chunk, self.engine.answer(texts))
-                continue
-            with _executor(len(chunk)):
-                features = self._encode(texts)
-            arrays = {name: values.numpy() for name, values in features.items()}
-            outputs = self.infer(arrays)
-            with _executor(len(chunk)):
-                answers = self._decode(texts, features, outputs)
-            yield from task.records(chunk, answers)
-            truncated, total = (
-                truncated + int(np.count_nonzero(arrays.get("truncated", 0))),
-                total + len(chunk),
-            )
-        task.report_truncation(truncated, total)
+        if not self._takes_text:
+            return self.task.answer(inputs, self.infer, chunk_size, self._traced)
+        return (
+            record
+            for chunk in batching.in_chunks(inputs, min(chunk_size, self._batch_size))
+            for record in self.task.records(chunk, self.engine.answer(self.task.tensors(chunk)))
+        )
 
     def _check_options(self, checkpoint: Checkpoint) -> None:
         task, folder = self.task, self._export.folder
@@ -148,32 +135,3 @@ def _open_engine(export: Export) -> Engine:
         raise
     except Exception as error:  # The engines' errors have no common base.
         raise damaged(path, error) from None
-
-
-class _Graph:
-    """A function of dicts of tensors, traced for any number of rows. Eager ops would take longer than a small model."""
-
-    def __init__(self, function: Callable[..., Tensors]) -> None:
-        self._function = function
-        self._traced: dict[Any, Any] = {}
-
-    def __call__(self, *groups: Any) -> Tensors:
-        key = tuple((name, tuple(values.shape)[1:]) for group in groups for name, values in group.items())
-        values = [tf.convert_to_tensor(each) for group in groups for each in group.values()]
-        if key not in self._traced:
-            names = list(map(list, groups))
-
-            def call(*flat: tf.Tensor) -> Tensors:
-                each = iter(flat)
-                return dict(self._function(*({name: next(each) for name in group} for group in names)))
-
-            specs = [tf.TensorSpec([None, *each.shape[1:]], each.dtype) for each in values]
-            with tf.device("CPU:0"):
-                self._traced[key] = tf.function(call, autograph=False).get_concrete_function(*specs)
-        return self._traced[key](*values)
-
-
-def _executor(inputs: int) -> contextlib.AbstractContextManager:
-    return tf.experimental.function_executor_type(
-        "SINGLE_THREADED_EXECUTOR" if inputs <= _SMALL_REQUEST else ""
-    )

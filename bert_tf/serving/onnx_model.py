@@ -30,6 +30,8 @@ def write(task: Task, model: Bert, precision: str, path: str) -> None:
     converted, _ = tf2onnx.convert.from_function(
         function, specs, opset=_OPSET, custom_op_handlers={"Erfc": (_erfc, [])}
     )
+    if missing := sorted({node.op_type for node in converted.graph.node if not onnx.defs.has(node.op_type)}):
+        raise portable.lacks_ops("onnx", ", ".join(missing))
     for each in converted.graph.input:
         dimensions = each.type.tensor_type.shape.dim
         for dimension, name in zip(dimensions, _AXES[len(dimensions)], strict=True):
@@ -67,9 +69,8 @@ class OnnxEngine(Engine):
             each.name: [n if isinstance(n, int) else None for n in each.shape]
             for each in self._session.get_outputs()
         }
-        if (
-            precision == "int8"
-        ):  # A call's activations share one scale, so an answer would depend on its neighbours.
+        # A call's activations share one scale, so an answer would depend on its neighbours.
+        if precision == "int8":
             self.most_rows = 1
 
     def run(self, inputs: Examples) -> Examples:

@@ -30,9 +30,8 @@ INPUT_NAMES = {
     "prompt_tokens": "prompt_tokens",
 }
 _MAX_BYTES = 2_000_000_000  # Both converters hold the float32 model in one protocol buffer.
-_LEAST_OUTLIER = (
-    4  # A dimension's largest value over the usual one's. Below this, smoothing is not worth its time.
-)
+# A dimension's largest value over the usual one's. Below this, smoothing is not worth its time.
+_LEAST_OUTLIER = 4
 
 
 def check_convertible(model: Bert, format: str) -> None:
@@ -43,6 +42,12 @@ def check_convertible(model: Bert, format: str) -> None:
         raise UserError(
             f"The model has {size / 1e9:.1f} GB of weights, and --format={format} takes up to 2. Leave out --format."
         )
+
+
+def lacks_ops(format: str, ops: str) -> UserError:
+    return UserError(
+        f"The task uses {ops}, which --format={format} lacks. Use other ops, or leave out --format."
+    )
 
 
 def traced(task: Task, model: Bert, dtype: tf.DType, is_int8: bool) -> tuple[Any, list[tf.TensorSpec]]:

@@ -405,7 +405,7 @@ def _pool(pooling: str, states: tf.Tensor, layout: Layout, mask: tf.Tensor) -> t
             states, layout.token_index(rows, tf.argmax(weights * rank, axis=1, output_type=tf.int32))
         )
     if pooling == "max":
-        return tf.reduce_max(tf.where(mask[..., None], layout.unflatten(states), ABSENT), axis=1)
+        return tf.reduce_max(tf.where(tf.expand_dims(mask, 2), layout.unflatten(states), ABSENT), axis=1)
     weights = weights * positions if pooling == "weightedmean" else weights
     total = tf.maximum(tf.reduce_sum(weights, 1, keepdims=True), 1e-9)
     sums = layout.totals(states * layout.flatten(weights)[:, None])

@@ -136,7 +136,7 @@ class Squad(SquadOptions, Task):
             states = dropout(states, rate, mode.branch(2))
         logits = tf.cast(model.heads["span"](states), tf.float32)
         # Back to one example a row, so that a softmax covers that example's tokens and no others.
-        logits = tf.where(layout.mask[..., None], layout.unflatten(logits), ABSENT)
+        logits = tf.where(tf.expand_dims(layout.mask, 2), layout.unflatten(logits), ABSENT)
         return {"start_logits": logits[..., 0], "end_logits": logits[..., 1]}
 
     def losses(self, batch: Tensors, outputs: Tensors) -> Tensors:

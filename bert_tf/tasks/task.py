@@ -295,14 +295,14 @@ class Task(BaseTask):
         return {name: as_tensor(record[name] for record in inputs) for name in self.input_specs}
 
     def answer(
-        self, inputs: Iterable[Record], infer: Infer, chunk_size: int = CHUNK_SIZE
+        self, inputs: Iterable[Record], infer: Infer, chunk_size: int = CHUNK_SIZE, traced: Any = None
     ) -> Iterator[dict[str, Any]]:
-        """One record for each input, in order, in bounded memory."""
-        truncated = total = 0
+        """One record for each input, in order, in bounded memory. `traced` has a quicker `encode` and `decode`."""
+        steps, truncated, total = traced or self, 0, 0
         for chunk in batching.in_chunks(inputs, chunk_size):
             texts = self.tensors(chunk)
-            features = self.encode(texts)
-            yield from self.records(chunk, self.decode(texts, features, infer(batching.compact(features))))
+            features = steps.encode(texts)
+            yield from self.records(chunk, steps.decode(texts, features, infer(batching.compact(features))))
             truncated += int(np.count_nonzero(features.get("truncated", 0)))
             total += len(chunk)
         self.report_truncation(truncated, total)

@@ -40,7 +40,10 @@ def inputs_for(name):
     columns = {
         "classifier": {"text": TEXTS, "text_b": seconds},
         "squad": {"question": seconds, "context": TEXTS},
-        "chooser": {"context": TEXTS, "choices": [["Yes.", second, "No, never."] for second in seconds]},
+        "chooser": {
+            "context": TEXTS,
+            "choices": [["Yes.", second or "So.", "No, never."] for second in seconds],
+        },
         "fill_mask": {"text": [text.replace(" ", " [MASK] ", at % 3) for at, text in enumerate(TEXTS)]},
     }.get(name, {"text": TEXTS})
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
