@@ -50,6 +50,14 @@ def without_standard_error() -> Iterator[None]:
             os.dup2(saved.fileno(), 2)
 
 
+def session_callable(session: Any, feeds: list[Any], fetches: list[Any]) -> Any:
+    """From arrays to a list of arrays. `Session.run` and `make_callable` would check the names anew on each call."""
+    from tensorflow.core.protobuf.config_pb2 import CallableOptions
+
+    options = CallableOptions(feed=[each.name for each in feeds], fetch=[each.name for each in fetches])
+    return session._make_callable_from_options(options)
+
+
 def keep_tfds_off_its_bucket() -> None:
     """TFDS asks Google's bucket about each data set and for community ones, which can stall for minutes."""
     from tensorflow_datasets.core import visibility

@@ -24,8 +24,7 @@ from bert_tf.serving.engine import Engine
 from bert_tf.serving.litert_model import LiteRtEngine
 from bert_tf.serving.onnx_model import OnnxEngine
 from bert_tf.serving.saved_model import SavedModelEngine
-from bert_tf.serving.traced_steps import TracedSteps
-from bert_tf.tasks import catalog
+from bert_tf.serving.traced_steps import TracedSteps, is_built_in
 from bert_tf.tasks.base import Record
 from bert_tf.tasks.fill_mask import FillMask
 from bert_tf.tasks.options import ClassifierAnswerOptions, SquadOptions
@@ -49,7 +48,7 @@ class LoadedTask:
             devices, functools.partial(task.forward, self.model), task.forward_inputs, batch_size
         )
         # A user's task that is never exported may have steps that cannot be traced.
-        self._traced = TracedSteps(task) if type(task) in catalog.TASKS.values() else None
+        self._traced = TracedSteps(task) if is_built_in(task) else None
 
     @classmethod
     def on_one_device(cls, task: Any, checkpoint: Checkpoint, batch_size: int = 32) -> Self:

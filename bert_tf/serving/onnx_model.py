@@ -26,6 +26,7 @@ def write(task: Task, model: Bert, precision: str, path: str) -> None:
     from onnxruntime import quantization
 
     function, specs = portable.traced(task, model, tf.int64, precision == "int8")
+    os.environ.setdefault("TF2ONNX_CATCH_ERRORS", "false")  # Or it copies the model for each of its passes.
     # The model's heads may have TensorFlow's GELU.
     converted, _ = tf2onnx.convert.from_function(
         function, specs, opset=_OPSET, custom_op_handlers={"Erfc": (_erfc, [])}
@@ -36,14 +37,34 @@ def write(task: Task, model: Bert, precision: str, path: str) -> None:
         dimensions = each.type.tensor_type.shape.dim
         for dimension, name in zip(dimensions, _AXES[len(dimensions)], strict=True):
             dimension.dim_param = name
+    _restore_gelu(converted.graph)
     os.makedirs(os.path.dirname(path), exist_ok=True)
     if precision == "float32":
         onnx.save(converted, path)
         return
+    # Or the quantizer would ask for a step that fuses ops into ones that only ONNX Runtime has.
+    onnx.helper.set_model_props(converted, {"onnx.quant.pre_process": "onnxruntime.quant"})
     # With all 8 bits in the weights, the sums would overflow on processors without VNNI.
     quantization.quantize_dynamic(
         converted, path, op_types_to_quantize=["MatMul"], per_channel=True, reduce_range=True
     )
+
+
+def _restore_gelu(graph: Any) -> None:
+    """TensorFlow turns the division before each Erf into a product, which ONNX Runtime does not fuse."""
+    from onnx import numpy_helper
+
+    constants = {each.name: each for each in graph.initializer if not each.dims}
+    arguments = {node.input[0] for node in graph.node if node.op_type == "Erf"}
+    for node in (node for node in graph.node if node.op_type == "Mul" and node.output[0] in arguments):
+        for value, factor in (list(node.input), list(node.input)[::-1]):
+            if factor in constants:
+                divisor = np.reciprocal(numpy_helper.to_array(constants[factor]))
+                graph.initializer.append(numpy_helper.from_array(np.asarray(divisor), f"{node.name}/divisor"))
+                node.op_type, node.input[:] = "Div", [value, graph.initializer[-1].name]
+    used = {name for node in graph.node for name in node.input}
+    for name in set(constants) - used:
+        graph.initializer.remove(constants[name])
 
 
 def _erfc(graph: Any, node: Any, name: str, args: Any) -> None:

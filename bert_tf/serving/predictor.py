@@ -62,7 +62,10 @@ class Predictor:
         self._source, self._options = os.fspath(source), options
         self._load = functools.partial(load_task, batch_size=batch_size)
         self._loaded = self._load(catalog.text_task(checkpoint, cls, **options), checkpoint)
-        self._columns = self._loaded.task.trained_columns(checkpoint)
+        self._columns, self._specs = (
+            self._loaded.task.trained_columns(checkpoint),
+            self._loaded.task.input_specs,
+        )
         used = named_weights(self._loaded.model) if isinstance(self._loaded, LoadedTask) else {}
         unused = {name: value for name, value in checkpoint.weights.items() if name not in used}
         # All of the checkpoint that the model does not hold, such as other heads.
@@ -90,7 +93,7 @@ class Predictor:
         options = TableOptions(
             text_column=text_column, text_b_column=text_b_column, trained_columns=self._columns
         )
-        items = in_memory.read_inputs(inputs, options, list(self._loaded.task.input_specs))
+        items = in_memory.read_inputs(inputs, options, list(self._specs))
         return list(self._loaded.answer(self._record(item, number) for number, item in enumerate(items)))
 
     __call__ = predict
@@ -172,7 +175,7 @@ class Predictor:
         return task.evaluate(examples, self._load(task, checkpoint).infer).metrics
 
     def _record(self, item: Any, number: int) -> Record:
-        specs = self._loaded.task.input_specs
+        specs = self._specs
         if isinstance(item, Mapping):
             values = [item.get(name) for name in specs]
         else:

@@ -33,7 +33,7 @@ from bert_tf.tasks.fill_mask import FillMask
 from bert_tf.tasks.options import EmbeddingFiles, EmbeddingTrainingOptions, RoleOptions
 from bert_tf.tasks.task import CHUNK_SIZE, Prepared, Request, Task
 from bert_tf.text import sequences
-from bert_tf.text.strings import as_tensor
+from bert_tf.text.strings import as_array, as_tensor
 
 _SHARPNESS = 20.0  # Turns cosines into logits, as sentence-transformers' models were trained.
 _MOST_KNOWN = 16  # Of a query's documents, those that are recognised wherever they stand in its batch.
@@ -152,10 +152,10 @@ class Embedding(EmbeddingTrainingOptions, Task):
                 )
         return Bert(config, self.heads(config), pooler=False)
 
-    def tensors(self, inputs: Sequence[Record]) -> Tensors:
-        texts = dict(super().tensors(inputs))
+    def strings(self, inputs: Sequence[Record]) -> Examples:
+        texts = super().strings(inputs)
         if any(record.get("text_b") for record in inputs):
-            texts["text_b"] = as_tensor(record.get("text_b") or "" for record in inputs)
+            texts["text_b"] = as_array(record.get("text_b") or "" for record in inputs)
         return texts
 
     def encode(self, texts: Tensors) -> Tensors:

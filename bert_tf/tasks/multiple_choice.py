@@ -23,7 +23,7 @@ from bert_tf.tasks.calibration import Calibration, softmax_scale
 from bert_tf.tasks.options import ChoiceFiles, Files, TruncationOptions
 from bert_tf.tasks.task import Task, count_bytes, text_specs
 from bert_tf.text import sequences
-from bert_tf.text.strings import as_tensor
+from bert_tf.text.strings import as_array
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -48,12 +48,12 @@ class MultipleChoice(TruncationOptions, Task):
     def heads(self, config: BertConfig) -> list[keras.layers.Layer]:
         return [dense(config, config.hidden_size, 1, name="classifier")]
 
-    def tensors(self, inputs: Sequence[Record]) -> Tensors:
+    def strings(self, inputs: Sequence[Record]) -> Examples:
         width = max(len(record["choices"]) for record in inputs)
-        choices = as_tensor(choice for record in inputs for choice in _padded(record["choices"], width))
+        choices = as_array(choice for record in inputs for choice in _padded(record["choices"], width))
         return {
-            "context": as_tensor(record["context"] for record in inputs),
-            "choices": tf.reshape(choices, [len(inputs), width]),
+            "context": as_array(record["context"] for record in inputs),
+            "choices": choices.reshape(len(inputs), width),
         }
 
     def encode(self, texts: Tensors) -> Tensors:

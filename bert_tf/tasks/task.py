@@ -34,7 +34,7 @@ from bert_tf.tasks.base import BaseTask, Evaluation, Infer, Record
 from bert_tf.tasks.calibration import Calibration
 from bert_tf.tasks.options import Files, TableFiles
 from bert_tf.text import sequences
-from bert_tf.text.strings import as_tensor
+from bert_tf.text.strings import as_array
 
 log = logging.getLogger(__name__)
 
@@ -291,8 +291,11 @@ class Task(BaseTask):
         """One of `records` as a table's row."""
         return dict(answer)
 
+    def strings(self, inputs: Sequence[Record]) -> Examples:
+        return {name: as_array(record[name] for record in inputs) for name in self.input_specs}
+
     def tensors(self, inputs: Sequence[Record]) -> Tensors:
-        return {name: as_tensor(record[name] for record in inputs) for name in self.input_specs}
+        return {name: tf.constant(texts, tf.string) for name, texts in self.strings(inputs).items()}
 
     def answer(
         self, inputs: Iterable[Record], infer: Infer, chunk_size: int = CHUNK_SIZE, traced: Any = None
@@ -300,7 +303,7 @@ class Task(BaseTask):
         """One record for each input, in order, in bounded memory. `traced` has a quicker `encode` and `decode`."""
         steps, truncated, total = traced or self, 0, 0
         for chunk in batching.in_chunks(inputs, chunk_size):
-            texts = self.tensors(chunk)
+            texts = self.strings(chunk) if traced else self.tensors(chunk)
             features = steps.encode(texts)
             yield from self.records(chunk, steps.decode(texts, features, infer(batching.compact(features))))
             truncated += int(np.count_nonzero(features.get("truncated", 0)))
@@ -395,7 +398,7 @@ def to_python(values: Any) -> Any:
     """A tensor as nested lists of `str`, `int` and `float`, with no more digits than float32 holds."""
     array = np.asarray(values)
     if array.dtype == object:
-        return np.vectorize(bytes.decode, otypes=[object])(array).tolist()
+        return np.array([text.decode() for text in array.flat], object).reshape(array.shape).tolist()
     return (array.astype(str).astype(float) if array.dtype.kind == "f" else array).tolist()
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from bert_tf.text.arrays import row_ids
@@ -23,7 +24,11 @@ class Pieces(NamedTuple):
 
 def as_tensor(texts: Iterable[str]) -> tf.Tensor:
     """Python strings as a tensor with the same character offsets."""
-    return tf.constant([_SURROGATE.sub("\ufffd", text) for text in texts], tf.string)
+    return tf.constant(as_array(texts), tf.string)
+
+
+def as_array(texts: Iterable[str]) -> np.ndarray:
+    return np.array([_SURROGATE.sub("\ufffd", text) for text in texts], object)
 
 
 def valid_utf8(texts: tf.Tensor) -> tf.Tensor:
