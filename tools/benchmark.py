@@ -31,7 +31,9 @@ SIZES = ("tiny", "base")
 def define_flags(define: Define) -> None:
     define.string("data_dir", None, "The folder of the data sets.", required=True)
     define.string("output_file", None, "Where every round goes, as JSON.", required=True)
-    define.strings("only", ",".join(WORKLOADS), "The workloads to run.")
+    define.strings(
+        "only", ",".join(name for name in WORKLOADS if name != "students"), "The workloads to run."
+    )
     define.strings("contestants", ",".join(PEERS), "The peers to run. bert-tf, or `ours`, always runs.")
     define.integer("rounds", 3, "Interleaved rounds, of which the median counts.")
     define.integer("base_keras_rounds", 1, "How many of them the slow Keras peers take part in with Base.")
@@ -40,6 +42,12 @@ def define_flags(define: Define) -> None:
     define.strings("keras_xla", "", "The sizes for which they compile steps of a fixed shape with XLA.")
     define.string("tiny_model", "google/bert_uncased_L-2_H-128_A-2", "The uncased model for tiny_*.")
     define.string("base_model", "google-bert/bert-base-uncased", "The uncased model for base_*.")
+    define.strings(
+        "students", "", "For --only=students: SST-2 models to set beside --base_model, their teacher."
+    )
+    define.string(
+        "work_dir", None, "Keeps the models and their exports for the next run. Empty it if they change."
+    )
     define.string("peers_python", ".venv-peers/bin/python", "A Python with Transformers and ONNX Runtime.")
 
 
@@ -48,6 +56,8 @@ def check_flags(flags: Flags) -> None:
     for flag, known in choices.items():
         for name in sorted(set(flags[flag].value) - set(known)):
             raise UserError(f"--{flag} names {name!r}, which is not one of {', '.join(known)}.")
+    if ("students" in flags.only) != bool(flags.students):
+        raise UserError("--only=students and --students go together. Give both.")
     for name in flags.only:
         if not (path := Path(flags.data_dir, WORKLOADS[name].data)).exists():
             raise UserError(f"{name} needs {path}. Check --data_dir, or leave it out with --only.")
@@ -58,17 +68,29 @@ def check_flags(flags: Flags) -> None:
 
 
 def main(flags: Flags) -> None:
+    from benchmarks import plot
+
     from bert_tf import files
+    from bert_tf.serving.export_report import processor
 
     logging.getLogger("bert_tf").setLevel(logging.WARNING)
     race, machine_flops, failed = fill(Race, flags.flag_values_dict()), matrix_product_rate(), []
     results: dict[str, Any] = {}
-    record = {"flags": flags.flag_values_dict(), "machine_flops": machine_flops, "workloads": results}
+    record = {
+        "flags": flags.flag_values_dict(),
+        "machine_flops": machine_flops,
+        **processor(),
+        "workloads": results,
+    }
     files.write_json(flags.output_file, record)
-    print(f"Matrix products run at {machine_flops / 1e9:.0f} GFLOP/s on {os.cpu_count()} cores.\n")
+    machine = (
+        f"{os.cpu_count()} cores of {record['processor']} ({', '.join(processor()['vector_extensions'])})"
+    )
+    print(f"Matrix products run at {machine_flops / 1e9:.0f} GFLOP/s on {machine}.\n")
     with tempfile.TemporaryDirectory() as folder:
         sources = {"tiny": flags.tiny_model, "base": flags.base_model}
-        materials = Materials(Path(flags.data_dir), sources, Path(folder))
+        materials = Materials(Path(flags.data_dir), sources, Path(flags.work_dir or folder))
+        materials.folder.mkdir(parents=True, exist_ok=True)
         for name in flags.only:
             start, workload = time.perf_counter(), WORKLOADS[name]
             try:
@@ -88,6 +110,9 @@ def main(flags: Flags) -> None:
             }
             files.write_json(flags.output_file, record)
             print(report.table(name, work, summaries), flush=True)
+            if name == "students":
+                picture = plot.accuracy_and_latency(summaries, f"SST-2, on {machine}")
+                files.write(str(Path(flags.output_file).with_suffix(".png")), picture)
     if failed:
         raise UserError(f"{', '.join(failed)} failed, as shown above. The rest is in {flags.output_file}.")
 

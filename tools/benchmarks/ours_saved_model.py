@@ -8,12 +8,12 @@ from .worker import Entry, Job
 
 
 def load(job: Job) -> dict[str, Entry]:
-    model = tf.saved_model.load(f"{job.model}.exported/1")
+    model = tf.saved_model.load(job.model)
 
     def answer(texts: list[str]) -> tf.Tensor:
         return model.signatures["serving_default"](text=tf.constant(texts))["probabilities"].numpy()
 
-    return {"bert-tf": worker.answering(answer, job.texts())}
+    return {job.row: worker.answering(answer, job)}
 
 
 if __name__ == "__main__":

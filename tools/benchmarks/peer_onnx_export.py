@@ -1,9 +1,11 @@
-"""Writes the classifier in `MODEL` as `MODEL.onnx`, with ONNX Runtime's fusions for BERT."""
+"""Writes the classifier `MODEL` as `MODEL.float32.onnx` and `MODEL.int8.onnx`, with ONNX Runtime's fusions for BERT."""
 
 import sys
 
+import onnx
 import torch
 import transformers
+from onnxruntime.quantization import quantize_dynamic
 from onnxruntime.transformers import optimizer
 
 INPUTS = ["input_ids", "attention_mask", "token_type_ids"]
@@ -36,7 +38,7 @@ def attend(layer: torch.nn.Module, states: torch.Tensor, bias: torch.Tensor) -> 
 
 
 def main(folder: str) -> None:
-    classifier, path = Classifier(folder).eval(), f"{folder}.onnx"
+    classifier, path = Classifier(folder).eval(), f"{folder}.float32.onnx"
     torch.onnx.export(
         classifier,
         tuple(torch.ones(2, 8, dtype=torch.long) for _ in INPUTS),
@@ -51,6 +53,7 @@ def main(folder: str) -> None:
     if fused.get_fused_operator_statistics()["Attention"] != config.num_hidden_layers:
         sys.exit("ONNX Runtime did not fuse attention, so it would not be at its best.")
     fused.save_model_to_file(path)
+    quantize_dynamic(path, f"{folder}.int8.onnx", extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT})
 
 
 if __name__ == "__main__":

@@ -4,29 +4,29 @@ import numpy as np
 import onnxruntime
 
 from . import worker
-from .peer_tokenizers import rust_tokenizer
+from .peer_tokenizers import classifying, rust_tokenizer
 from .worker import Entry, Job
 
-_FIELDS = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
+_GROUP = 8  # Texts of similar length in one call, which does better than 4 or 16.
 
 
 def load(job: Job) -> dict[str, Entry]:
-    tokenizer, options = rust_tokenizer(job), onnxruntime.SessionOptions()
-    tokenizer.enable_truncation(128)
-    tokenizer.enable_padding()
+    options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-    session = onnxruntime.InferenceSession(f"{job.model}.onnx", options, ["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(job.engine_file, options, ["CPUExecutionProvider"])
     types = {spec.name: np.int32 if "int32" in spec.type else np.int64 for spec in session.get_inputs()}
+    tokenizer = rust_tokenizer(job)
+    answer = classifying(tokenizer, types, lambda inputs: session.run(None, inputs)[0])
 
-    def answer(texts: list[str]) -> np.ndarray:
-        encodings = tokenizer.encode_batch_fast(texts)
-        inputs = {
-            name: np.array([getattr(encoding, field) for encoding in encodings], types[name])
-            for name, field in _FIELDS.items()
-        }
-        return session.run(None, inputs)[0]
+    def in_groups(texts: list[str]) -> np.ndarray:
+        order = np.argsort([sum(each.attention_mask) for each in tokenizer.encode_batch_fast(texts)])
+        groups = np.split(order, range(_GROUP, len(order), _GROUP))
+        return np.concatenate([answer([texts[at] for at in group]) for group in groups])[np.argsort(order)]
 
-    return {"ONNX Runtime": worker.answering(answer, job.texts())}
+    entries = {job.row: worker.answering(answer, job)}
+    if job.kind == "batches":
+        entries[f"{job.row}, sorted into groups of {_GROUP}"] = worker.answering(in_groups, job)
+    return entries
 
 
 if __name__ == "__main__":

@@ -23,6 +23,16 @@ if (os.cpu_count() or 1) <= 8:
     KEEP_FREED_MEMORY["MALLOC_ARENA_MAX"] = "1"
 
 
+class Launch(NamedTuple):
+    command: list[str]
+    settings: dict[str, str]
+    job: Job | None = None  # If it is not the workload's.
+
+
+def module(python: str, name: str) -> list[str]:
+    return [python, "-m", f"benchmarks.{name}"]
+
+
 class Cost(NamedTuple):
     seconds: float
     megabytes: float

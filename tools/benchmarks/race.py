@@ -3,14 +3,13 @@
 import contextlib
 import dataclasses
 import json
-import os
 import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import NamedTuple
 
-from .processes import KEEP_FREED_MEMORY, Worker, measure
+from . import serving
+from .processes import KEEP_FREED_MEMORY, Launch, Worker, measure, module
 from .report import OURS, Round
 from .worker import Job
 from .workloads import Workload
@@ -18,11 +17,6 @@ from .workloads import Workload
 _KERAS_PEERS = ("keras_hub", "model_garden")
 _SETTLE_SECONDS = 0.2  # Thread pools spin for a moment before they sleep.
 _BERT_TF = [sys.executable, "-m", "bert_tf"]
-
-
-class Launch(NamedTuple):
-    command: list[str]
-    settings: dict[str, str]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,16 +27,23 @@ class Race:
     base_keras_rounds: int
     keras_onednn: list[str]  # The sizes of model for which the Keras peers get it.
     keras_xla: list[str]
+    students: list[str]
 
     def run(self, workload: Workload, job: Job) -> dict[str, list[Round]]:
         names = ["ours", *(name for name in workload.peers if name in self.contestants)]
         if workload.kind == "squad":
             return self._whole_jobs(names, job)
         job = job._replace(xla=workload.size in self.keras_xla)
-        launches = {name: self._launch(name, workload, job) for name in names}
+        if workload.kind in serving.KINDS:
+            python = self.peers_python if "onnx_runtime" in names else None
+            launches = serving.launches(job, workload.precision, self.students, python)
+        else:
+            launches = {name: self._launch(name, workload, job) for name in names}
         with contextlib.ExitStack() as stack:
             workers = {
-                name: stack.enter_context(contextlib.closing(Worker(*launch, job)))
+                name: stack.enter_context(
+                    contextlib.closing(Worker(launch.command, launch.settings, launch.job or job))
+                )
                 for name, launch in launches.items()
             }
             owners = {row: name for name, worker in workers.items() for row in worker.reply()}
@@ -62,28 +63,18 @@ class Race:
         return self.base_keras_rounds if name in _KERAS_PEERS and workload.size == "base" else self.rounds
 
     def _launch(self, name: str, workload: Workload, job: Job) -> Launch:
-        """Exports the model first, for those that serve one."""
         if name in _KERAS_PEERS:
             onednn = {"TF_ENABLE_ONEDNN_OPTS": str(int(workload.size in self.keras_onednn))}
-            return Launch(_module(sys.executable, f"peer_{name}"), KEEP_FREED_MEMORY | onednn)
+            return Launch(module(sys.executable, f"peer_{name}"), KEEP_FREED_MEMORY | onednn)
         if name == "transformers":
-            module = "peer_tokenizers" if workload.kind == "tokenizing" else "peer_transformers"
+            peer = "peer_tokenizers" if workload.kind == "tokenizing" else "peer_transformers"
             # Keeping freed memory gains speed and costs memory.
             return Launch(
-                _module(self.peers_python, module), {} if workload.is_about_memory else KEEP_FREED_MEMORY
+                module(self.peers_python, peer), {} if workload.is_about_memory else KEEP_FREED_MEMORY
             )
         if name == "sentence_transformers":
-            return Launch(_module(self.peers_python, f"peer_{name}"), KEEP_FREED_MEMORY)
-        if name == "onnx_runtime":
-            if not os.path.exists(f"{job.model}.onnx"):
-                measure([*_module(self.peers_python, "peer_onnx_export"), job.model])
-            return Launch(_module(self.peers_python, "peer_onnx_runtime"), KEEP_FREED_MEMORY)
-        if workload.kind in ("batches", "sentences"):
-            if not os.path.exists(f"{job.model}.exported/1"):
-                flags = [f"--init_checkpoint={job.model}", f"--export_dir={job.model}.exported"]
-                measure([*_BERT_TF, "export_saved_model", *flags])
-            return Launch(_module(sys.executable, "ours_saved_model"), KEEP_FREED_MEMORY)
-        return Launch(_module(sys.executable, "ours"), {})
+            return Launch(module(self.peers_python, f"peer_{name}"), KEEP_FREED_MEMORY)
+        return Launch(module(sys.executable, "ours"), {})
 
     def _whole_jobs(self, names: list[str], job: Job) -> dict[str, list[Round]]:
         rounds: dict[str, list[Round]] = {}
@@ -95,15 +86,11 @@ class Race:
                         command = [*_BERT_TF, "run_squad", "--do_predict", *flags, f"--output_dir={output}"]
                         row, cost = OURS, measure(command)
                     else:
-                        command = [*_module(self.peers_python, "peer_transformers_squad"), job.model]
+                        command = [*module(self.peers_python, "peer_transformers_squad"), job.model]
                         row, cost = "Transformers", measure([*command, job.inputs, output], KEEP_FREED_MEMORY)
                     answers = json.loads(Path(output, "predictions.json").read_bytes())
                 rounds.setdefault(row, []).append(cost._asdict() | {"answers": answers})
         return rounds
-
-
-def _module(python: str, name: str) -> list[str]:
-    return [python, "-m", f"benchmarks.{name}"]
 
 
 def _in_turn(names: list[str], number: int) -> list[str]:

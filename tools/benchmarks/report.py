@@ -24,13 +24,14 @@ class Summary(NamedTuple):
     megabytes: float
     share_of_machine: float | None
     latency: float | None  # The median over all requests of all rounds, in seconds.
+    accuracy: float | None = None
 
 
 def summarize(work: Work, rounds: dict[str, list[Round]], machine_flops: float) -> dict[str, Summary]:
     def rates(name: str) -> list[float]:
         return [work.tokens / one["seconds"] for one in rounds[name]]
 
-    summaries = {}
+    summaries, ours = {}, OURS if OURS in rounds else next(iter(rounds))
     for name, own in rounds.items():
         rate = statistics.median(rates(name))
         latencies = [seconds for one in own for seconds in one.get("latencies", ())]
@@ -39,10 +40,11 @@ def summarize(work: Work, rounds: dict[str, list[Round]], machine_flops: float) 
             tokens_per_second=rate,
             slowest=min(rates(name)),
             fastest=max(rates(name)),
-            our_lead=statistics.median(rates(OURS)) / rate,
+            our_lead=statistics.median(rates(ours)) / rate,
             megabytes=max(one["megabytes"] for one in own),
             share_of_machine=rate / work.tokens * work.flops / machine_flops if work.flops else None,
             latency=statistics.median(latencies) if latencies else None,
+            accuracy=own[0].get("accuracy"),
         )
     return summaries
 
@@ -67,5 +69,7 @@ def _cells(name: str, summary: Summary) -> dict[str, str]:
     if summary.share_of_machine is not None:
         cells["Share of product rate"] = f"{summary.share_of_machine:.0%}"
     if summary.latency is not None:
-        cells["Median request, ms"] = f"{summary.latency * 1000:,.1f}"
+        cells["Median request, ms"] = f"{summary.latency * 1000:,.2f}"
+    if summary.accuracy is not None:
+        cells["Accuracy"] = f"{summary.accuracy * 100:.2f}"
     return cells

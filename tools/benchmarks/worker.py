@@ -22,6 +22,8 @@ class Job(NamedTuple):
     model: str  # A model folder.
     inputs: str  # Examples as .npz, or texts as .json.
     xla: bool = False
+    row: str = ""  # In a serving workload, the contestant's name.
+    engine_file: str = ""  # The model as that contestant runs it, if that is not in `model`.
 
     def examples(self) -> Examples:
         return dict(np.load(self.inputs))
@@ -57,8 +59,17 @@ def batches(examples: Examples, grouped: bool = False, trimmed: bool = True) -> 
     return result
 
 
-def answering(answer: Callable[[list[str]], Any], requests: list[list[str]]) -> Entry:
-    """Sends each request in turn to `answer`, which returns probabilities."""
+def answering(answer: Callable[[list[str]], Any], job: Job) -> Entry:
+    """Sends each request in turn to `answer`, which returns probabilities. It is scored once, as it warms up."""
+    requests, scored = (job.texts()[name] for name in ("requests", "scored"))
+    score: dict[str, float] = {}
+
+    def warm_up() -> None:
+        if scored:
+            score["accuracy"] = float(
+                np.mean([answer([text])[0].argmax() == label for text, label in scored])
+            )
+        run()
 
     def run() -> dict[str, Any]:
         latencies = []
@@ -66,9 +77,9 @@ def answering(answer: Callable[[list[str]], Any], requests: list[list[str]]) -> 
             start = time.perf_counter()
             probabilities = answer(texts)
             latencies.append(time.perf_counter() - start)
-        return {"latencies": latencies, "probabilities": probabilities[0].tolist()}
+        return {"latencies": latencies, "probabilities": probabilities[0].tolist(), **score}
 
-    return Entry(run, run)
+    return Entry(run, warm_up)
 
 
 def embedding(embed: Callable[[list[str]], np.ndarray], texts: list[str]) -> Entry:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from bert_tf.checkpoints.checkpoint import Checkpoint
 
 MEGA_BATCH = 50  # The batches that Transformers' LengthGroupedSampler sorts together.
-_TRAINERS = ("transformers", "keras_hub", "model_garden")
+_TRAINERS, _SERVERS = ("transformers", "keras_hub", "model_garden"), ("onnx_runtime",)
 _MINILM, _ENCODERS = "sentence-transformers/all-MiniLM-L6-v2", ("sentence_transformers",)
 
 
@@ -29,6 +29,7 @@ class Workload(NamedTuple):
     steps: int  # In a round: batches, or single sentences or questions.
     peers: tuple[str, ...]
     is_about_memory: bool = False
+    precision: str = "float32"
 
 
 WORKLOADS = {
@@ -44,8 +45,11 @@ WORKLOADS = {
     "tokenizing_unigram": Workload(
         "tokenizing", "FacebookAI/xlm-roberta-base", "corpus/enwiki", 0, ("transformers",)
     ),
-    "base_batches": Workload("batches", "base", "glue/SST-2", 6, ("onnx_runtime",)),
-    "base_sentences": Workload("sentences", "base", "glue/SST-2", 40, ("onnx_runtime",)),
+    "base_batches": Workload("batches", "base", "glue/SST-2", 4, _SERVERS),
+    "base_sentences": Workload("sentences", "base", "glue/SST-2", 60, _SERVERS),
+    "base_batches_int8": Workload("batches", "base", "glue/SST-2", 8, _SERVERS, precision="int8"),
+    "base_sentences_int8": Workload("sentences", "base", "glue/SST-2", 120, _SERVERS, precision="int8"),
+    "students": Workload("students", "base", "glue/SST-2", 120, _SERVERS),
     "base_mrpc": Workload("classification", "base", "glue/MRPC", 2, _TRAINERS),
     "base_mrpc_auto": Workload("auto", "base", "glue/MRPC", 2, ("transformers",)),
     "base_sst2": Workload("classification", "base", "glue/SST-2", 2, _TRAINERS),
@@ -69,6 +73,17 @@ def choose_batches(lengths: np.ndarray, steps: int) -> np.ndarray:
         raise UserError(f"The data has {available} batches, and --steps asks for {steps}. Lower it.")
     pool = np.random.default_rng(0).permutation(len(lengths))[: available * BATCH_SIZE]
     return spaced(pool[np.argsort(lengths[pool], kind="stable")].reshape(available, BATCH_SIZE), steps)
+
+
+def choose_requests(lengths: np.ndarray, steps: int, size: int) -> np.ndarray:
+    """Indexes `[steps, size]`: texts of every length, in a random order."""
+    if steps * size > len(lengths):
+        raise UserError(
+            f"The data has {len(lengths) // size} requests, and --steps asks for {steps}. Lower it."
+        )
+    return (
+        np.random.default_rng(0).permutation(spaced(np.argsort(lengths), steps * size)).reshape(steps, size)
+    )
 
 
 def spaced(items: np.ndarray, count: int) -> np.ndarray:
@@ -115,14 +130,20 @@ class Materials:
         rows = splits.train if trains else splits.eval[""]
         examples = task.examples(rows)
         model, lengths = self._model(workload, task, start, data.name), _lengths(examples)
-        if workload.kind == "sentences":
-            chosen = spaced(np.argsort(lengths), workload.steps)[:, None]
-        else:
-            chosen = choose_batches(lengths, workload.steps)
         if trains:
-            return self._training(workload, model, examples, chosen)
-        job = Job(workload.kind, model, self._json([[rows[i].text for i in batch] for batch in chosen]))
-        return job, _work(job, lengths[chosen.ravel()])
+            return self._training(workload, model, examples, choose_batches(lengths, workload.steps))
+        chosen = choose_requests(lengths, workload.steps, BATCH_SIZE if workload.kind == "batches" else 1)
+        inputs: dict[str, Any] = {
+            "requests": [[rows[at].text for at in request] for request in chosen],
+            "scored": [],
+        }
+        if workload.kind == "students":
+            inputs["scored"] = [
+                (row.text, int(label)) for row, label in zip(rows, examples["label"], strict=True)
+            ]
+        job = Job(workload.kind, model, self._json(inputs))
+        work = _work(job, lengths[chosen.ravel()])
+        return job, work._replace(flops=0)  # Precisions and models differ from row to row.
 
     def _pretraining(self, workload: Workload, start: "Checkpoint", data: Path) -> tuple[Job, Work]:
         from bert_tf.data.pretraining import sources
