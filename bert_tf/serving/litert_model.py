@@ -18,7 +18,9 @@ def write(task: Task, model: Bert, precision: str, path: str) -> None:
     root = tf.train.Checkpoint(weights=[weight.value for weight in named_weights(model).values()])
     function, _ = portable.traced(task, model, tf.int32, precision == "int8")
     converter = tf.lite.TFLiteConverter.from_concrete_functions([function.get_concrete_function()], root)
-    if precision == "int8":  # A scale for each column of a matrix, and on each call one for each token.
+    # A scale for each column of a matrix, and on each call one for each token. The converter also moves each
+    # LayerNorm's gains, which make BERT's largest activations, into the matrix that follows.
+    if precision == "int8":
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
     try:
         with internals.without_standard_error():

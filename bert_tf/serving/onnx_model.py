@@ -25,7 +25,8 @@ def write(task: Task, model: Bert, precision: str, path: str) -> None:
     import tf2onnx
     from onnxruntime import quantization
 
-    function, specs = portable.traced(task, model, tf.int64, precision == "int8")
+    is_int8 = precision == "int8"
+    function, specs = portable.traced(task, model, tf.int64, is_int8, smooths=is_int8)
     os.environ.setdefault("TF2ONNX_CATCH_ERRORS", "false")  # Or it copies the model for each of its passes.
     # The model's heads may have TensorFlow's GELU.
     converted, _ = tf2onnx.convert.from_function(
@@ -39,7 +40,7 @@ def write(task: Task, model: Bert, precision: str, path: str) -> None:
             dimension.dim_param = name
     _restore_gelu(converted.graph)
     os.makedirs(os.path.dirname(path), exist_ok=True)
-    if precision == "float32":
+    if not is_int8:
         onnx.save(converted, path)
         return
     # Or the quantizer would ask for a step that fuses ops into ones that only ONNX Runtime has.

@@ -50,10 +50,15 @@ def lacks_ops(format: str, ops: str) -> UserError:
     )
 
 
-def traced(task: Task, model: Bert, dtype: tf.DType, is_int8: bool) -> tuple[Any, list[tf.TensorSpec]]:
-    """A `tf.function` of inputs of `dtype`, and their specs. It uses `model` up."""
+def traced(
+    task: Task, model: Bert, dtype: tf.DType, is_int8: bool, smooths: bool = False
+) -> tuple[Any, list[tf.TensorSpec]]:
+    """A `tf.function` of inputs of `dtype`, and their specs. It uses `model` up.
+
+    `smooths` is for an engine that gives all of a call's activations one int8 scale.
+    """
     features, layers = task.encode(task.tensors(task.sample_records())), _freeze(model, is_int8)
-    if is_int8:
+    if smooths:
         task.portable_outputs(model, features, Mode())
         for product in (product for layer in layers for product in layer.products):
             product.smooth()
