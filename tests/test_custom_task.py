@@ -105,6 +105,20 @@ def test_it_exports(trained, tmp_path, monkeypatch):
     assert Served(tmp_path / "1")(text=TEXTS)["stars"].tolist() == [1, 2, 3]
 
 
+def test_it_answers_from_litert_unless_it_needs_other_ops(trained, tmp_path, monkeypatch):
+    source = Predictor(trained, task=StarRating)
+    answers = Predictor(source.export(tmp_path, format="litert"), task=StarRating).predict
+    assert [answers([text])[0]["stars"] for text in TEXTS] == [1, 2, 3]
+
+    def with_gamma(self, *arguments):
+        return {name: tf.math.lgamma(each) for name, each in self.forward(*arguments).items()}
+
+    monkeypatch.setattr(StarRating, "portable_outputs", with_gamma)
+    for format in ("litert", "onnx"):
+        with pytest.raises(UserError, match=f"uses Lgamma, which --format={format} lacks"):
+            source.export(tmp_path, format=format)
+
+
 def test_without_its_class_the_folder_gives_only_its_encoder(trained, tmp_path, capsys):
     assert "task=TheClass" in refusal(capsys, "predict", init_checkpoint=trained, text="a")
     assert len(Predictor(trained, task="embedding").predict(["a"])[0]["embedding"]) == 32

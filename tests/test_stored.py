@@ -14,11 +14,19 @@ from tools.star_rating_task import StarRating
 STORED = ROOT / "tests" / "stored" / "version_1"
 ADDED = STORED.parent / "auto_and_custom"  # Also version 1, with what --recipe=auto and a Task add.
 SEARCH = STORED.parent / "search"
+EXPORTS = STORED.parent / "exports"  # Of the classifier in STORED. The first release wrote `bare`.
 
 
 def test_a_model_folder_gives_the_answers_it_gave():
     (expected,) = read_json_lines(STORED / "classifier_answer.jsonl")
     (answer,) = bert_tf.Predictor(STORED / "classifier").predict([("a b c d e f g h", "c a")])
+    assert answer["probabilities"] == pytest.approx(expected["probabilities"], abs=1e-5)
+
+
+@pytest.mark.parametrize("name", ["bare", "saved_model", "litert", "onnx"])
+def test_an_export_gives_its_sources_answers(name):
+    (expected,) = read_json_lines(STORED / "classifier_answer.jsonl")
+    (answer,) = bert_tf.Predictor(EXPORTS / name).predict([("a b c d e f g h", "c a")])
     assert answer["probabilities"] == pytest.approx(expected["probabilities"], abs=1e-5)
 
 

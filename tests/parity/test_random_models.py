@@ -1,5 +1,6 @@
 """Small random models of every family, head and setting, against Transformers and sentence-transformers."""
 
+import json
 import subprocess
 from pathlib import Path
 
@@ -11,15 +12,23 @@ import tensorflow as tf
 import bert_tf
 from bert_tf.checkpoints import conversion
 from bert_tf.checkpoints.loading import load_checkpoint
+from bert_tf.checkpoints.tokenizer_json import write_tokenizer_json
 from bert_tf.modeling.ops import Mode
 from bert_tf.tasks import catalog
 from bert_tf.tasks.weights import load_model
 from bert_tf.text import sequences
+from tests.serving.dev_sets import largest_difference
 from tests.support import PEERS_PYTHON, needs_peers, read_json
 
 pytestmark = needs_peers
 
 CASES = 40
+TOKENIZE = """
+import json, sys, tokenizers
+tokenizer = tokenizers.Tokenizer.from_file(sys.argv[1])
+tokenizer.no_truncation()
+print(json.dumps([tokenizer.encode(text, add_special_tokens=False).ids for text in sys.argv[2:]]))
+"""
 
 
 def run_peer(*arguments):
@@ -89,6 +98,27 @@ def test_ids_and_answers_are_the_makers(world, seed):
         theirs = as_answers.get(problem, scipy.special.expit)(theirs)
     ours = our_answers(folder / str(seed), case, texts, expected["others"])
     np.testing.assert_allclose(flat(ours), flat(theirs), atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3, 24])  # One of each family but BERT, which tests/serving has.
+def test_an_export_answers_alike_and_its_tokenizer_file_gives_the_makers_ids(world, tmp_path, seed):
+    folder, expected = world
+    case, texts = expected["cases"][seed], expected["texts"]
+    options = {"max_query_length": 8, "doc_stride": 8} if case["kind"] == "squad" else {}
+    source = bert_tf.Predictor(folder / str(seed), case["kind"], **options)
+    export = Path(source.export(tmp_path, format=("litert", "onnx")[seed // 2 % 2]))
+    inputs = {
+        "squad": list(zip(expected["others"], texts, strict=True)),
+        "multiple_choice": [(text, expected["others"]) for text in texts],
+        "fill_mask": [f"[MASK] {text}" for text in texts],
+    }.get(case["kind"], texts)
+    assert largest_difference(bert_tf.Predictor(export).predict(inputs), source.predict(inputs)) < 1e-3
+
+    checkpoint = load_checkpoint(str(folder / str(seed)))
+    write_tokenizer_json(checkpoint, str(tmp_path), 1000)  # As for a model that has no such file.
+    for path in (export / "tokenizer.json", tmp_path / "tokenizer.json"):
+        answer = subprocess.run([PEERS_PYTHON, "-c", TOKENIZE, path, *texts], capture_output=True, check=True)
+        assert json.loads(answer.stdout) == case["ids"]
 
 
 def test_a_folder_that_we_write_gives_them_the_same_answers(world):
