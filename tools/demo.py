@@ -1,4 +1,4 @@
-"""Fine-tunes Google's BERT-Tiny on 72 model-written sentences, scores it, exports it and asks the export."""
+"""Fine-tunes Google's BERT-Tiny on 72 model-written sentences, scores it, exports it twice and asks each export."""
 
 import os
 import sys
@@ -16,7 +16,7 @@ QUESTIONS = [
 
 
 def define_flags(define: Define) -> None:
-    define.string("output_dir", "out/demo", "Where the model and its export go.")
+    define.string("output_dir", "out/demo", "Where the model and its exports go.")
 
 
 def main(flags: Flags) -> None:
@@ -35,7 +35,7 @@ def main(flags: Flags) -> None:
     )
     _bert_tf("export_saved_model", f"--init_checkpoint={model}", f"--export_dir={export}")
 
-    newest = os.path.join(export, str(max(int(name) for name in os.listdir(export) if name.isdecimal())))
+    newest = _newest(export)
     print(f"\nThe SavedModel in {newest}, asked about raw text:")
     saved_model = tf.saved_model.load(newest)
     answers = saved_model.signatures["serving_default"](text=tf.constant(QUESTIONS))
@@ -43,6 +43,17 @@ def main(flags: Flags) -> None:
         QUESTIONS, answers["label"].numpy(), answers["probabilities"].numpy(), strict=True
     ):
         print(f"  {label.decode():8} {odds.max():.2f}  {text}")
+
+    quick = os.path.join(flags.output_dir, "quick")
+    for_speed = ("--format=litert", "--precision=int8", f"--eval_file={DATA / 'dev.csv'}", "--max_loss=5")
+    _bert_tf("export_saved_model", f"--init_checkpoint={model}", f"--export_dir={quick}", *for_speed)
+    _bert_tf("predict", f"--init_checkpoint={_newest(quick)}", f"--text={QUESTIONS[0]}")
+
+
+def _newest(export_dir: str) -> str:
+    return os.path.join(
+        export_dir, str(max(int(name) for name in os.listdir(export_dir) if name.isdecimal()))
+    )
 
 
 def _bert_tf(*arguments: str) -> None:
