@@ -14,7 +14,11 @@ from tokenizers import Tokenizer
 
 
 def ask(folder: Path, text: str, text_b: str | None = None) -> dict[str, np.ndarray]:
-    encoding = Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text, text_b)
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    if hasattr(tokenizer, "compile"):  # From version 1.
+        encoding = tokenizer.compile().encode((text, text_b) if text_b else text)
+    else:
+        encoding = tokenizer.encode(text, text_b)
     tokens = {
         "input_ids": [encoding.ids],
         "attention_mask": [encoding.attention_mask],

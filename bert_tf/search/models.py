@@ -75,6 +75,8 @@ class Encoder:
     def describe(self) -> dict[str, Any]:
         """What an index records. The probe's vectors stand for the tokenizer, the pooling and the prompts."""
         export, loaded = self._export, self._loaded
+        weights = digest(loaded.model) if isinstance(loaded, LoadedTask) else export and export.weights_sha256
+        rounding = f"{export.format} {export.precision}" if export and export.precision != "float32" else None
         probes = (
             self.task.in_role(role).vectors([_PROBE], self._loaded.infer)[0] for role in ("query", "document")
         )
@@ -84,14 +86,8 @@ class Encoder:
             "similarity": self.similarity,
             "max_seq_length": self.task.max_seq_length,
             "in_windows": self.in_windows,
-            "weights_sha256": digest(loaded.model)
-            if isinstance(loaded, LoadedTask)
-            else export and export.weights_sha256,
-            **(
-                {"rounding": f"{export.format} {export.precision}"}
-                if export and export.precision != "float32"
-                else {}
-            ),
+            "weights_sha256": weights,
+            **({"rounding": rounding} if rounding else {}),
             "probe": np.concatenate([each[0] for each in probes]).astype(float).round(6).tolist(),
         }
 
@@ -100,9 +96,8 @@ def is_same_model(one: Given, other: Given) -> bool:
     """Whether two descriptions give the same vectors, but for the rounding of another processor."""
     exact = ("similarity", "max_seq_length", "in_windows", "weights_sha256")
     first, second = np.array(one["probe"]), np.array(other["probe"])
-    tolerance = (
-        0.15 if one.get("rounding") else 5e-3
-    )  # With few bits, one rounding the other way moves all after it.
+    # With few bits, one rounding the other way moves all after it.
+    tolerance = 0.15 if one.get("rounding") else 5e-3
     return (
         all(one.get(name) == other.get(name) for name in (*exact, "rounding"))
         and first.shape == second.shape

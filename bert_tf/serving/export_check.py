@@ -80,9 +80,8 @@ def faults(folder: str) -> Iterator[str]:
         PredictionLog.FromString(data).predict_log for data in tf.compat.v1.io.tf_record_iterator(path)
     ]
     with open(os.path.join(folder, "assets.extra", "bert_tf.json"), "rb") as file:
-        is_exact = (
-            json.load(file).get("precision") != "bfloat16"
-        )  # Whose rounding differs with the order of the sums.
+        # In bfloat16, the rounding differs with the order of the sums.
+        is_exact = json.load(file).get("precision") != "bfloat16"
     with tf.compat.v1.Session(graph=tf.Graph()) as session:
         meta_graph = tf.compat.v1.saved_model.load(session, ["serve"], folder)
         yield from graph_faults(meta_graph.graph_def)

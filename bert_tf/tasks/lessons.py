@@ -31,9 +31,8 @@ from bert_tf.tasks.squad import Squad
 from bert_tf.tasks.tagging import Documents, Tagging
 from bert_tf.tasks.task import Task, read_inputs
 
-_TEMPERATURE = (
-    2.0  # Softens both models' probabilities, so that the unlikely answers count too (Hinton et al., 2015).
-)
+# Softens both models' probabilities, so that the unlikely answers count too (Hinton et al., 2015).
+_TEMPERATURE = 2.0
 _QUESTIONS_AT_ONCE = 512
 _VECTORS_TO_ALIGN = 2000
 

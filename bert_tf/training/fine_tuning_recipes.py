@@ -122,9 +122,8 @@ def _choose_head(values: dict[str, Any], facts: Facts) -> None:
     choose, is_regression = values.setdefault, facts.problem_type == REGRESSION
     if facts.num_unlabelled == facts.num_examples:  # These two are fitted to labels.
         values |= {"linear_start": False, "scale_targets": False}
-    if (
-        facts.has_teacher and not is_regression
-    ):  # Its outputs are soft already, and weigh the labels as it does.
+    # A teacher's outputs are soft already, and weigh the labels as it does.
+    if facts.has_teacher and not is_regression:
         choose("class_weights", "none")
         choose("label_smoothing", 0.0)
     if facts.is_pretrained and not values.get("bilstm") and (is_regression or not facts.keeps_head):

@@ -177,7 +177,7 @@ def test_an_eval_file_scores_both_and_a_loss_is_refused(source, expected, tmp_pa
     assert (
         report["source"]["metrics"]["eval_accuracy"] == report["export"]["metrics"]["eval_accuracy"] == 0.95
     )
-    assert all(word in capsys.readouterr().out for word in ["latency"])
+    assert "latency, ms" in capsys.readouterr().out
     assert bert_tf.Predictor(tmp_path / "out/1").evaluate(rows[3:])["eval_accuracy"] == 0.95
 
     with pytest.MonkeyPatch.context() as patch:
