@@ -111,11 +111,11 @@ def test_it_answers_from_litert_unless_it_needs_other_ops(trained, tmp_path, mon
     assert [answers([text])[0]["stars"] for text in TEXTS] == [1, 2, 3]
 
     def with_gamma(self, *arguments):
-        return {name: tf.math.lgamma(each) for name, each in self.forward(*arguments).items()}
+        return {name: tf.math.igamma(2.0, each) for name, each in self.forward(*arguments).items()}
 
     monkeypatch.setattr(StarRating, "portable_outputs", with_gamma)
     for format in ("litert", "onnx"):
-        with pytest.raises(UserError, match=f"uses Lgamma, which --format={format} lacks"):
+        with pytest.raises(UserError, match=f"uses Igamma, which --format={format} lacks"):
             source.export(tmp_path, format=format)
 
 

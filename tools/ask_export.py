@@ -8,13 +8,14 @@ It prints the model's inputs and outputs as JSON. docs/engines.md says what they
 import json
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tokenizers import Tokenizer
 
 
 def ask(folder: Path, text: str, text_b: str | None = None) -> dict[str, np.ndarray]:
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer: Any = Tokenizer.from_file(str(folder / "tokenizer.json"))
     if hasattr(tokenizer, "compile"):  # From version 1.
         encoding = tokenizer.compile().encode((text, text_b) if text_b else text)
     else:

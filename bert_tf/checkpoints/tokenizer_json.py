@@ -45,7 +45,11 @@ def _steps(checkpoint: Checkpoint, ids: dict[str, int]) -> dict[str, Any]:
     if spec.kind == WORDPIECE:
         cleaning = {"clean_text": True, "handle_chinese_chars": spec.split_chinese}
         casing = {"strip_accents": spec.strip_accents, "lowercase": checkpoint.do_lower_case}
-        model = {"type": WORDPIECE, "unk_token": spec.special.unk, "continuing_subword_prefix": "##"}
+        model: dict[str, Any] = {
+            "type": WORDPIECE,
+            "unk_token": spec.special.unk,
+            "continuing_subword_prefix": "##",
+        }
         return {
             "normalizer": {"type": "BertNormalizer", **cleaning, **casing},
             "pre_tokenizer": {"type": "BertPreTokenizer"},

@@ -50,7 +50,8 @@ class Engine(abc.ABC):
                     if mask.ndim == 2 and is_per_token:
                         shape[1] = width
                     results[name] = np.zeros(shape, values.dtype)
-                results[name][(rows, *map(slice, values.shape[1:]))] = values
+                corner: Any = (rows, *map(slice, values.shape[1:]))
+                results[name][corner] = values
         return results
 
     def _calls(self, lengths: np.ndarray, most_rows: int) -> list[np.ndarray]:

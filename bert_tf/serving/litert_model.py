@@ -26,8 +26,8 @@ def write(task: Task, model: Bert, precision: str, path: str) -> None:
         with internals.without_standard_error():
             content = converter.convert()
     except Exception as error:  # Its class is private, and its message holds the whole graph.
-        if missing := re.search("TF Select ops: (.*)", str(error)):
-            raise portable.lacks_ops("litert", missing[1]) from None
+        if missing := re.findall(r"'tf\.(\w+)' op is neither", str(error)):
+            raise portable.lacks_ops("litert", ", ".join(sorted(set(missing)))) from None
         raise
     files.write(path, content)
 

@@ -114,7 +114,7 @@ class _Product:
         A few of BERT's dimensions are up to a hundred times as large as the rest, and would use up int8's range.
         No dimension is stretched: one that the samples left quiet may be loud on other text.
         """
-        excess = np.maximum(self._largest / max(np.quantile(self._largest, 0.9), 1e-6), 1)
+        excess = np.maximum(self._largest / max(float(np.quantile(self._largest, 0.9)), 1e-6), 1)
         if excess.max() >= _LEAST_OUTLIER:
             scale = np.sqrt(excess).astype(np.float32)
             self._kernel, self._shrink = self._kernel * scale[:, None], 1 / scale

@@ -157,7 +157,7 @@ class Distillation:
         sizes = (source.checkpoint.weights.values(), named_weights(job.model).values())
         parameters = [sum(int(np.prod(weight.shape)) for weight in each) for each in sizes]
         speeds = [_speed(source.task, source.infer, inputs), _speed(student, infer, inputs)]
-        table = {
+        table: dict[str, list[Any]] = {
             name: [score, metrics[name]],
             "parameters": parameters,
             "megabytes": [round(4 * count / 1e6, 1) for count in parameters],

@@ -111,7 +111,8 @@ class Teacher:
     @functools.cached_property
     def _known(self) -> dict[str, tuple[Examples, int]]:
         """For each example's key, some outputs and its row in them."""
-        folder, known = self._job.path(FOLDER), {}
+        folder = self._job.path(FOLDER)
+        known: dict[str, tuple[Examples, int]] = {}
         names = files.gfile.listdir(folder) if files.gfile.isdir(folder) else []
         for name in (name for name in names if name.startswith(self.fingerprint)):
             with files.open_bytes(os.path.join(folder, name)) as file:

@@ -174,11 +174,9 @@ def test_an_eval_file_scores_both_and_a_loss_is_refused(source, expected, tmp_pa
     flags = {"format": "litert", "eval_file": tmp_path / "dev.jsonl", **source("classifier")}
     run("export_saved_model", export_dir=tmp_path / "out", **flags)
     report = read_json(tmp_path / "out/1" / export_report.REPORT)
-    assert (
-        report["source"]["metrics"]["eval_accuracy"] == report["export"]["metrics"]["eval_accuracy"] == 0.95
-    )
+    assert report["source"]["metrics"]["accuracy"] == report["export"]["metrics"]["accuracy"] == 0.95
     assert "latency, ms" in capsys.readouterr().out
-    assert bert_tf.Predictor(tmp_path / "out/1").evaluate(rows[3:])["eval_accuracy"] == 0.95
+    assert bert_tf.Predictor(tmp_path / "out/1").evaluate(rows[3:])["accuracy"] == 0.95
 
     with pytest.MonkeyPatch.context() as patch:
         sound = bert_tf.serving.litert_model.LiteRtEngine.run
