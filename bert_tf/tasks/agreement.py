@@ -62,6 +62,6 @@ def numbers(value: Any, kind: Any = int | float) -> list[float]:
 
 
 def _correlation(a: np.ndarray, b: np.ndarray) -> float:
-    if not (a.size and a.std() and b.std()):
+    if not a.size or min(a.std(), b.std()) < 1e-5:  # Rounding is then all that varies.
         return float(np.allclose(a, b, rtol=1e-2, atol=1e-2))
     return float(np.corrcoef(a, b)[0, 1])
