@@ -184,6 +184,9 @@ def _open_bundle(prefix: str, stack: contextlib.ExitStack) -> Stored:
 
 def _unreadable(source: str, names: list[str]) -> UserError:
     """Why a file, or a folder with these files, is no checkpoint."""
+    parent = os.path.dirname(source.rstrip("/"))
+    for folder in filter(export_folder.is_export, (parent, os.path.dirname(parent))):
+        return UserError(f"{source} is a part of an export. To predict or search with it, name {folder}.")
     if model_folder.WEIGHTS in names or model_folder.SHARD_INDEX in names:
         return UserError(f"{source} lacks config.json. Copy it beside the weights.")
     if shards := [name for name in names if ".data-0" in name]:
@@ -235,8 +238,9 @@ def _notes_for_heads(notes: Notes, weights: dict[str, np.ndarray], source: str) 
 def _summary(checkpoint: Checkpoint) -> str:
     config, size = checkpoint.config, sum(weight.size for weight in checkpoint.weights.values())
     extras = [*filter(checkpoint.has, OPTIONAL_LAYERS), *sorted(checkpoint.heads - set(OPTIONAL_LAYERS))]
+    mean = " (the last only takes the mean)" * bool(checkpoint.settings.get("mean_pooling"))
     summary = (
-        f"{config.num_hidden_layers} layers of width {config.hidden_size}, "
+        f"{config.num_hidden_layers} layers{mean} of width {config.hidden_size}, "
         f"{'uncased' if checkpoint.do_lower_case else 'cased'}, {size:,} parameters"
     )
     summary += f", with {', '.join(extras)}" if extras else ""

@@ -18,7 +18,7 @@ READING = (TagOptions, TableOptions)  # How to read `eval_file`.
 class ExportOptions:
     format: str = option(
         "saved_model",
-        "A SavedModel takes raw text in TF Serving. The others take tokens, and come with their tokenizer.",
+        "A SavedModel takes raw text in TF Serving. LiteRT (once TFLite) and ONNX come with their tokenizer.",
         choices=("saved_model", "litert", "onnx"),
     )
     precision: str = option(

@@ -55,6 +55,10 @@ class Lesson(abc.ABC):
     def read(self, source: str | Table, files: Any) -> Sequence[Any]:
         """The records of a file whose labels, if it has any, are not used."""
 
+    def inputs(self, records: Sequence[Any]) -> list[Record]:
+        """Such records by the names of the task's inputs."""
+        return list(map(self.student.as_input, records))
+
     def examples(self, records: Sequence[Any]) -> Examples:
         """The student's examples of such records."""
         return self.student.examples(records)
@@ -101,6 +105,9 @@ class Tags(Lesson):
 
     def read(self, source: str | Table, files: Any) -> Documents:
         return tagging_files.read_untagged(source, files, files.tfds_data_dir)
+
+    def inputs(self, records: Documents) -> list[Record]:
+        return super().inputs([sentence for document in records for sentence in document])
 
     def examples(self, records: Documents) -> Examples:
         return self.student.examples(records, labelled=False)

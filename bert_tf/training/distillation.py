@@ -5,7 +5,7 @@ import functools
 import gc
 import logging
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.name_table import is_head, top_layer
 from bert_tf.data import batching
 from bert_tf.data.batching import Chunk, Examples, TrainingData
+from bert_tf.data.records import SEPARATOR
 from bert_tf.errors import UserError
 from bert_tf.modeling.bert import Tensors
 from bert_tf.modeling.weights import named_weights
@@ -34,6 +35,7 @@ log = logging.getLogger(__name__)
 REPORT = "distillation.json"
 _LABEL_SHARE = 0.25  # Of a labelled example's loss. The rest is the teacher's.
 _TIMED_INPUTS = 32
+_COLUMN_FLAGS = ("text_column", "text_b_column", "label_column", "delimiter", "header")
 
 
 def lowest_layers(checkpoint: Checkpoint, count: int) -> Checkpoint:
@@ -41,7 +43,9 @@ def lowest_layers(checkpoint: Checkpoint, count: int) -> Checkpoint:
     checkpoint = mean_layer.removed(checkpoint)
     depth = checkpoint.config.num_hidden_layers
     if count >= depth:
-        raise UserError(f"--keep_layers is {count}, but the model has only {depth}. Keep fewer.")
+        raise UserError(
+            f"--keep_layers is {count}, but the model has only {depth}. Keep fewer, or leave the flag out."
+        )
     gone = {f"layer_{number}" for number in range(count, depth)}
     log.info("Keeping the lowest %d of the model's %d layers.", count, depth)
     return dataclasses.replace(
@@ -98,9 +102,40 @@ class Distillation:
             student, self._teacher.task, self._teacher, None if is_cut else untrained
         )
         path = given.get("unlabelled_file")
-        self._records = self._lesson.read(path, fill(student.file_options, given)) if path else []
+        self._records = self._read(path, given) if path else []
         examples = self._lesson.examples(self._records) if self._records else {}
         self.unlabelled = examples | {name: 0 * examples[name] for name in weight_names(examples)}
+
+    def _read(self, source: Any, given: Given) -> Sequence[Any]:
+        """The column flags may be meant for the labelled files alone."""
+        student, records, errors = self._prepared.task, None, []
+        for flags in (given, {name: value for name, value in given.items() if name not in _COLUMN_FLAGS}):
+            try:
+                records = self._lesson.read(source, fill(student.file_options, flags))
+                break
+            except UserError as error:
+                errors.append(str(error))
+        if records is None:
+            is_shared = "--text_column" in errors[0] and (given.get("train_file") or given.get("eval_file"))
+            raise UserError(
+                errors[0] + " That flag is for all the files, so rename the column." * bool(is_shared)
+            )
+
+        def texts(inputs: Iterable[Record]) -> list[str]:
+            return [SEPARATOR.join(each[name] or "" for name in student.input_specs) for each in inputs]
+
+        own = texts(self._lesson.inputs(records))
+        log.info(
+            "%s: %s inputs for the teacher, the first of which is %r.", source, f"{len(own):,}", own[0][:60]
+        )
+        scored = texts(map(student.as_input, self._prepared.eval_records))
+        if copies := sum(map(set(own).__contains__, scored)):
+            log.warning(
+                "%d of %d eval inputs are also in --unlabelled_file, which flatters the student's score.",
+                copies,
+                len(scored),
+            )
+        return records
 
     def data(self, task: Task, labelled: Examples, held: np.ndarray) -> tuple[TrainingData, Distilled]:
         """`labelled` has the training file's examples that are not `held`, and after them any that the task added."""

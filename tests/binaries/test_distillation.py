@@ -106,6 +106,23 @@ def test_python_distils_from_a_list_with_no_labels_at_all(student, classifier, t
     ]
 
 
+def test_column_flags_may_be_for_the_labelled_files_and_eval_texts_get_a_warning(
+    student, classifier, tmp_path, capsys
+):
+    rows = samples.reviews(8)
+    table = samples.write_csv(
+        tmp_path / "rows.csv", ["Mail", "Sender", "label"], [(a, "x", b) for a, b in rows]
+    )
+    (tmp_path / "texts.txt").write_text(f"{rows[0][0]}\nzebra\n")
+    flags = student | {"teacher": classifier, "train_file": table, "eval_file": table, "text_column": "Mail"}
+    flags |= {"do_eval": True, "num_train_steps": 1, "output_dir": tmp_path / "out"}
+    other = samples.write_csv(tmp_path / "other.csv", ["Note", "Author"], [("a b", "c d")])
+    assert "rename the column" in refusal(capsys, "run_classifier", **flags, unlabelled_file=other)
+    run("run_classifier", **flags, unlabelled_file=tmp_path / "texts.txt")
+    messages = capsys.readouterr().err
+    assert "2 inputs for the teacher" in messages and "1 of 8 eval inputs are also in" in messages
+
+
 def test_a_tagger_learns_from_running_text(quick, student, tmp_path):
     tagged = samples.write_conll(tmp_path / "train.conll")
     run("run_ner", **quick, train_file=tagged, output_dir=tmp_path / "teacher", num_train_steps=80)

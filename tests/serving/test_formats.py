@@ -206,6 +206,7 @@ def test_mistakes_are_explained(export, source, tmp_path, capsys):
     assert "with a BiLSTM cannot" in exporting(format="onnx", **source("feature_tagger"))
     assert "Name the checkpoint that it was exported from" in exporting(init_checkpoint=folder)
     assert f"Name one, such as {folder}" in predicting(folder.parent)
+    assert f"name {folder}." in predicting(folder / "model.tflite")
     assert "--pooling was fixed" in predicting(folder, pooling="cls")
     assert "exported for embedding" in predicting(folder, task="fill_mask")
 
