@@ -23,6 +23,7 @@ class Plan:
     recipe: Recipe
     options: TrainOptions
     evaluate: Evaluate  # Called only if the options ask for it.
+    _: dataclasses.KW_ONLY
     objective: Any = None  # Stands in for `task` in the training step, with other losses.
     scores_start: bool = False  # Whether to evaluate before the first step.
     may_grow: bool = True  # Whether more steps than a stored run has mean that it is to go on.

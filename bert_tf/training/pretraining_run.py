@@ -132,7 +132,9 @@ class PretrainingRun:
             source.checksum,
         )
         self.source, self.held_out = source, held_out
-        plan = Plan(self._task, start, data, recipe, options, self.evaluate, name == "auto", notes=notes)
+        plan = Plan(
+            self._task, start, data, recipe, options, self.evaluate, scores_start=name == "auto", notes=notes
+        )
         if recipe.initialization == "corpus":
             plan = dataclasses.replace(plan, initial_weights=functools.partial(self._initial_weights, source))
         if not self._task.next_sentence:

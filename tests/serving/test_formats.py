@@ -19,7 +19,7 @@ from bert_tf.serving import engine, export_report, saved_model
 from bert_tf.tasks import agreement, samples
 from tests.serving.conftest import check_here
 from tests.serving.dev_sets import binary_answers, largest_difference
-from tests.serving.models import NAMES, model_flags
+from tests.serving.models import model_flags
 from tests.support import (
     PEERS_PYTHON,
     ROOT,
@@ -74,11 +74,9 @@ def expected(source, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def export(source, exported, tmp_path_factory):
+def export(source, tmp_path_factory):
     @functools.cache
     def get(name, format, precision="float32"):
-        if (format, precision) == ("saved_model", "float32") and name in NAMES:
-            return exported(name).folder
         folder = tmp_path_factory.mktemp(name)
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(saved_model, "check_in_fresh_process", check_here)
@@ -88,16 +86,9 @@ def export(source, exported, tmp_path_factory):
     return get
 
 
+@pytest.mark.parametrize("format", PORTABLE)  # test_signatures.py has the SavedModels.
 @pytest.mark.parametrize(
-    ("name", "format"),
-    [
-        *((name, "saved_model") for name in ("classifier", "squad", "tagger", "feature_tagger", "chooser")),
-        *(
-            (name, format)
-            for name in ("classifier", "squad", "tagger", "chooser", "embedder", "fill_mask", "windows")
-            for format in PORTABLE
-        ),
-    ],
+    "name", ["classifier", "squad", "tagger", "chooser", "embedder", "fill_mask", "windows"]
 )
 def test_float32_gives_the_sources_answers_and_offsets(export, expected, name, format):
     predictor, inputs = bert_tf.Predictor(export(name, format)), inputs_for(name)
@@ -109,9 +100,10 @@ def test_float32_gives_the_sources_answers_and_offsets(export, expected, name, f
 @pytest.mark.parametrize(
     ("name", "format", "precision"),
     [
-        *((name, format, "int8") for name in ("classifier", "fill_mask") for format in PORTABLE),
-        ("classifier", "saved_model", "int8"),
-        ("embedder", "saved_model", "bfloat16"),
+        *(("classifier", format, "int8") for format in PORTABLE),
+        ("fill_mask", "litert", "int8"),
+        ("embedder", "saved_model", "int8"),
+        ("regressor", "saved_model", "bfloat16"),
     ],
 )
 def test_fewer_bits_stay_close_whatever_shares_the_batch(export, expected, name, format, precision):
@@ -152,7 +144,7 @@ def test_threads_may_share_a_predictor(export, expected, format):
     assert largest_difference(answers, expected("tagger")) < 1e-4
 
 
-@pytest.mark.parametrize("format", ["saved_model", *PORTABLE])
+@pytest.mark.parametrize("format", PORTABLE)
 def test_search_finds_with_an_export_what_it_finds_with_the_source(export, source, tmp_path, format):
     documents, queries = list(samples.SENTENCES), list(samples.SENTENCES.values())[:4]
     models = source("embedder")["init_checkpoint"], export("embedder", format)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from bert_tf import Predictor
 from bert_tf.serving import guards, signatures
 from tests.serving import dev_sets
 from tests.serving.dev_sets import binary_answers, largest_difference, served_answers
@@ -84,6 +85,22 @@ def test_answers_equal_the_binarys_whatever_shares_the_batch(exported, tmp_path,
     alone = [served_answers(model.served, [row], signature)[0] for row in inputs[::5]]
     assert largest_difference(together[::5], alone) < 1e-4
     assert len({str(answer) for answer in together}) > 40
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_predictor_on_the_export_answers_as_the_signature(exported, name):
+    model, text = exported(name), "The keeper lit the lamp at dusk. " * 12
+    values = {
+        "text": text,
+        "text_b": "A ship.",
+        "context": text,
+        "question": "Who lit it?",
+        "choices": ["a", "b"],
+    }
+    row = {each: values[each] for each in model.served.signatures["serving_default"].inputs}
+    assert (
+        largest_difference(served_answers(model.served, [row]), Predictor(model.folder).predict([row])) < 1e-4
+    )
 
 
 @pytest.mark.parametrize(("name", "signature"), EVERY_SIGNATURE)

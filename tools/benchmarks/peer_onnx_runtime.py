@@ -7,7 +7,7 @@ from . import worker
 from .peer_tokenizers import classifying, rust_tokenizer
 from .worker import Entry, Job
 
-_GROUP = 8  # Texts of similar length in one call, which does better than 4 or 16.
+_GROUP = 8  # Texts of similar length in one call. Groups of 2 or 4 do no better.
 
 
 def load(job: Job) -> dict[str, Entry]:

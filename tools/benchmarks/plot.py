@@ -11,7 +11,7 @@ from .serving import PEER
 
 def accuracy_and_latency(summaries: dict[str, Summary], title: str) -> bytes:
     """A PNG, with a colour for each model and a marker for each way to run it."""
-    figure = Figure(figsize=(7.5, 4.2), layout="constrained")
+    figure = Figure(figsize=(9, 4.2), layout="constrained")
     axes = figure.subplots()
     colours: dict[str, str] = {}
     markers: dict[str, str] = {}
@@ -30,6 +30,6 @@ def accuracy_and_latency(summaries: dict[str, Summary], title: str) -> bytes:
     axes.xaxis.set_major_formatter(ScalarFormatter())
     axes.set_title(title, fontsize="small")
     axes.grid(alpha=0.3)
-    axes.legend(fontsize="small", loc="lower right")
+    figure.legend(fontsize="small", loc="outside right upper")
     figure.savefig(picture := io.BytesIO(), format="png", dpi=110)
     return picture.getvalue()
