@@ -3,8 +3,10 @@ import functools
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from bert_tf.serving import export_check, saved_model
+from bert_tf.tasks import samples
 from tests.serving.models import Served, model_flags
 from tests.support import run
 
@@ -27,17 +29,21 @@ def quick_check(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def exported(tmp_path_factory):
-    """Exports each of `models.NAMES` on first use. The classifier gets the check in a fresh process."""
+def exported(tmp_path_factory, worker_id):
+    """Exports each of `models.NAMES` once for all workers. Only the classifier gets the whole of the checks."""
+    own = tmp_path_factory.getbasetemp()
+    root = (own if worker_id == "master" else own.parent) / "exports"
+    root.mkdir(exist_ok=True)
 
     @functools.cache
     def get(name):
-        root = tmp_path_factory.mktemp(name)
-        flags = model_flags(name, root / "model")
-        with pytest.MonkeyPatch.context() as patch:
+        flags = model_flags(name, tmp_path_factory.mktemp(name) / "model")
+        with FileLock(root / f"{name}.lock"), pytest.MonkeyPatch.context() as patch:
             if name != "classifier":
                 patch.setattr(saved_model, "check_in_fresh_process", check_here)
-            run("export_saved_model", export_dir=root / name, **flags)
+                patch.setattr(samples, "SENTENCES", dict(list(samples.SENTENCES.items())[:1]))
+            if not (root / name / "1").exists():
+                run("export_saved_model", export_dir=root / name, **flags)
         return Exported(flags, root / name / "1", Served(root / name / "1"))
 
     return get

@@ -98,12 +98,12 @@ def test_python_loads_it_without_warnings(exported, caplog, monkeypatch):
 
 
 @needs_shared
-def test_weights_and_vocabulary_are_stored_once(tmp_path, quick_check):
+def test_weights_are_stored_once_and_the_vocabulary_in_the_graph_and_as_a_file(tmp_path, quick_check):
     run("export_saved_model", init_checkpoint=GOOGLE_TINY, export_dir=tmp_path)
     weights = load_checkpoint(str(GOOGLE_TINY)).weights
     used = sum(value.nbytes for name, value in weights.items() if not name.startswith(("pooler", "next_")))
     size = sum(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file())
-    assert used < size <= 1.1 * used + (GOOGLE_TINY / "vocab.txt").stat().st_size
+    assert used < size <= 1.1 * used + 2 * (GOOGLE_TINY / "vocab.txt").stat().st_size
 
 
 def test_versions_count_up_and_edited_configs_stay(tmp_path, small, quick_check):
