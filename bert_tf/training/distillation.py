@@ -97,7 +97,7 @@ class Distillation:
         self._teacher = Teacher(job, teacher.task_like(student, source), source)
         start = dataclasses.replace(start, weights=dict(start.weights))  # Training empties the other.
         is_cut = given.get("init_checkpoint", given["teacher"]) == given["teacher"] and "keep_layers" in given
-        untrained = functools.partial(job.inference_of, 32, student, start, is_trained=False)
+        untrained = functools.partial(job.inference_of, teacher.BATCH_SIZE, student, start, is_trained=False)
         self._lesson = LESSONS[type(student)](
             student, self._teacher.task, self._teacher, None if is_cut else untrained
         )
@@ -143,9 +143,9 @@ class Distillation:
 
         @functools.cache
         def taught() -> Examples:
-            targets = [each[~held] for each in self._targets[:1] if labelled] + self._targets[
-                bool(labelled) :
-            ]
+            targets = list(self._targets)
+            if labelled:
+                targets[0] = targets[0][~held]
             return batching.merge([self._with(part, each) for part, each in zip(parts, targets, strict=True)])
 
         def chunks(epoch: int, skip: int) -> Iterator[Chunk]:

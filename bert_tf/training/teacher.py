@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 FOLDER = "teacher_outputs"
 _FORMAT_VERSION = 1  # A part of the files' names, so that those of another version are not read.
-_EXAMPLES_AT_ONCE, _BATCH_SIZE = 4096, 32
+_EXAMPLES_AT_ONCE, BATCH_SIZE = 4096, 32
 
 
 def load(source: str, cls: type[Task]) -> Checkpoint:
@@ -89,7 +89,7 @@ class Teacher:
 
     @functools.cached_property
     def infer(self) -> Infer:
-        return self._job.inference_of(_BATCH_SIZE, self.task, self.checkpoint)
+        return self._job.inference_of(BATCH_SIZE, self.task, self.checkpoint)
 
     def unload(self) -> None:
         """Frees the model and its outputs, until they are next needed."""
