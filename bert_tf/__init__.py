@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from bert_tf.api import train
     from bert_tf.errors import UserError
+    from bert_tf.inference.keras_encoder import BertEncoder
+    from bert_tf.inference.predictor import Predictor
+    from bert_tf.inference.tokenizer import Tokenizer
     from bert_tf.modeling.config import BertConfig
     from bert_tf.search.index import Index
-    from bert_tf.serving.input_tokenizer import Tokenizer
-    from bert_tf.serving.keras_encoder import BertEncoder
-    from bert_tf.serving.predictor import Predictor
     from bert_tf.tasks.task import Task
 
 __all__ = ["BertConfig", "BertEncoder", "Index", "Predictor", "Task", "Tokenizer", "UserError", "train"]
@@ -18,11 +18,11 @@ __all__ = ["BertConfig", "BertEncoder", "Index", "Predictor", "Task", "Tokenizer
 # Imported on first use, so that the command line can answer before TensorFlow loads.
 _MODULES = {
     "BertConfig": "modeling.config",
-    "BertEncoder": "serving.keras_encoder",
+    "BertEncoder": "inference.keras_encoder",
     "Index": "search.index",
-    "Predictor": "serving.predictor",
+    "Predictor": "inference.predictor",
     "Task": "tasks.task",
-    "Tokenizer": "serving.input_tokenizer",
+    "Tokenizer": "inference.tokenizer",
     "UserError": "errors",
     "train": "api",
 }

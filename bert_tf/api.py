@@ -6,17 +6,19 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from bert_tf import train_run as training
 from bert_tf.data import in_memory
 from bert_tf.errors import UserError
+from bert_tf.inference.predictor import Predictor
 from bert_tf.options.data import CorpusOptions
 from bert_tf.options.fields import Given, checked, fill, options_of, refuse_unknown, require
-from bert_tf.options.training import FINE_TUNING, PRETRAINING, PretrainingOptions
-from bert_tf.serving.predictor import Predictor
+from bert_tf.options.pretraining import PRETRAINING, PretrainingOptions
+from bert_tf.options.training import FINE_TUNING
+from bert_tf.pretraining.table_text import as_corpus
+from bert_tf.pretraining.task import Pretraining
 from bert_tf.tasks import catalog
 from bert_tf.tasks.base import IN_THEIR_OWN_FILES
-from bert_tf.tasks.pretraining import Pretraining
 from bert_tf.tasks.task import Task
-from bert_tf.training import train as training
 
 
 def train(
@@ -76,9 +78,9 @@ def _pretrain(stated: Given, train_data: Any, eval_data: Any) -> None:
     given = _checked_keywords(stated, PRETRAINING)
     with contextlib.ExitStack() as stack:
         corpus = fill(CorpusOptions, given)
-        given["input_file"] = stack.enter_context(in_memory.as_corpus(train_data, "train_data", corpus))
+        given["input_file"] = stack.enter_context(as_corpus(train_data, "train_data", corpus))
         if eval_data is not None:
-            given["eval_file"] = stack.enter_context(in_memory.as_corpus(eval_data, "eval_data", corpus))
+            given["eval_file"] = stack.enter_context(as_corpus(eval_data, "eval_data", corpus))
         fill(PretrainingOptions, given).check(given)
         training.run(Pretraining.name, given)
 

@@ -10,20 +10,20 @@ import numpy as np
 
 from bert_tf.checkpoints.loading import load_checkpoint
 from bert_tf.checkpoints.model_folder import write_model_folder
-from bert_tf.data.pairs import Kind, Pair, Pairs
 from bert_tf.data.rows import Row
-from bert_tf.data.squad import read_squad
 from bert_tf.data.swag import read_swag
-from bert_tf.data.tagging_files import read_tagged
 from bert_tf.modeling.encoder import Encoder
 from bert_tf.modeling.weights import named_weights
-from bert_tf.tasks.classification import Classification
-from bert_tf.tasks.embedding import Embedding
-from bert_tf.tasks.feature_tagging import FeatureTagging
-from bert_tf.tasks.multiple_choice import MultipleChoice
-from bert_tf.tasks.pretraining import Pretraining
-from bert_tf.tasks.squad import Squad
-from bert_tf.tasks.tagging import Tagging, labels_of
+from bert_tf.pretraining.task import Pretraining
+from bert_tf.tasks.classification.task import Classification
+from bert_tf.tasks.embedding.pairs import Kind, Pair, Pairs
+from bert_tf.tasks.embedding.task import Embedding
+from bert_tf.tasks.multiple_choice.task import MultipleChoice
+from bert_tf.tasks.question_answering.data import read_squad
+from bert_tf.tasks.question_answering.task import Squad
+from bert_tf.tasks.tagging.data import read_tagged
+from bert_tf.tasks.tagging.feature_based import FeatureTagging
+from bert_tf.tasks.tagging.task import Tagging, labels_of
 from tests.support import SMALL_CLASSIFIER, SMALL_SQUAD, SMALL_VOCAB
 
 WORDS = [

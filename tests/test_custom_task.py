@@ -12,10 +12,10 @@ import tensorflow as tf
 
 import bert_tf
 from bert_tf import Predictor, UserError
-from bert_tf.serving import export_check, saved_model
+from bert_tf.export import export_check, saved_model
 from bert_tf.training.step import TrainStep
 from tests import samples
-from tests.serving.models import Served
+from tests.export.models import Served
 from tests.support import ROOT, read_json, read_json_lines, refusal, run
 from tools.star_rating_task import StarRating
 

@@ -11,11 +11,11 @@ import pytest
 
 import bert_tf
 from bert_tf import Predictor, UserError
-from bert_tf.data.squad import read_squad
-from bert_tf.data.tagging_files import read_tagged
-from bert_tf.serving import saved_model
+from bert_tf.export import saved_model
+from bert_tf.tasks.question_answering.data import read_squad
+from bert_tf.tasks.tagging.data import read_tagged
 from tests import samples
-from tests.serving.models import Served
+from tests.export.models import Served
 from tests.support import SMALL_CLASSIFIER, SMALL_SQUAD, read_json, run
 
 QUICK = {"num_train_epochs": 1, "train_batch_size": 16, "learning_rate": 1e-3}

@@ -29,7 +29,7 @@ def define_flags(define: Define) -> None:
 def main(flags: Flags) -> None:
     import tensorflow as tf
 
-    from bert_tf.data.pretraining import corpus
+    from bert_tf.pretraining import corpus
 
     names = corpus.expand(flags.input_file)
     with tempfile.TemporaryDirectory() as temporary:

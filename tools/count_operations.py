@@ -32,10 +32,10 @@ def operations_per_token(config: "BertConfig", length: int, predictions: int) ->
     import tensorflow as tf
 
     from bert_tf.checkpoints.checkpoint import Checkpoint
-    from bert_tf.modeling.bert import Tensors
+    from bert_tf.modeling.model import Tensors
     from bert_tf.modeling.ops import Mode
+    from bert_tf.pretraining.task import Pretraining
     from bert_tf.tasks.base import TOKEN_INPUTS
-    from bert_tf.tasks.pretraining import Pretraining
     from bert_tf.text.vocabulary import SPECIAL_TOKENS
 
     task = Pretraining.for_checkpoint(Checkpoint(config, {}, [*SPECIAL_TOKENS], True), max_seq_length=length)

@@ -57,8 +57,8 @@ def main(flags: Flags) -> None:
 def frequency_loss(flags: Flags, length: int) -> float:
     from bert_tf.checkpoints.loading import load_checkpoint
     from bert_tf.data.batching import concatenate
-    from bert_tf.data.pretraining.sources import open_source
     from bert_tf.options.data import InstanceOptions
+    from bert_tf.pretraining.sources import open_source
     from bert_tf.text.vocabulary import MASK
 
     model = load_checkpoint(flags.runs[0])

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from bert_tf.binaries.flagset import Define, Flags, given
 from bert_tf.errors import UserError
 from bert_tf.options.fields import options_of
-from bert_tf.tasks.options import ANSWERING
+from bert_tf.options.tasks import ANSWERING
 
 if TYPE_CHECKING:
     from bert_tf.checkpoints.checkpoint import Checkpoint

@@ -26,7 +26,7 @@ def check_flags(flags: Flags) -> None:
 
 def main(flags: Flags) -> None:
     from bert_tf import files
-    from bert_tf.data.pretraining import corpus
+    from bert_tf.pretraining import corpus
     from bert_tf.text import vocabulary, vocabulary_learner
 
     names = corpus.expand(flags.input_file)

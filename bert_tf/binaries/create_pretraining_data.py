@@ -45,8 +45,8 @@ def check_flags(flags: Flags) -> None:
 
 def main(flags: Flags) -> None:
     from bert_tf import files
-    from bert_tf.data.pretraining import corpus, records, shards
-    from bert_tf.data.pretraining.text_source import TextSource
+    from bert_tf.pretraining import corpus, records, shards
+    from bert_tf.pretraining.text_source import TextSource
     from bert_tf.text import vocabulary
     from bert_tf.text.tokenizer import TextTokenizer
 

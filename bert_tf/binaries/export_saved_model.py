@@ -38,7 +38,7 @@ def main(flags: Flags) -> None:
     import tensorflow as tf
 
     from bert_tf.checkpoints.loading import load_named
-    from bert_tf.serving import export, export_report, reusable, saved_model, server_files
+    from bert_tf.export import export, export_report, reusable, saved_model, server_files
 
     # The export is traced and checked for a CPU, and should take no memory from a GPU.
     with contextlib.suppress(RuntimeError):  # TensorFlow has already started in this process.

@@ -14,7 +14,7 @@ from bert_tf.errors import UserError
 from bert_tf.options.data import TableOptions, TextColumnOptions, check_all_exist
 from bert_tf.options.fields import fill, refuse
 from bert_tf.options.model import DeviceOptions, ModelOptions
-from bert_tf.tasks.options import EmbeddingOptions
+from bert_tf.options.tasks import EmbeddingOptions
 
 log = logging.getLogger(__name__)
 
@@ -60,8 +60,8 @@ def main(flags: Flags) -> None:
     from bert_tf.data import formats
     from bert_tf.data.records import read_texts
     from bert_tf.devices.strategy import Devices
-    from bert_tf.serving.loaded_task import LoadedTask
-    from bert_tf.tasks.extraction import SentenceVectors, TokenFeatures
+    from bert_tf.export.loaded_task import LoadedTask
+    from bert_tf.tasks.embedding.extraction import SentenceVectors, TokenFeatures
 
     inputs = functools.partial(read_texts, flags.input_file, fill(TableOptions, given(flags)))
     devices = Devices(fill(DeviceOptions, given(flags)))

@@ -72,7 +72,7 @@ def main(flags: Flags) -> None:
     from bert_tf.data import formats, output_tables
     from bert_tf.data.records import OTHERS, read_records
     from bert_tf.devices.strategy import Devices
-    from bert_tf.serving.loaded_task import ExportedTask, LoadedTask
+    from bert_tf.export.loaded_task import ExportedTask, LoadedTask
     from bert_tf.tasks.predictions import with_columns
     from bert_tf.tasks.task import CHUNK_SIZE
 

@@ -24,7 +24,7 @@ class _Handler(logging.Handler):
 
         # A file that is checked first and read afterwards would say everything twice.
         message = self.format(record)
-        if record.name.startswith("bert_tf.data."):
+        if record.name.startswith(("bert_tf.data.", "bert_tf.tasks.", "bert_tf.pretraining.")):
             if message in self._said:
                 return
             self._said.add(message)

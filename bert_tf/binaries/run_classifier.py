@@ -4,8 +4,8 @@ bert-tf run_classifier --train_file=reviews.csv --do_train --do_eval --output_di
 """
 
 from bert_tf.binaries.flagset import Define, Flags, given
+from bert_tf.options.tasks import ClassificationFiles, ClassifierOptions
 from bert_tf.options.training import FINE_TUNING
-from bert_tf.tasks.options import ClassificationFiles, ClassifierOptions
 
 
 def define_flags(define: Define) -> None:
@@ -17,6 +17,6 @@ def check_flags(flags: Flags) -> None:
 
 
 def main(flags: Flags) -> None:
-    from bert_tf.training import train
+    from bert_tf import train_run
 
-    train.run("classification", given(flags))
+    train_run.run("classification", given(flags))

@@ -5,8 +5,8 @@ bert-tf run_embedding --train_file=pairs.csv --do_train --do_eval --output_dir=o
 
 from bert_tf.binaries.flagset import Define, Flags, given
 from bert_tf.options.fields import options_of
+from bert_tf.options.tasks import EmbeddingFiles, EmbeddingTrainingOptions
 from bert_tf.options.training import FINE_TUNING
-from bert_tf.tasks.options import EmbeddingFiles, EmbeddingTrainingOptions
 
 
 def define_flags(define: Define) -> None:
@@ -19,6 +19,6 @@ def check_flags(flags: Flags) -> None:
 
 
 def main(flags: Flags) -> None:
-    from bert_tf.training import train
+    from bert_tf import train_run
 
-    train.run("embedding", given(flags))
+    train_run.run("embedding", given(flags))

@@ -8,7 +8,7 @@ The defaults below are those of --recipe=original. --recipe=auto chooses its own
 
 from bert_tf.binaries.flagset import Define, Flags, given
 from bert_tf.options.fields import fill
-from bert_tf.options.training import PRETRAINING, PretrainingOptions
+from bert_tf.options.pretraining import PRETRAINING, PretrainingOptions
 
 
 def define_flags(define: Define) -> None:
@@ -20,6 +20,6 @@ def check_flags(flags: Flags) -> None:
 
 
 def main(flags: Flags) -> None:
-    from bert_tf.training import train
+    from bert_tf import train_run
 
-    train.run("pretraining", given(flags))
+    train_run.run("pretraining", given(flags))

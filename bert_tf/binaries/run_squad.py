@@ -5,8 +5,8 @@
 """
 
 from bert_tf.binaries.flagset import Define, Flags, given
+from bert_tf.options.tasks import SquadFiles, SquadOptions
 from bert_tf.options.training import FINE_TUNING
-from bert_tf.tasks.options import SquadFiles, SquadOptions
 
 
 def define_flags(define: Define) -> None:
@@ -18,6 +18,6 @@ def check_flags(flags: Flags) -> None:
 
 
 def main(flags: Flags) -> None:
-    from bert_tf.training import train
+    from bert_tf import train_run
 
-    train.run("question_answering", given(flags))
+    train_run.run("question_answering", given(flags))

@@ -1,12 +1,12 @@
 """Fine-tunes, scores and runs multiple choice, on SWAG or your own files.
 
   bert-tf run_swag --init_checkpoint=google-bert/bert-base-uncased --do_train --do_eval \\
-      --train_file=train.csv --eval_file=val.csv --output_dir=out
+      --train_file=train_run.csv --eval_file=val.csv --output_dir=out
 """
 
 from bert_tf.binaries.flagset import Define, Flags, given
+from bert_tf.options.tasks import ChoiceFiles, TruncationOptions
 from bert_tf.options.training import FINE_TUNING
-from bert_tf.tasks.options import ChoiceFiles, TruncationOptions
 
 
 def define_flags(define: Define) -> None:
@@ -18,6 +18,6 @@ def check_flags(flags: Flags) -> None:
 
 
 def main(flags: Flags) -> None:
-    from bert_tf.training import train
+    from bert_tf import train_run
 
-    train.run("multiple_choice", given(flags))
+    train_run.run("multiple_choice", given(flags))

@@ -14,7 +14,7 @@ from bert_tf.options.data import TableOptions, check_all_exist, check_exists
 from bert_tf.options.fields import fill, options_of, pick, refuse
 from bert_tf.options.model import ModelOptions
 from bert_tf.options.search import CorpusTableOptions, SearchOptions, WindowOptions
-from bert_tf.tasks.options import EmbeddingOptions, RoleOptions
+from bert_tf.options.tasks import EmbeddingOptions, RoleOptions
 
 _MODEL_OPTIONS = options_of(EmbeddingOptions, RoleOptions, WindowOptions).keys() - {
     "bilstm",
@@ -78,9 +78,10 @@ def check_flags(flags: Flags) -> None:
 
 def main(flags: Flags) -> None:
     from bert_tf import files
-    from bert_tf.data import documents, formats, output_tables, pairs
+    from bert_tf.data import formats, output_tables
     from bert_tf.search import runs, store
     from bert_tf.search.index import Index, own_encoder
+    from bert_tf.tasks.embedding import documents, pairs
 
     qrels = flags.qrels_file and (pairs.beir_judgements(flags.qrels_file, "test") or flags.qrels_file)
     judged = documents.read_judgements(qrels, flags.encoding) if qrels else None
@@ -128,7 +129,7 @@ def main(flags: Flags) -> None:
 
 def _queries(flags: Flags, qrels: str | None) -> dict[str, str]:
     """By their ids."""
-    from bert_tf.data import documents
+    from bert_tf.tasks.embedding import documents
 
     if not (flags.query_file or qrels):
         return {str(number): text for number, text in enumerate(flags.query or (), 1)}

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bert_tf import files
-from bert_tf.checkpoints import keras_preset, loading, model_folder, tf1
+from bert_tf.checkpoints import loading, model_folder
 from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.checkpoints.formats import keras_preset, tf1
 from bert_tf.checkpoints.name_table import is_head, top_layer
 from bert_tf.errors import UserError
 from bert_tf.modeling.encoder import Encoder

@@ -11,18 +11,10 @@ import numpy as np
 import tensorflow as tf
 
 from bert_tf import files
-from bert_tf.checkpoints import (
-    archive,
-    export_folder,
-    hub,
-    keras_preset,
-    model_folder,
-    model_garden,
-    tensor_bundle,
-    tf1,
-)
+from bert_tf.checkpoints import archive, export_folder, hub, model_folder
 from bert_tf.checkpoints.checkpoint import STANDARD_HEADS, Checkpoint
 from bert_tf.checkpoints.config_files import refuse_other_models, settle_config
+from bert_tf.checkpoints.formats import keras_preset, model_garden, tensor_bundle, tf1
 from bert_tf.checkpoints.name_table import OPTIONAL_LAYERS, is_head, read_weights
 from bert_tf.checkpoints.stored import Notes, Stored, find, read_object
 from bert_tf.checkpoints.tokenizer_flags import settle_casing, settle_vocabulary, without_stray_tokens

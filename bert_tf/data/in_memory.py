@@ -1,29 +1,25 @@
 """Python objects as tables: DataFrames, lists of dicts, arrays, Arrow, Polars and Hugging Face's datasets."""
 
-import contextlib
 import os
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bert_tf import files
 from bert_tf.data.cells import with_class_names
 from bert_tf.data.formats import Format
-from bert_tf.data.pretraining import table_text
 from bert_tf.data.records import read_table_records
 from bert_tf.data.tables import Table
 from bert_tf.errors import UserError
-from bert_tf.options.data import CorpusOptions, TableOptions
+from bert_tf.options.data import TableOptions
 
 
 def as_source(data: Any, name: str) -> str | Table:
     """A path as it is, and anything else as a table that messages call `name`."""
     if isinstance(data, str | os.PathLike):
         return os.path.expanduser(data)
-    if _are_paths(data):
+    if are_paths(data):
         return ",".join(map(os.path.expanduser, data))
     frame = _as_frame(data)
     if frame is None and isinstance(data, list | tuple) and all(isinstance(row, Mapping) for row in data):
@@ -40,7 +36,7 @@ def as_source(data: Any, name: str) -> str | Table:
 
 def as_texts(data: Any, name: str) -> str | Table:
     """`as_source`, which also takes a list, Series or array of texts."""
-    return as_source(data if _are_paths(data) else _as_rows(data), name)
+    return as_source(data if are_paths(data) else _as_rows(data), name)
 
 
 def as_documents(data: Any, name: str) -> str | Table:
@@ -74,21 +70,7 @@ def read_inputs(data: Any, options: TableOptions, fields: Sequence[str]) -> Iter
     return (record for _, record in read_table_records(table, options, fields))
 
 
-@contextlib.contextmanager
-def as_corpus(data: Any, name: str, options: CorpusOptions) -> Iterator[list[str]]:
-    """The files of a corpus. A table's rows, or a list's texts, are documents in a temporary file."""
-    items = [data] if isinstance(data, str | os.PathLike) else data
-    if items is not data or _are_paths(data):
-        yield [os.path.expanduser(item) for item in items]
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        with files.writing(path := os.path.join(folder, f"{name}.jsonl")) as file:
-            for text in table_text.read_documents(as_texts(data, name), options.table):
-                file.write(files.to_json({options.text_column or options.text_field: text}) + "\n")
-        yield [path]
-
-
-def _are_paths(data: Any) -> bool:
+def are_paths(data: Any) -> bool:
     return (
         isinstance(data, list | tuple) and bool(data) and all(isinstance(item, os.PathLike) for item in data)
     )

@@ -77,12 +77,6 @@ class TableOptions(LabelNameOptions, TextColumnOptions):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TagOptions(LabelNameOptions, FormatOptions):
-    text_column: str | None = option(None, "The column of words or texts: its name, or its number from 1.")
-    tag_column: str | None = option(None, "The column of tags or spans: its name, or its number from 1.")
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class CorpusOptions(TfdsOptions, FormatOptions):
     input_format: str = option(
         "auto",

@@ -5,8 +5,9 @@ import importlib.util
 from typing import Any
 
 from bert_tf.errors import UserError
-from bert_tf.options.data import TableOptions, TagOptions, check_all_exist
+from bert_tf.options.data import TableOptions, check_all_exist
 from bert_tf.options.fields import Given, option, options_of, refuse
+from bert_tf.options.task_data import TagOptions
 
 # For each format but the SavedModel, the modules that run it and the others that write it.
 _TO_RUN = {"litert": ("ai_edge_litert",), "onnx": ("onnxruntime",)}

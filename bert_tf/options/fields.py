@@ -5,6 +5,7 @@ import difflib
 import math
 import numbers
 import os
+import shlex
 import typing
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -122,3 +123,12 @@ def refuse_unknown(given: Given, known: Sequence[str]) -> None:
 def closest_names(name: str, known: Iterable[str]) -> list[str]:
     known = list(known)
     return [other for other in known if name in other][:3] or difflib.get_close_matches(name, known, 1)
+
+
+def as_flags(settings: Mapping[str, Any]) -> list[str]:
+    """As they could be pasted into a shell."""
+    shown = {
+        name: str(value).lower() if isinstance(value, bool) else str(value)
+        for name, value in settings.items()
+    }
+    return [f"--{name}={shlex.quote(text)}" for name, text in shown.items() if settings[name] is not None]

@@ -8,17 +8,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from bert_tf.data import documents, in_memory
+from bert_tf.data import in_memory
 from bert_tf.errors import UserError
+from bert_tf.inference.predictor import Opened, Predictor
 from bert_tf.options.data import TableOptions
 from bert_tf.options.fields import Given, checked, fill, options_of, refuse_unknown
 from bert_tf.options.search import CorpusTableOptions, SearchOptions
 from bert_tf.search import store
 from bert_tf.search.models import Encoder, Reranker, is_same_model
-from bert_tf.serving.predictor import Opened, Predictor
-from bert_tf.tasks import ranking
-from bert_tf.tasks.embedding import Embedding
-from bert_tf.tasks.ranking import Hits
+from bert_tf.tasks.embedding import documents, ranking
+from bert_tf.tasks.embedding.ranking import Hits
+from bert_tf.tasks.embedding.task import Embedding
 from bert_tf.tasks.task import to_python
 
 Model = str | os.PathLike[str] | Predictor

@@ -11,14 +11,15 @@ import numpy as np
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.data.rows import REGRESSION
 from bert_tf.errors import UserError
+from bert_tf.export.loaded_task import LoadedTask, load_task
+from bert_tf.inference.predictor import Opened
 from bert_tf.options.fields import Given, fill, options_of, pick
 from bert_tf.options.search import WindowOptions
-from bert_tf.serving.loaded_task import LoadedTask, load_task
-from bert_tf.serving.predictor import Opened
-from bert_tf.tasks import catalog, ranking
-from bert_tf.tasks.classification import Classification
-from bert_tf.tasks.embedding import Embedding
-from bert_tf.tasks.options import EmbeddingOptions, RoleOptions
+from bert_tf.options.tasks import EmbeddingOptions, RoleOptions
+from bert_tf.tasks import catalog
+from bert_tf.tasks.classification.task import Classification
+from bert_tf.tasks.embedding import ranking
+from bert_tf.tasks.embedding.task import Embedding
 from bert_tf.tasks.weights import digest, with_numbered_labels
 from bert_tf.text import sequences
 from bert_tf.text.strings import as_tensor

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from bert_tf import files
-from bert_tf.data import batching, documents
-from bert_tf.data.documents import Judgements
+from bert_tf.data import batching
 from bert_tf.options.fields import Given
 from bert_tf.search import store
 from bert_tf.search.index import Index
-from bert_tf.tasks import ranking
+from bert_tf.tasks.embedding import documents, ranking
+from bert_tf.tasks.embedding.documents import Judgements
 
 log = logging.getLogger(__name__)
 

@@ -23,10 +23,10 @@ import numpy as np
 from bert_tf import files
 from bert_tf.checkpoints.stored import read_object
 from bert_tf.data import batching
-from bert_tf.data.documents import Document, repeated_id
 from bert_tf.errors import UserError
 from bert_tf.search.models import Encoder, is_same_model
-from bert_tf.tasks.ranking import Bm25
+from bert_tf.tasks.embedding.documents import Document, repeated_id
+from bert_tf.tasks.embedding.ranking import Bm25
 
 log = logging.getLogger(__name__)
 

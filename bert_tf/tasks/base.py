@@ -13,12 +13,12 @@ from bert_tf.checkpoints.sentence_modules import SentenceModules
 from bert_tf.data import batching
 from bert_tf.data.batching import Examples
 from bert_tf.errors import UserError
-from bert_tf.modeling.bert import Bert, Tensors
 from bert_tf.modeling.config import BertConfig
+from bert_tf.modeling.model import Bert, Tensors
 from bert_tf.modeling.ops import Mode
 from bert_tf.options.fields import checked, pick, refuse
+from bert_tf.options.tasks import SequenceOptions
 from bert_tf.tasks import mean_layer
-from bert_tf.tasks.options import SequenceOptions
 from bert_tf.text.tokenizer import TextTokenizer
 
 Infer = Callable[[Examples], Examples]  # The task's `forward`, over any number of examples.

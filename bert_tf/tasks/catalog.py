@@ -12,14 +12,13 @@ from bert_tf.checkpoints.stored import Notes
 from bert_tf.errors import UserError
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.weights import named_weights
-from bert_tf.tasks.classification import Classification
-from bert_tf.tasks.embedding import Embedding
-from bert_tf.tasks.feature_tagging import FeatureTagging
-from bert_tf.tasks.fill_mask import FillMask
-from bert_tf.tasks.multiple_choice import MultipleChoice
-from bert_tf.tasks.pretraining import Pretraining
-from bert_tf.tasks.squad import Squad
-from bert_tf.tasks.tagging import Tagging
+from bert_tf.tasks.classification.task import Classification
+from bert_tf.tasks.embedding.task import Embedding
+from bert_tf.tasks.fill_mask.task import FillMask
+from bert_tf.tasks.multiple_choice.task import MultipleChoice
+from bert_tf.tasks.question_answering.task import Squad
+from bert_tf.tasks.tagging.feature_based import FeatureTagging
+from bert_tf.tasks.tagging.task import Tagging
 from bert_tf.tasks.task import Task
 from bert_tf.tasks.weights import with_numbered_labels
 
@@ -42,7 +41,7 @@ def task_class(task: Any, known: dict[str, type[Task]] = TASKS, also: Sequence[s
             f"task is {task!r}; it must be one of {', '.join([*known, *also])}, or a subclass of Task."
         )
     name = getattr(task, "name", None)
-    if not isinstance(name, str) or name == Pretraining.name or not issubclass(task, TASKS.get(name, Task)):
+    if not isinstance(name, str) or name == "pretraining" or not issubclass(task, TASKS.get(name, Task)):
         raise UserError(f'{task.__name__} needs a name of its own. Add a line such as: name = "my_task"')
     for name in set(inspect.get_annotations(task)) - set(task.__dataclass_fields__):
         raise UserError(
@@ -63,7 +62,7 @@ def variant(cls: type[Task], checkpoint: Checkpoint, options: dict[str, Any]) ->
 
 def text_task(checkpoint: Checkpoint, task: str | type[Task] | None = None, **options: Any) -> Task:
     """`task`, or else the one that the model was fine-tuned for, or else embedding."""
-    if task is None and checkpoint.task not in (None, Pretraining.name, *TASKS):
+    if task is None and checkpoint.task not in (None, "pretraining", *TASKS):
         raise UserError(
             f"The model was trained for the task {checkpoint.task!r}, whose code is not in its folder. "
             "Open it with bert_tf.Predictor(folder, task=TheClass), or use its encoder with --task=embedding."

@@ -13,22 +13,24 @@ import numpy as np
 import tensorflow as tf
 from scipy import linalg, special
 
-from bert_tf.data import answer_spans, batching, tagging_files
+from bert_tf.data import batching
 from bert_tf.data.batching import Examples
-from bert_tf.data.pairs import Kind, Pair
 from bert_tf.data.records import is_plain_text, read_plain
 from bert_tf.data.rows import MULTI_LABEL, REGRESSION, Row
-from bert_tf.data.squad import Question, read_squad
 from bert_tf.data.tables import Table
-from bert_tf.data.tags import Sentence
-from bert_tf.modeling.bert import Tensors
+from bert_tf.modeling.model import Tensors
 from bert_tf.options.data import TableOptions
 from bert_tf.options.fields import fill
 from bert_tf.tasks.base import Infer, Record
-from bert_tf.tasks.classification import Classification
-from bert_tf.tasks.embedding import Embedding
-from bert_tf.tasks.squad import Squad
-from bert_tf.tasks.tagging import Documents, Tagging
+from bert_tf.tasks.classification.task import Classification
+from bert_tf.tasks.embedding.pairs import Kind, Pair
+from bert_tf.tasks.embedding.task import Embedding
+from bert_tf.tasks.question_answering import answer_spans
+from bert_tf.tasks.question_answering.data import Question, read_squad
+from bert_tf.tasks.question_answering.task import Squad
+from bert_tf.tasks.tagging import data
+from bert_tf.tasks.tagging.tags import Sentence
+from bert_tf.tasks.tagging.task import Documents, Tagging
 from bert_tf.tasks.task import Task, read_inputs
 
 # Softens both models' probabilities, so that the unlikely answers count too (Hinton et al., 2015).
@@ -104,7 +106,7 @@ class Tags(Lesson):
     """A word's logits."""
 
     def read(self, source: str | Table, files: Any) -> Documents:
-        return tagging_files.read_untagged(source, files, files.tfds_data_dir)
+        return data.read_untagged(source, files, files.tfds_data_dir)
 
     def inputs(self, records: Documents) -> list[Record]:
         return super().inputs([sentence for document in records for sentence in document])

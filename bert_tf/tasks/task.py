@@ -23,16 +23,16 @@ from bert_tf.data.hold_out import hold_out
 from bert_tf.data.records import read_records, read_table_records
 from bert_tf.data.tables import Table, open_table
 from bert_tf.errors import UserError
-from bert_tf.modeling.bert import Bert, Tensors
 from bert_tf.modeling.config import BertConfig
+from bert_tf.modeling.model import Bert, Tensors
 from bert_tf.modeling.ops import Mode
 from bert_tf.options.data import TableOptions
 from bert_tf.options.fields import Given, fill
+from bert_tf.options.tasks import Files, TableFiles
 from bert_tf.options.training import FineTuningOptions
 from bert_tf.tasks import predictions, samples
 from bert_tf.tasks.base import BaseTask, Evaluation, Infer, Record
 from bert_tf.tasks.calibration import Calibration
-from bert_tf.tasks.options import Files, TableFiles
 from bert_tf.text import sequences
 from bert_tf.text.strings import as_array
 

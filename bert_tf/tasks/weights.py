@@ -14,8 +14,8 @@ import numpy as np
 from bert_tf.checkpoints.checkpoint import STANDARD_HEADS, Checkpoint
 from bert_tf.checkpoints.name_table import is_head, top_layer
 from bert_tf.errors import UserError
-from bert_tf.modeling.bert import Bert
 from bert_tf.modeling.layers import MatrixInitializer
+from bert_tf.modeling.model import Bert
 from bert_tf.modeling.weights import merged_weights, named_layers, named_weights
 from bert_tf.tasks.base import BaseTask, untrained
 
@@ -169,3 +169,10 @@ def _untrained(task: BaseTask, checkpoint: Checkpoint, new: set[str]) -> UserErr
         )
     missing = ", ".join(sorted(new)) if checkpoint.weights else "weights"
     return untrained(f"{missing} for {task.name}")
+
+
+def load_encoder(build: Callable[[], Model], checkpoint: Checkpoint) -> Model:
+    """The encoder that `build` makes, with the checkpoint's weights. Only the pooler may be missing."""
+    if not checkpoint.has("pooler"):
+        log.warning("The checkpoint has no pooler, so pooled_output means nothing until it is fine-tuned.")
+    return build_with_weights(build, checkpoint.weights)[0]

@@ -17,7 +17,7 @@ from bert_tf.data import batching
 from bert_tf.data.batching import Chunk, Examples, TrainingData
 from bert_tf.data.records import SEPARATOR
 from bert_tf.errors import UserError
-from bert_tf.modeling.bert import Tensors
+from bert_tf.modeling.model import Tensors
 from bert_tf.modeling.weights import named_weights
 from bert_tf.options.fields import Given, fill
 from bert_tf.tasks import agreement, mean_layer

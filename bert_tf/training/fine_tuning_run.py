@@ -15,7 +15,7 @@ from bert_tf.data.batching import Examples, TrainingData
 from bert_tf.data.hold_out import validation_rows
 from bert_tf.errors import UserError
 from bert_tf.options.data import TableOptions
-from bert_tf.options.fields import Given, fill, options_of, pick
+from bert_tf.options.fields import Given, as_flags, fill, options_of, pick
 from bert_tf.options.training import FineTuningOptions, FineTuningRecipe, Recipe
 from bert_tf.tasks import catalog
 from bert_tf.tasks.base import Findings
@@ -26,7 +26,6 @@ from bert_tf.training import fine_tuning_recipes, freezing, model_card, ownershi
 from bert_tf.training.distillation import REPORT, Distillation, with_teachers_labels
 from bert_tf.training.job import Job
 from bert_tf.training.plan import Plan
-from bert_tf.training.recipes import as_flags
 from bert_tf.training.resume import TRIAL, Checkpoints
 
 log = logging.getLogger(__name__)

@@ -6,8 +6,8 @@ import math
 import keras
 
 from bert_tf.errors import UserError
-from bert_tf.modeling.bert import Bert
 from bert_tf.modeling.config import BertConfig
+from bert_tf.modeling.model import Bert
 from bert_tf.modeling.weights import is_lora, named_weights
 from bert_tf.options.training import Recipe
 

@@ -18,7 +18,7 @@ from bert_tf.checkpoints.model_folder import write_model_folder
 from bert_tf.devices.inference import Inference
 from bert_tf.devices.strategy import Devices
 from bert_tf.errors import UserError
-from bert_tf.modeling.bert import Bert, Tensors
+from bert_tf.modeling.model import Bert, Tensors
 from bert_tf.modeling.ops import Mode
 from bert_tf.options.model import DeviceOptions
 from bert_tf.tasks.base import METRICS_BEFORE, BaseTask, Evaluation, Findings, signed_score

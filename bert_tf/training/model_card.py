@@ -9,9 +9,9 @@ from typing import Any
 from huggingface_hub import EvalResult, ModelCardData
 
 from bert_tf import files
+from bert_tf.options.fields import as_flags
 from bert_tf.tasks.base import BaseTask, Findings
 from bert_tf.training import reports
-from bert_tf.training.recipes import as_flags
 
 log = logging.getLogger(__name__)
 

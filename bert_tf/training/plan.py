@@ -9,7 +9,7 @@ import numpy as np
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.data.batching import TrainingData
 from bert_tf.errors import UserError
-from bert_tf.modeling.bert import Bert
+from bert_tf.modeling.model import Bert
 from bert_tf.options.training import Recipe, TrainOptions
 from bert_tf.tasks.base import BaseTask, Evaluate, Evaluation
 from bert_tf.tasks.weights import snapshot

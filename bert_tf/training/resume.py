@@ -18,9 +18,9 @@ import tensorflow as tf
 
 from bert_tf import files
 from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.checkpoints.formats.tensor_bundle import open_tensors
 from bert_tf.checkpoints.model_folder import write_model_folder
 from bert_tf.checkpoints.stored import Notes, read_object
-from bert_tf.checkpoints.tensor_bundle import open_tensors
 from bert_tf.data.batching import DataPosition
 from bert_tf.errors import UserError
 

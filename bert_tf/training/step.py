@@ -11,8 +11,8 @@ from orbit.utils import loop_fns
 
 from bert_tf.devices.strategy import Devices
 from bert_tf.errors import UserError
-from bert_tf.modeling.bert import Bert, Tensors
 from bert_tf.modeling.layout import shape_of
+from bert_tf.modeling.model import Bert, Tensors
 from bert_tf.modeling.ops import Mode
 from bert_tf.modeling.packing import Packing
 from bert_tf.modeling.weights import named_weights

@@ -20,8 +20,8 @@ from bert_tf.data.rows import MULTI_LABEL, SINGLE_LABEL
 from bert_tf.errors import UserError
 from bert_tf.tasks import catalog
 from bert_tf.tasks.base import Infer
-from bert_tf.tasks.classification import Classification
-from bert_tf.tasks.embedding import Embedding
+from bert_tf.tasks.classification.task import Classification
+from bert_tf.tasks.embedding.task import Embedding
 from bert_tf.tasks.lessons import LESSONS
 from bert_tf.tasks.task import Task
 from bert_tf.tasks.weights import keeps_head, with_glue_labels, with_numbered_labels

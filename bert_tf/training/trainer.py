@@ -20,7 +20,7 @@ from bert_tf.data.batching import DataPosition
 from bert_tf.devices.inference import Inference
 from bert_tf.devices.strategy import Devices
 from bert_tf.errors import Stopped, UserError
-from bert_tf.modeling.bert import Bert
+from bert_tf.modeling.model import Bert
 from bert_tf.modeling.weights import assign_weights
 from bert_tf.tasks.base import Evaluation, signed_score
 from bert_tf.training import freezing

@@ -14,12 +14,12 @@ import bert_tf
 from bert_tf.checkpoints.loading import load_checkpoint
 from bert_tf.checkpoints.model_folder import write_model_folder
 from bert_tf.data import batching
-from bert_tf.data.squad import read_squad
-from bert_tf.data.tagging_files import read_untagged
-from bert_tf.options.data import TagOptions
-from bert_tf.serving.loaded_task import LoadedTask
+from bert_tf.export.loaded_task import LoadedTask
+from bert_tf.options.task_data import TagOptions
 from bert_tf.tasks import catalog, lessons
-from bert_tf.tasks.squad import Squad
+from bert_tf.tasks.question_answering.data import read_squad
+from bert_tf.tasks.question_answering.task import Squad
+from bert_tf.tasks.tagging.data import read_untagged
 from bert_tf.training import teacher as teachers
 from tests import samples
 from tests.support import SMALL_CLASSIFIER, SMALL_SQUAD, read_json, refusal, run

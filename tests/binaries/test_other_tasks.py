@@ -11,7 +11,7 @@ import bert_tf
 from bert_tf.binaries import cli
 from bert_tf.checkpoints.loading import load_checkpoint
 from bert_tf.modeling.ops import Mode
-from bert_tf.tasks.feature_tagging import FeatureTagging
+from bert_tf.tasks.tagging.feature_based import FeatureTagging
 from tests import samples
 from tests.samples import CUES, FILLER, SQUAD_FILE
 from tests.support import (

@@ -10,8 +10,8 @@ from sklearn import metrics
 
 import bert_tf
 from bert_tf.binaries import cli, process
-from bert_tf.data.glue import GLUE_TASKS
-from bert_tf.tasks.options import GLUE_NAMES
+from bert_tf.options.tasks import GLUE_NAMES
+from bert_tf.tasks.classification.glue import GLUE_TASKS
 from bert_tf.training.resume import Checkpoints
 from bert_tf.training.step import TrainStep
 from tests import samples

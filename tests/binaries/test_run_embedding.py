@@ -12,10 +12,10 @@ import tensorflow as tf
 from scipy import special, stats
 
 import bert_tf
-from bert_tf.data.pairs import Kind, Pair, Pairs, read_pairs
 from bert_tf.options.data import TableOptions
-from bert_tf.tasks import negatives
-from bert_tf.tasks.embedding import Embedding
+from bert_tf.tasks.embedding import negatives
+from bert_tf.tasks.embedding.pairs import Kind, Pair, Pairs, read_pairs
+from bert_tf.tasks.embedding.task import Embedding
 from tests import samples
 from tests.samples import write_beir, write_csv
 from tests.support import PEERS_PYTHON, needs_peers, read_json, read_json_lines, refusal, run

@@ -12,8 +12,8 @@ import pytest
 
 from bert_tf.binaries import cli
 from bert_tf.checkpoints.loading import load_checkpoint
+from bert_tf.pretraining import recipe as recipes
 from bert_tf.text.tokenizer import TextTokenizer
-from bert_tf.training import recipes
 from tests import samples
 from tests.support import (
     PEERS_PYTHON,

@@ -5,7 +5,7 @@ import pytest
 
 from bert_tf import Predictor
 from bert_tf.data.tables import open_table
-from bert_tf.options.data import TagOptions
+from bert_tf.options.task_data import TagOptions
 from tests import samples
 from tests.data import forms
 from tests.data.saving import save

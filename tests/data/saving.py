@@ -5,8 +5,8 @@ import io
 
 import openpyxl
 
-from bert_tf.data.own_files import load_own_files
 from bert_tf.options.data import TableOptions
+from bert_tf.tasks.classification.data import load_own_files
 
 
 def save(path, content):

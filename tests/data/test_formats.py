@@ -11,13 +11,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bert_tf.data import answer_spans, arrow, literals
+from bert_tf.data import arrow, literals
 from bert_tf.data.records import read_records, read_texts
-from bert_tf.data.squad import read_squad
 from bert_tf.data.swag import read_swag
-from bert_tf.data.tagging_files import read_tagged
 from bert_tf.errors import UserError
 from bert_tf.options.data import TableOptions
+from bert_tf.tasks.question_answering import answer_spans
+from bert_tf.tasks.question_answering.data import read_squad
+from bert_tf.tasks.tagging.data import read_tagged
 from tests.data import forms
 from tests.data.saving import content, load, save
 from tests.support import INPUTS, SHARED, needs_shared

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bert_tf.data.answer_spans import locate
-from bert_tf.data.squad import Answer, Question, read_squad
+from bert_tf.tasks.question_answering.answer_spans import locate
+from bert_tf.tasks.question_answering.data import Answer, Question, read_squad
 from tests.data import forms
 from tests.data.saving import save
 from tests.support import INPUTS, SHARED, needs_shared

@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from seqeval.metrics.sequence_labeling import get_entities
 
-from bert_tf.data.tagging_files import read_tagged
-from bert_tf.data.tags import to_iob2
 from bert_tf.errors import UserError
-from bert_tf.options.data import TagOptions
+from bert_tf.options.task_data import TagOptions
+from bert_tf.tasks.tagging.data import read_tagged
+from bert_tf.tasks.tagging.tags import to_iob2
 from bert_tf.text.strings import as_tensor
 from bert_tf.text.wordpiece import normalize, word_spans
 from tests.data import forms

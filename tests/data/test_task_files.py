@@ -10,14 +10,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from seqeval.metrics.sequence_labeling import get_entities
 
-from bert_tf.data import glue
 from bert_tf.data.records import read_records
-from bert_tf.data.squad import Answer, read_squad
 from bert_tf.data.swag import read_swag
-from bert_tf.data.tagging_files import read_tagged
-from bert_tf.data.tags import to_iob2
 from bert_tf.errors import UserError
-from bert_tf.options.data import FormatOptions, TableOptions, TagOptions
+from bert_tf.options.data import FormatOptions, TableOptions
+from bert_tf.options.task_data import TagOptions
+from bert_tf.tasks.classification import glue
+from bert_tf.tasks.question_answering.data import Answer, read_squad
+from bert_tf.tasks.tagging.data import read_tagged
+from bert_tf.tasks.tagging.tags import to_iob2
 from bert_tf.text.vocabulary import read_vocabulary
 from tests.data.saving import content, load, save
 from tests.support import SHARED, needs_shared

@@ -6,11 +6,11 @@ import sys
 import pytest
 import tensorflow_datasets as tfds
 
-from bert_tf.data import glue
-from bert_tf.data.squad import read_squad
-from bert_tf.data.tagging_files import read_tagged
 from bert_tf.data.tfds import read_tfds
 from bert_tf.errors import UserError
+from bert_tf.tasks.classification import glue
+from bert_tf.tasks.question_answering.data import read_squad
+from bert_tf.tasks.tagging.data import read_tagged
 from tests.data.saving import content, save
 from tests.support import SMALL_SQUAD, read_json, run
 

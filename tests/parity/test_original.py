@@ -10,12 +10,12 @@ import tensorflow as tf
 from huggingface_hub import hf_hub_download
 
 from bert_tf.checkpoints.loading import load_checkpoint
-from bert_tf.data.squad import read_squad
 from bert_tf.modeling.ops import Mode
 from bert_tf.options.training import Recipe
+from bert_tf.pretraining.task import Pretraining
 from bert_tf.tasks.base import TOKEN_INPUTS
-from bert_tf.tasks.pretraining import Pretraining
-from bert_tf.tasks.squad import Squad
+from bert_tf.tasks.question_answering.data import read_squad
+from bert_tf.tasks.question_answering.task import Squad
 from bert_tf.tasks.weights import load_model
 from bert_tf.text.tokenizer import TextTokenizer
 from bert_tf.training.optimizer import Optimizer

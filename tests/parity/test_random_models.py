@@ -17,7 +17,7 @@ from bert_tf.modeling.ops import Mode
 from bert_tf.tasks import catalog
 from bert_tf.tasks.weights import load_model
 from bert_tf.text import sequences
-from tests.serving.dev_sets import largest_difference
+from tests.export.dev_sets import largest_difference
 from tests.support import PEERS_PYTHON, needs_peers, read_json
 
 pytestmark = needs_peers

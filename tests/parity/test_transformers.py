@@ -17,7 +17,7 @@ from bert_tf.modeling.ops import Mode
 from bert_tf.modeling.weights import assign_weights
 from bert_tf.options.training import Recipe
 from bert_tf.tasks.base import TOKEN_INPUTS
-from bert_tf.tasks.embedding import Embedding
+from bert_tf.tasks.embedding.task import Embedding
 from bert_tf.tasks.weights import load_model, snapshot
 from bert_tf.training.batches import Batches
 from bert_tf.training.step import TrainStep

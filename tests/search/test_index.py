@@ -12,7 +12,7 @@ import pytrec_eval
 
 import bert_tf
 from bert_tf.search import models, store
-from bert_tf.tasks.ranking import Bm25
+from bert_tf.tasks.embedding.ranking import Bm25
 from tests import samples
 from tests.support import (
     PEERS_PYTHON,

@@ -12,9 +12,10 @@ from bert_tf.data.hold_out import validation_rows
 from bert_tf.data.rows import MULTI_LABEL, REGRESSION, SINGLE_LABEL
 from bert_tf.modeling.config import BertConfig
 from bert_tf.options.fields import checked, options_of
+from bert_tf.options.tasks import ClassifierOptions
 from bert_tf.options.training import FINE_TUNING
-from bert_tf.tasks import calibration, windows
-from bert_tf.tasks.options import ClassifierOptions
+from bert_tf.tasks import calibration
+from bert_tf.tasks.classification import windows
 from bert_tf.training.fine_tuning_recipes import Facts, auto, reading
 
 BASE = Facts(

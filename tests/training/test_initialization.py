@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from bert_tf.modeling.config import BertConfig
-from bert_tf.training.initialization import initial_weights
+from bert_tf.pretraining.initialization import initial_weights
 from tests import samples
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from bert_tf.modeling.config import BertConfig
 from bert_tf.options.training import Recipe
-from bert_tf.training.recipes import PretrainingFacts, auto_pretraining, original_pretraining
+from bert_tf.pretraining.recipe import PretrainingFacts, auto_pretraining, original_pretraining
 
 FACTS = st.builds(
     PretrainingFacts,

@@ -15,13 +15,13 @@ from .worker import BATCH_SIZE, Entry, Job
 def train(job: Job, xla: bool = False, packs: bool = True, auto: bool = False) -> Entry:
     from bert_tf.checkpoints.loading import load_checkpoint
     from bert_tf.data import batching
-    from bert_tf.data.pairs import Kind, Pair, Pairs
     from bert_tf.devices.strategy import Devices
     from bert_tf.options.fields import fill, pick
     from bert_tf.options.model import DeviceOptions
     from bert_tf.options.training import FineTuningRecipe, Recipe
+    from bert_tf.pretraining.task import Pretraining
     from bert_tf.tasks import catalog, mean_layer
-    from bert_tf.tasks.pretraining import Pretraining
+    from bert_tf.tasks.embedding.pairs import Kind, Pair, Pairs
     from bert_tf.tasks.weights import load_model
     from bert_tf.training import fine_tuning_recipes
     from bert_tf.training.batches import Batches
@@ -73,8 +73,8 @@ def tokenize(job: Job) -> Entry:
 
 
 def embed(job: Job) -> Entry:
+    from bert_tf.inference.predictor import Opened
     from bert_tf.search.models import Encoder
-    from bert_tf.serving.predictor import Opened
 
     encoder = Encoder(Opened.of(job.model), {})
     return worker.embedding(lambda texts: encoder.documents(texts).vectors, job.texts())

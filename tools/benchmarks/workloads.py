@@ -120,8 +120,8 @@ class Materials:
         return prepare.get(workload.kind, self._glue)(workload, start, data)
 
     def _glue(self, workload: Workload, start: "Checkpoint", data: Path) -> tuple[Job, Work]:
-        from bert_tf.data import glue
-        from bert_tf.tasks.classification import Classification
+        from bert_tf.tasks.classification import glue
+        from bert_tf.tasks.classification.task import Classification
 
         trains = workload.kind in ("classification", "auto", "fixed_shapes")
         read = functools.partial(glue.load_glue, tfds_data_dir=None, xnli_language="", encoding=None)
@@ -146,8 +146,8 @@ class Materials:
         return job, work._replace(flops=0)  # Precisions and models differ from row to row.
 
     def _pretraining(self, workload: Workload, start: "Checkpoint", data: Path) -> tuple[Job, Work]:
-        from bert_tf.data.pretraining import sources
-        from bert_tf.tasks.pretraining import Pretraining
+        from bert_tf.pretraining import sources
+        from bert_tf.pretraining.task import Pretraining
 
         task = Pretraining.for_checkpoint(start)
         source = sources.open_source([str(min(data.iterdir()))], task.tokenizer, sources.InstanceOptions(), 0)
@@ -165,8 +165,8 @@ class Materials:
         return job, _work(job, _lengths(kept), int(np.sum(kept.get("masked_lm_weights", 0))), passes=3)
 
     def _squad(self, workload: Workload, start: "Checkpoint", data: Path) -> tuple[Job, Work]:
-        from bert_tf.data.squad import read_squad
-        from bert_tf.tasks.squad import Squad
+        from bert_tf.tasks.question_answering.data import read_squad
+        from bert_tf.tasks.question_answering.task import Squad
 
         task, everything = Squad.for_checkpoint(start), read_squad(str(data))
         questions = [everything[index] for index in spaced(np.arange(len(everything)), workload.steps)]
@@ -179,7 +179,7 @@ class Materials:
         return job, _work(job, _lengths(task.encode(task.tensors(list(map(vars, questions))))))
 
     def _tokenizing(self, workload: Workload, start: "Checkpoint", data: Path) -> tuple[Job, Work]:
-        from bert_tf.tasks.pretraining import Pretraining
+        from bert_tf.pretraining.task import Pretraining
 
         task = Pretraining.for_checkpoint(start)
         lines = [line for path in sorted(data.iterdir()) for line in path.read_text("utf-8").split("\n")]
@@ -187,9 +187,9 @@ class Materials:
         return job, Work(len(lines), sum(map(len, task.tokenizer.encode(lines))), flops=0)
 
     def _vectors(self, workload: Workload, start: "Checkpoint", data: Path) -> tuple[Job, Work]:
-        from bert_tf.data import documents, pairs
         from bert_tf.options.data import TableOptions
         from bert_tf.tasks import catalog
+        from bert_tf.tasks.embedding import documents, pairs
 
         trains, task = workload.kind == "contrastive", catalog.text_task(start)
         items: list[Any] = (

@@ -1,1 +1,0 @@
-"""Raw text to pretraining examples: corpus, sentences, token store, pairs, masks, records."""

@@ -1,0 +1,1 @@
+"""Writing SavedModel, LiteRT and ONNX exports, checking them against their source, and running them."""

@@ -1,0 +1,136 @@
+"""A task that is ready to answer: on its model's weights in TensorFlow, or on an export in its own engine."""
+
+import functools
+import json
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any, Self
+
+import numpy as np
+
+from bert_tf import local_copy
+from bert_tf.checkpoints.checkpoint import Checkpoint, Export
+from bert_tf.checkpoints.export_folder import MODEL_FILES
+from bert_tf.checkpoints.stored import damaged
+from bert_tf.data import batching
+from bert_tf.data.batching import Examples
+from bert_tf.devices.inference import Inference
+from bert_tf.devices.strategy import Devices
+from bert_tf.errors import UserError
+from bert_tf.export.engine import Engine
+from bert_tf.export.litert_model import LiteRtEngine
+from bert_tf.export.onnx_model import OnnxEngine
+from bert_tf.export.saved_model import SavedModelEngine
+from bert_tf.export.traced_steps import TracedSteps, is_built_in
+from bert_tf.options.export import check_installed
+from bert_tf.options.fields import options_of, pick
+from bert_tf.options.model import DeviceOptions
+from bert_tf.options.tasks import ClassifierAnswerOptions, SquadOptions
+from bert_tf.tasks.base import Record
+from bert_tf.tasks.fill_mask.task import FillMask
+from bert_tf.tasks.task import CHUNK_SIZE, Task
+from bert_tf.tasks.weights import load_model
+
+# Only `encode` and `decode` read these, so they may differ from what a model was exported with.
+_OUTSIDE_THE_MODEL = {*options_of(ClassifierAnswerOptions, SquadOptions), "prompt", "prompt_name"} - {
+    "bilstm"
+}
+
+
+class LoadedTask:
+    """A task with its trained model, on some devices."""
+
+    def __init__(self, task: Any, checkpoint: Checkpoint, devices: Devices, batch_size: int) -> None:
+        self.task: Task = task
+        with devices.scope():
+            self.model = load_model(task, checkpoint)
+        self.infer = Inference(
+            devices, functools.partial(task.forward, self.model), task.forward_inputs, batch_size
+        )
+        # A user's task that is never exported may have steps that cannot be traced.
+        self._traced = TracedSteps(task) if is_built_in(task) else None
+
+    @classmethod
+    def on_one_device(cls, task: Any, checkpoint: Checkpoint, batch_size: int = 32) -> Self:
+        return cls(task, checkpoint, Devices(DeviceOptions(distribution_strategy="one_device")), batch_size)
+
+    def answer(self, inputs: Iterable[Record], chunk_size: int = CHUNK_SIZE) -> Iterator[dict[str, Any]]:
+        return self.task.answer(inputs, self.infer, chunk_size, self._traced)
+
+
+class ExportedTask:
+    """Answers as `LoadedTask` does. The tokenizer and the decoding are the task's own, as graphs."""
+
+    def __init__(self, task: Any, checkpoint: Checkpoint, batch_size: int = 32) -> None:
+        assert checkpoint.export
+        self.task: Task = task
+        self._export, self._batch_size = checkpoint.export, batch_size
+        # A BiLSTM reads words, which tokens alone don't show.
+        self._takes_text = self._export.is_bare or bool(getattr(task, "feature_layers", None))
+        self._check_options(checkpoint)
+        self.engine: Any = _open_engine(self._export)
+        self._traced = TracedSteps(task)
+
+    def infer(self, examples: Examples) -> Examples:
+        if self._export.is_bare:
+            raise UserError(
+                f"{self._export.folder} has no tokenizer files, so it can only predict. Export it again."
+            )
+        inputs = {name: examples[name] for name in self.task.forward_inputs if name in examples}
+        if "prompt_tokens" in inputs and "prompt_tokens" not in self.engine.inputs:
+            self._check_prompt(inputs)
+        run = functools.partial(self.engine, batch_size=self._batch_size, convert=self.task.from_portable)
+        return self.task.over_sequences(run, inputs)
+
+    def answer(self, inputs: Iterable[Record], chunk_size: int = CHUNK_SIZE) -> Iterator[dict[str, Any]]:
+        if not self._takes_text:
+            return self.task.answer(inputs, self.infer, chunk_size, self._traced)
+        return (
+            record
+            for chunk in batching.in_chunks(inputs, min(chunk_size, self._batch_size))
+            for record in self.task.records(chunk, self.engine.answer(self.task.tensors(chunk)))
+        )
+
+    def _check_options(self, checkpoint: Checkpoint) -> None:
+        task, folder = self.task, self._export.folder
+        if task.name != checkpoint.task:
+            raise UserError(
+                f"{folder} was exported for {checkpoint.task}, not {task.name}. Export its source for that."
+            )
+        free = set() if self._takes_text else set(_OUTSIDE_THE_MODEL)
+        free -= {"top_k"} if isinstance(task, FillMask) and self._export.format == "saved_model" else set()
+        stored = pick(type(task), checkpoint.settings) | {"labels": checkpoint.labels}
+        for name in (name for name in (*task.settings(), *stored) if name not in free):
+            asked = task.settings().get(name, getattr(task, name))
+            if json.dumps(asked) != json.dumps(stored.get(name, getattr(type(task), name, None))):
+                raise UserError(
+                    f"--{name} was fixed when {folder} was exported. Leave it out, or export again."
+                )
+
+    def _check_prompt(self, inputs: Examples) -> None:
+        own = self._export.prompt_tokens
+        if np.any(inputs["prompt_tokens"] != own):
+            raise UserError(
+                f"{self._export.folder} leaves its own prompt out of the mean, and no other. "
+                "Export the model with this --prompt, or with --format=litert or onnx."
+            )
+
+
+def load_task(task: Any, checkpoint: Checkpoint, batch_size: int = 32) -> LoadedTask | ExportedTask:
+    if checkpoint.export:
+        return ExportedTask(task, checkpoint, batch_size)
+    return LoadedTask.on_one_device(task, checkpoint, batch_size)
+
+
+def _open_engine(export: Export) -> Engine:
+    check_installed(export.format)
+    path = os.path.join(export.folder, MODEL_FILES[export.format, export.precision])
+    try:
+        if export.format == "saved_model":
+            return SavedModelEngine(export.folder)
+        with local_copy.to_read(path) as local:
+            return LiteRtEngine(local) if export.format == "litert" else OnnxEngine(local, export.precision)
+    except MemoryError:
+        raise
+    except Exception as error:  # The engines' errors have no common base.
+        raise damaged(path, error) from None

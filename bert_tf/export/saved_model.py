@@ -1,0 +1,126 @@
+"""Writing a SavedModel as the next version in a folder that TF Serving watches, and running one."""
+
+import dataclasses
+import logging
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from bert_tf import files, internals
+from bert_tf.checkpoints import export_folder
+from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.checkpoints.tokenizer_files import write_tokenizer
+from bert_tf.data.batching import Examples
+from bert_tf.errors import UserError
+from bert_tf.export import server_files, small_weights
+from bert_tf.export.engine import Engine
+from bert_tf.export.signatures import Signature, text_signature, token_signature
+from bert_tf.modeling.model import Tensors
+from bert_tf.modeling.weights import named_weights
+from bert_tf.tasks.base import TOKEN_INPUTS
+from bert_tf.tasks.task import Task
+from bert_tf.tasks.weights import load_model
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1  # Of the signatures and of assets.extra/bert_tf.json.
+_CHECK = os.path.join(os.path.dirname(__file__), "export_check.py")
+
+
+@dataclasses.dataclass(frozen=True)
+class Servable:
+    """`root` tracks raw variables only: with Keras layers in it, each weight would be stored twice."""
+
+    root: tf.train.Checkpoint
+    signatures: Mapping[str, Signature]
+    notes: dict[str, Any]
+    reusable: bool = False  # It has no tokenizer, and can be trained further.
+
+    def ports(self) -> dict[str, tuple[list[str], list[str]]]:
+        """Each signature's inputs and outputs."""
+        return {name: (list(each.specs), list(each.expected)) for name, each in self.signatures.items()}
+
+
+def task_servable(task: Task, checkpoint: Checkpoint, precision: str = "float32") -> Servable:
+    others = task.other_signatures(checkpoint)
+    model = load_model(others[-1] if others else task, checkpoint)
+    signatures = {"serving_default": text_signature(task, model), "tokens": token_signature(task, model)}
+    signatures |= {other.name: text_signature(other, model) for other in others}
+    notes = {"task": task.name, "labels": task.labels, "settings": task.settings()}
+    if precision == "float32":
+        weights = [weight.value for weight in named_weights(model).values()]
+    else:
+        weights, notes["precision"] = small_weights.shrink(model, precision), precision
+    return Servable(tf.train.Checkpoint(weights=weights), signatures, notes)
+
+
+def export(
+    servable: Servable, checkpoint: Checkpoint, export_dir: str, finish: Callable[[str], object] | None = None
+) -> str:
+    """Returns the new version's folder, which appears only once it has passed its check, and `finish`."""
+    warm_up = [server_files.prediction_log(*named) for named in servable.signatures.items()]
+    functions = {name: signature.traced() for name, signature in servable.signatures.items()}
+    notes = {"format_version": FORMAT_VERSION, "do_lower_case": checkpoint.do_lower_case, **servable.notes}
+
+    folder = export_folder.next_version(export_dir)
+    with files.new_folder(folder, export_folder.SAVED_MODEL) as temporary:
+        options = tf.saved_model.SaveOptions(experimental_custom_gradients=servable.reusable)
+        tf.saved_model.save(servable.root, temporary, functions, options)
+        extra = os.path.join(temporary, export_folder.EXTRA)
+        files.write_json(os.path.join(extra, export_folder.NOTES), notes)
+        if servable.reusable:
+            write_tokenizer(checkpoint, extra)
+        else:
+            internals.slim_saved_model(temporary)
+        server_files.write_warm_up(extra, warm_up)
+        check_in_fresh_process(temporary)
+        if finish:
+            finish(temporary)
+    # The server would pad a row of texts, such as choices, with copies of the first.
+    specs = servable.signatures["serving_default"].specs.values()
+    may_pad = not any(spec.dtype == tf.string and spec.shape.rank > 1 for spec in specs)
+    server_files.write_configs(export_dir, may_pad)
+    return folder
+
+
+def check_in_fresh_process(folder: str) -> None:
+    log.info("Checking the export in a fresh process.")
+    # -P keeps this package's modules off the path.
+    result = subprocess.run(
+        [sys.executable, "-P", _CHECK, folder],
+        env=os.environ | {"CUDA_VISIBLE_DEVICES": "", "TF_CPP_MIN_LOG_LEVEL": "3"},
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    if result.returncode:
+        cause = result.stdout.strip() or result.stderr.strip()[-1000:] or "It was killed, perhaps for memory."
+        raise UserError(f"The export failed its check, and was not published.\n{cause}")
+
+
+class SavedModelEngine(Engine):
+    packs = True
+
+    def __init__(self, folder: str) -> None:
+        self._model = tf.saved_model.load(folder)
+        self._tokens = self._model.signatures["tokens"]
+        self.inputs = {name: (name, np.int32) for name in TOKEN_INPUTS}
+        self.shapes = {name: list(spec.shape) for name, spec in self._tokens.structured_outputs.items()}
+
+    def run(self, inputs: Examples) -> Examples:
+        outputs = self._tokens(**{name: tf.constant(values) for name, values in inputs.items()})
+        return {name: values.numpy() for name, values in outputs.items()}
+
+    def answer(self, texts: Tensors) -> Tensors:
+        signature = self._model.signatures["serving_default"]
+        try:
+            return signature(**texts)
+        except tf.errors.InvalidArgumentError as error:  # A request past the export's limits.
+            limit = re.search(r"assertion failed: \[(.*?)\]", error.message)
+            raise UserError(limit[1] if limit else error.message) from None

@@ -1,0 +1,106 @@
+"""Stand-ins for the encoder's layers, which keep their matrices as bfloat16 or int8.
+
+Stock TF Serving has no quick int8 product, so a SavedModel's int8 matrices become float32 again as it loads.
+"""
+
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from bert_tf.modeling.layers import Dense, EmbeddingTable
+from bert_tf.modeling.model import Bert
+from bert_tf.modeling.weights import named_layers, named_weights
+
+Keep = Callable[[Any], Any]  # Makes a constant or a variable of an array.
+
+
+def quantized(matrix: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
+    """Whole numbers, and the scales that they share along `axis`."""
+    scales = np.maximum(np.abs(matrix).max(axis=axis, keepdims=True), 1e-30) / np.float32(127)
+    return np.round(matrix / scales).astype(np.int8), scales
+
+
+def shrink(model: Bert, precision: str) -> list[Any]:
+    """Replaces the encoder's layers, and returns all that a SavedModel of the result must track."""
+    kept: list[Any] = []
+    rest = {id(weight): weight.value for weight in named_weights(model).values()}
+
+    def keep(values: Any) -> tf.Variable:
+        kept.append(tf.Variable(tf.convert_to_tensor(values), trainable=False))
+        return kept[-1]
+
+    for _, parent in list(named_layers(model.encoder)):
+        for name, layer in list(vars(parent).items()):
+            for weight in layer.weights if isinstance(layer, EmbeddingTable | Dense) else ():
+                del rest[id(weight)]
+            if isinstance(layer, EmbeddingTable):
+                setattr(parent, name, (Int8Table if precision == "int8" else _HalfTable)(layer, keep))
+            elif isinstance(layer, Dense) and precision == "bfloat16":
+                setattr(
+                    parent, name, _Dense(keep(tf.cast(layer.kernel, tf.bfloat16)).value, keep(layer.bias))
+                )
+            elif isinstance(layer, Dense):
+                kept.append(matrix := _Dequantized(*map(keep, quantized(layer.kernel.numpy(), axis=0))))
+                setattr(parent, name, _Dense(matrix.read, keep(layer.bias)))
+    return [*kept, *rest.values()]
+
+
+class Int8Table:
+    def __init__(self, table: EmbeddingTable, keep: Keep) -> None:
+        self._rows, self._scales = map(keep, quantized(table.embeddings.numpy(), axis=1))
+
+    def __call__(self, ids: tf.Tensor) -> tf.Tensor:
+        return tf.cast(tf.gather(self._rows, ids), tf.float32) * tf.gather(self._scales, ids)
+
+    def whole(self) -> tf.Tensor:
+        return tf.cast(self._rows, tf.float32) * self._scales
+
+
+class _HalfTable:
+    def __init__(self, table: EmbeddingTable, keep: Keep) -> None:
+        self._rows = keep(tf.cast(table.embeddings, tf.bfloat16))
+
+    def __call__(self, ids: tf.Tensor) -> tf.Tensor:
+        return tf.cast(tf.gather(self._rows, ids), tf.float32)
+
+    def whole(self) -> tf.Tensor:
+        return tf.cast(self._rows, tf.float32)
+
+
+class _Dense:
+    """Only the product is in the matrix's precision."""
+
+    def __init__(self, read_kernel: Callable[[], tf.Tensor], bias: tf.Variable) -> None:
+        self._read_kernel, self.bias = read_kernel, bias
+
+    def __call__(self, values: tf.Tensor) -> tf.Tensor:
+        kernel = self._read_kernel()
+        return tf.nn.bias_add(
+            tf.cast(tf.matmul(tf.cast(values, kernel.dtype), kernel), tf.float32), self.bias
+        )
+
+
+class _Dequantized(tf.saved_model.experimental.TrackableResource):
+    """A float32 matrix that is not saved, but computed whenever the model is loaded."""
+
+    def __init__(self, numbers: tf.Variable, scales: tf.Variable) -> None:
+        super().__init__()
+        self._numbers, self._scales, self._name = numbers, scales, f"dequantized_{uuid.uuid4().hex}"
+        self._initialize()
+
+    def _create_resource(self) -> tf.Tensor:
+        return tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=self._numbers.shape, shared_name=self._name)
+
+    def _initialize(self) -> Any:
+        matrix = tf.cast(self._numbers, tf.float32) * self._scales
+        return tf.raw_ops.AssignVariableOp(resource=self.resource_handle, value=matrix)
+
+    def _destroy_resource(self) -> Any:
+        return tf.raw_ops.DestroyResourceOp(resource=self.resource_handle, ignore_lookup_error=True)
+
+    def read(self) -> tf.Tensor:
+        matrix = tf.raw_ops.ReadVariableOp(resource=self.resource_handle, dtype=tf.float32)
+        return tf.ensure_shape(matrix, self._numbers.shape)

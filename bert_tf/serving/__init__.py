@@ -1,1 +1,0 @@
-"""Raw text in, answers out: the predictor and SavedModel export."""

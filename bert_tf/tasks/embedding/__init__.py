@@ -1,0 +1,1 @@
+"""Sentence vectors, and training them for search and similarity."""

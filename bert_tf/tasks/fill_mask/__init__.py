@@ -1,0 +1,1 @@
+"""Guessing the words behind masks."""
