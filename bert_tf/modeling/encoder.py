@@ -61,6 +61,7 @@ class TransformerLayer(Layer):
         self.intermediate = dense(config, hidden, wide, name="intermediate")
         self.projection = dense(config, wide, hidden, name="output")
         self.output_norm = LayerNorm(config, name="output_norm")
+        self.query_scale = 1 / math.sqrt(hidden // config.num_attention_heads)
         self.takes_mean = False  # Set it only for the weights that `_mean` describes.
         self.build((None, hidden))
 
@@ -81,10 +82,10 @@ class TransformerLayer(Layer):
         if only is not None:
             hidden, context = tf.gather(hidden, only), tf.gather(context, only)
         hidden = self.attention_norm(
-            hidden + ops.dropout(self.attention_output(context), rate, mode.branch(1))
+            ops.dropout(self.attention_output(context), rate, mode.branch(1)) + hidden
         )
         wide = ops.activate(self.intermediate(hidden), self.config.hidden_act, mode)
-        return self.output_norm(hidden + ops.dropout(self.projection(wide), rate, mode.branch(2)))
+        return self.output_norm(ops.dropout(self.projection(wide), rate, mode.branch(2)) + hidden)
 
     def _mean(self, hidden: tf.Tensor, layout: Layout, mode: Mode) -> tf.Tensor:
         """Each example's context, in a layer whose queries and feed-forward are zero and whose values only shift."""
@@ -96,11 +97,12 @@ class TransformerLayer(Layer):
         values = tf.reshape(hidden + self.value.bias, [-1, heads, self.config.hidden_size // heads])
         return layout.totals(tf.reshape(values * weights[..., None], [-1, self.config.hidden_size]))
 
+    def project(self, hidden: tf.Tensor) -> list[tf.Tensor]:
+        """The scaled queries, the keys and the values, each `[tokens, hidden]`."""
+        return [self.query(hidden) * self.query_scale, self.key(hidden), self.value(hidden)]
+
     def _attend(self, hidden: tf.Tensor, layout: Layout, mode: Mode) -> tf.Tensor:
-        scale = 1 / math.sqrt(self.config.hidden_size // self.config.num_attention_heads)
-        query = layout.to_rows(self.query(hidden) * scale)  # [rows, heads, width, head_size]
-        key = layout.to_rows(self.key(hidden))
-        value = layout.to_rows(self.value(hidden))
+        query, key, value = map(layout.to_rows, self.project(hidden))  # [rows, heads, width, head_size]
         scores = tf.cast(tf.matmul(query, key, transpose_b=True), tf.float32) + layout.attention_bias
         weights = ops.softmax_with_dropout(scores, self.config.attention_probs_dropout_prob, mode)
         return layout.from_rows(tf.matmul(tf.cast(weights, value.dtype), value))

@@ -31,6 +31,8 @@ class Mode:
     packing: Packing | None = None
     # Replaces both of the config's rates.
     dropout_rate: float | None = None
+    # Use only the ops that LiteRT and ONNX both have, in the forms that those engines fuse.
+    portable: bool = False
 
     @property
     def training(self) -> bool:
@@ -113,6 +115,10 @@ def layer_norm(values: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, epsilon: fl
 
 
 def activate(values: tf.Tensor, name: str, mode: Mode) -> tf.Tensor:
+    if name == "gelu" and mode.portable:
+        return tf.nn.gelu(values, approximate=True)
+    if name == "gelu_erf" and mode.portable:  # TensorFlow's own uses erfc, which ONNX lacks.
+        return 0.5 * values * (tf.math.erf(values / math.sqrt(2)) + 1)
     # Outside training, GELU takes the forms that TensorFlow fuses into the matrix product before it.
     if name == "gelu" and not mode.training:
         inner = math.sqrt(2 / math.pi) * (values + 0.044715 * values * values * values)
