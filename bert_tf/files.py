@@ -7,6 +7,7 @@ import io
 import json
 import os
 import re
+import shutil
 import socket
 import tempfile
 import time
@@ -25,12 +26,17 @@ gfile = tf.io.gfile
 
 # The hidden name of a file or folder that is being written. The first release's names have no writer in them.
 PARTIAL = re.compile(r"\.(?P<name>[^/]+)\.(?:(?P<host>[0-9a-f]{8})-(?P<pid>\d{1,9})-)?[0-9a-f]{8}\.partial")
+LOCK = ".lock"
 _HOST = f"{zlib.crc32(socket.gethostname().encode()):08x}"
 _SECONDS_UNTIL_ABANDONED = 24 * 3600
 
 
 def is_local(path: str) -> bool:
     return "://" not in path
+
+
+def without_local_scheme(path: str) -> str:
+    return path.removeprefix("file://")
 
 
 class _Reader(io.RawIOBase):
@@ -76,28 +82,48 @@ def expand(patterns: Iterable[str]) -> list[str]:
     """The files that paths, globs and folders name, sorted within each pattern."""
     paths: list[str] = []
     for pattern in patterns:
-        try:
-            matches = [pattern] if gfile.exists(pattern) else gfile.glob(pattern)
-        except tf.errors.NotFoundError:
-            matches = []
-        found = sorted(path for match in matches for path in _files_under(match))
+        found = sorted(path for match in glob(pattern) for path in files_under(match))
         if not found:
             raise UserError(f"{pattern} matches no file. Check the path.")
         paths += found
     return paths
 
 
-def _files_under(path: str) -> Iterator[str]:
+def glob(pattern: str) -> list[str]:
+    """What a pattern matches. A name that exists is no pattern, whatever brackets or stars it has."""
+    try:
+        return [pattern] if gfile.exists(pattern) else gfile.glob(pattern)
+    except tf.errors.NotFoundError:
+        return []
+
+
+def list_folder(folder: str) -> list[str]:
+    """The names in a folder, and none if there is no such folder."""
+    return [name.rstrip("/") for name in gfile.listdir(folder)] if gfile.isdir(folder) else []
+
+
+def names_under(folder: str) -> list[str]:
+    """The paths from `folder` to all the files beneath it that are not hidden."""
+    return [os.path.relpath(path, folder) for path in files_under(folder)] if gfile.isdir(folder) else []
+
+
+def files_under(path: str) -> Iterator[str]:
     if not gfile.isdir(path):
         yield path
         return
     for name in gfile.listdir(path):
         if not name.startswith("."):
-            yield from _files_under(os.path.join(path, name))
+            yield from files_under(os.path.join(path, name))
 
 
 def remove(path: str) -> None:
-    if gfile.isdir(path):
+    """Deletes a file or a folder, if it is there. It never follows a link, as TensorFlow's `rmtree` would."""
+    path = without_local_scheme(path)
+    if os.path.islink(path):
+        os.remove(path)
+    elif os.path.isdir(path):
+        shutil.rmtree(path)
+    elif gfile.isdir(path):
         gfile.rmtree(path)
     elif gfile.exists(path):
         gfile.remove(path)
@@ -105,11 +131,11 @@ def remove(path: str) -> None:
 
 def remove_abandoned(folder: str) -> None:
     """Deletes what killed writers left in `folder`. A writer on another machine is given a day."""
-    for name in gfile.listdir(folder) if gfile.isdir(folder) else ():
-        if match := PARTIAL.fullmatch(name.rstrip("/")):
+    for name in list_folder(folder):
+        if match := PARTIAL.fullmatch(name):
             path = os.path.join(folder, match[0])
             # Its writer may have just finished, or it may not be ours to delete.
-            with contextlib.suppress(tf.errors.OpError):
+            with contextlib.suppress(tf.errors.OpError, OSError):
                 if match["host"] == _HOST:
                     is_abandoned = not psutil.pid_exists(int(match["pid"]))
                 else:
@@ -130,7 +156,7 @@ def _cause(error: Exception) -> str:
 
 
 @contextlib.contextmanager
-def _explaining_failure(path: str) -> Iterator[None]:
+def explaining_failure(path: str) -> Iterator[None]:
     try:
         yield
     except (tf.errors.OpError, OSError) as error:
@@ -138,28 +164,50 @@ def _explaining_failure(path: str) -> Iterator[None]:
         raise UserError(PARTIAL.sub(r"\g<name>", message)) from error
 
 
+def _missing_folders(folder: str) -> list[str]:
+    """A local `folder` and those above it, as far as they do not exist."""
+    missing = []
+    while folder and is_local(folder) and not os.path.lexists(folder):
+        missing.append(folder)
+        folder = os.path.dirname(folder.rstrip("/"))
+    return missing
+
+
+@contextlib.contextmanager
+def making(folder: str) -> Iterator[None]:
+    """Makes a folder and its parents. Those that are new and still empty at the end are removed again."""
+    made = _missing_folders(folder)
+    with explaining_failure(folder):
+        if gfile.exists(folder) and not gfile.isdir(folder):
+            raise NotADirectoryError(f"{folder} is a file")
+        gfile.makedirs(folder or ".")
+    try:
+        yield
+    finally:
+        for path in made:
+            with contextlib.suppress(OSError):
+                os.rmdir(path)
+
+
 @contextlib.contextmanager
 def _renaming(path: str) -> Iterator[str]:
     folder, name = os.path.split(path.rstrip("/"))
     temporary = os.path.join(folder, f".{name}.{_HOST}-{os.getpid()}-{uuid.uuid4().hex[:8]}.partial")
-    try:
-        with _explaining_failure(path):
-            if gfile.exists(folder) and not gfile.isdir(folder):
-                raise NotADirectoryError(f"{folder} is a file")
-            gfile.makedirs(folder or ".")
-            _remove_abandoned_once(folder or ".")
-        yield temporary
-        with _explaining_failure(path):
-            gfile.rename(temporary, path, overwrite=True)
-    finally:
-        with contextlib.suppress(tf.errors.OpError):
-            remove(temporary)
+    with making(folder):
+        _remove_abandoned_once(folder or ".")
+        try:
+            yield temporary
+            with explaining_failure(path):
+                gfile.rename(temporary, path, overwrite=True)
+        finally:
+            with contextlib.suppress(tf.errors.OpError, OSError):
+                remove(temporary)
 
 
 @contextlib.contextmanager
 def replacing(path: str) -> Iterator[str]:
     """Yields a hidden name to write a file to, and renames it to `path` on success."""
-    with _renaming(path) as temporary, _explaining_failure(path):
+    with _renaming(path) as temporary, explaining_failure(path):
         yield temporary
 
 
@@ -175,13 +223,12 @@ def new_folder(path: str, *markers: str) -> Iterator[str]:
         return
     with tempfile.TemporaryDirectory() as local:
         yield local
-        names = [os.path.relpath(file, local) for file in _files_under(local)]
         try:
-            for name in sorted(names, key=markers.__contains__):
+            for name in sorted(names_under(local), key=markers.__contains__):
                 gfile.makedirs(os.path.dirname(os.path.join(path, name)))
                 gfile.copy(os.path.join(local, name), os.path.join(path, name), overwrite=True)
         except tf.errors.OpError as error:
-            with contextlib.suppress(tf.errors.OpError):
+            with contextlib.suppress(tf.errors.OpError, OSError):
                 remove(path)
             raise UserError(
                 f"Cannot write {path} ({_cause(error)}). Check the bucket and its permissions."
@@ -195,7 +242,7 @@ class Writer:
         self._file, self._path = file, path
 
     def write(self, content: str | bytes) -> None:
-        with _explaining_failure(self._path):
+        with explaining_failure(self._path):
             self._file.write(content)
 
 
@@ -208,7 +255,7 @@ def writing(path: str) -> Iterator[Writer]:
         try:
             yield writer
         finally:
-            with _explaining_failure(path):
+            with explaining_failure(path):
                 file.close()
 
 
@@ -227,27 +274,24 @@ def write_json(path: str, value: Any) -> None:
 
 
 def check_writable(folder: str) -> None:
-    """Makes `folder`, and fails now instead of after the work if it takes no files."""
-    probe = os.path.join(folder, f".{uuid.uuid4().hex[:8]}.probe")
-    try:
-        gfile.makedirs(folder or ".")
+    """Fails now, instead of after the work, if `folder` could take no files. It leaves nothing behind."""
+    missing = _missing_folders(folder)
+    nearest = os.path.dirname(missing[-1].rstrip("/")) if missing else folder
+    probe = os.path.join(nearest, f".{uuid.uuid4().hex[:8]}.probe")
+    with explaining_failure(f"to the folder {folder or '.'}"):
         with gfile.GFile(probe, "wb") as file:
             file.write(b"\n")
         gfile.remove(probe)
-    except tf.errors.OpError as error:
-        raise UserError(
-            f"Cannot write to the folder {folder} ({_cause(error)}). Choose another place."
-        ) from None
 
 
 @contextlib.contextmanager
 def locked(folder: str, flag: str) -> Iterator[None]:
     """The system drops the lock when its process ends, however that happens. Remote folders have no lock."""
     check_writable(folder)
-    with contextlib.ExitStack() as stack:
+    with making(folder), contextlib.ExitStack() as stack:
         try:
             if is_local(folder):
-                stack.enter_context(filelock.FileLock(os.path.join(folder, ".lock"), blocking=False))
+                stack.enter_context(filelock.FileLock(os.path.join(folder, LOCK), blocking=False))
         except filelock.Timeout:
             raise UserError(
                 f"Another run is using {folder}. Wait for it, or choose another {flag}."

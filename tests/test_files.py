@@ -61,3 +61,11 @@ def test_overwriting_spares_the_starting_model(tmp_path, capsys, inner):
     )
     assert "that training deletes" in message
     assert sorted(os.listdir(tmp_path / "out" / inner)) == sorted(os.listdir(SMALL_CLASSIFIER))
+
+
+def test_deleting_a_folder_spares_what_its_links_lead_to(tmp_path):
+    files.write(str(tmp_path / "data" / "reviews.csv"), "text")
+    (tmp_path / "step-1").mkdir()
+    (tmp_path / "step-1" / "link").symlink_to(tmp_path / "data")
+    files.remove(str(tmp_path / "step-1"))
+    assert os.listdir(tmp_path) == ["data"] and os.listdir(tmp_path / "data") == ["reviews.csv"]
