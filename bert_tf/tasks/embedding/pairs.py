@@ -7,11 +7,12 @@ import logging
 import os
 import random
 import re
+from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
 from bert_tf.data import columns
 from bert_tf.data.cells import as_text, is_blank, key
-from bert_tf.data.hold_out import hold_out
+from bert_tf.data.hold_out import scoring_split
 from bert_tf.data.labelled_table import read_labelled
 from bert_tf.data.rows import REGRESSION, SINGLE_LABEL
 from bert_tf.data.tables import Table, open_table
@@ -34,6 +35,11 @@ class Kind(enum.Enum):
     SCORED = "pairs with a score"
     LABELLED = "texts with a label"
 
+    @property
+    def roles(self) -> tuple[str | None, str | None]:
+        """The prompts that the anchor and the positive get."""
+        return ("query", "document") if self is Kind.MATCHED else (None, None)
+
 
 class Pair(NamedTuple):
     anchor: str
@@ -42,6 +48,10 @@ class Pair(NamedTuple):
     where: str
     negatives: tuple[str, ...] = ()
     score: float = 1.0
+
+    @property
+    def text(self) -> str:
+        return self.anchor
 
 
 class Retrieval(NamedTuple):
@@ -58,12 +68,14 @@ class Pairs:
     rows: list[Pair]
     beir: Retrieval | None = None  # It also has the documents that are in no pair.
 
+    def __iter__(self) -> Iterator[Pair]:
+        return iter(self.rows)
+
     def held_out(self, seed: int) -> tuple[Self, Self]:
-        by_query = self.kind is Kind.MATCHED
-        parts = hold_out(
-            self.rows, seed, (lambda row: row.group) if by_query else None, "queries" if by_query else "rows"
-        )
-        return dataclasses.replace(self, rows=parts[0]), dataclasses.replace(self, rows=parts[1])
+        """The pairs to train on, and those to score on. No query is among both."""
+        texts = [(row.anchor, row.positive) if self.kind is Kind.SCORED else row.anchor for row in self.rows]
+        kept, held = scoring_split(texts, None, seed).of(self.rows)
+        return dataclasses.replace(self, rows=kept), dataclasses.replace(self, rows=held)
 
     def groups(self) -> dict[str, list[Pair]]:
         groups = collections.defaultdict(list)

@@ -23,6 +23,10 @@ class Sentence:
     where: str
     document: int | None = None  # Its number in the file. None if the sentence stands alone.
 
+    @property
+    def text(self) -> str:
+        return " ".join(self.words)
+
 
 @functools.lru_cache(maxsize=4096)
 def standard(tag: str) -> str | None:
