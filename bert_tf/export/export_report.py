@@ -12,6 +12,7 @@ import cpuinfo
 from bert_tf import files
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.errors import UserError
+from bert_tf.export import samples
 from bert_tf.export.engine import threads
 from bert_tf.export.loaded_task import ExportedTask, LoadedTask
 from bert_tf.options.export import READING, ExportOptions
@@ -19,7 +20,6 @@ from bert_tf.options.fields import Given, options_of, refuse
 from bert_tf.tasks import agreement
 from bert_tf.tasks.base import signed_score
 from bert_tf.tasks.fill_mask.task import FillMask
-from bert_tf.tasks.question_answering.task import Squad
 
 log = logging.getLogger(__name__)
 
@@ -59,8 +59,8 @@ class Comparison:
             )
 
     def _measure(self, loaded: LoadedTask | ExportedTask, name: str) -> tuple[list[Any], dict[str, Any]]:
-        samples, answers, seconds = loaded.task.sample_records(), [], []
-        for sample in samples:  # The median leaves out the first calls, which trace.
+        answers, seconds = [], []
+        for sample in samples.inputs(loaded.task, 20):  # The median leaves out the first calls, which trace.
             start = time.perf_counter()
             # Left unfinished, it does not warn of a cut sample.
             answers.append(next(loaded.answer([sample])))
@@ -101,7 +101,7 @@ class Comparison:
             )
         if self._prepared:
             name, score = next(iter(self._source["metrics"].items()))
-            points = 1 if isinstance(exported.task, Squad) else 100
+            points = 1 if exported.task.name == "squad" else 100
             lost = points * signed_score(name, score - figures["metrics"][name])
             report |= {"metric": name, "points_lost": round(lost, 4)}
             if not report["points_lost"] <= options.max_loss:

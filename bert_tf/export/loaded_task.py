@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 import numpy as np
+import tensorflow as tf
 
 from bert_tf import local_copy
 from bert_tf.checkpoints.checkpoint import Checkpoint, Export
@@ -27,7 +28,9 @@ from bert_tf.options.fields import options_of, pick
 from bert_tf.options.model import DeviceOptions
 from bert_tf.options.tasks import ClassifierAnswerOptions, SquadOptions
 from bert_tf.tasks.base import Record
+from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.fill_mask.task import FillMask
+from bert_tf.tasks.tagging.task import Tagging
 from bert_tf.tasks.task import CHUNK_SIZE, Task
 from bert_tf.tasks.weights import load_model
 
@@ -79,8 +82,29 @@ class ExportedTask:
         inputs = {name: examples[name] for name in self.task.forward_inputs if name in examples}
         if "prompt_tokens" in inputs and "prompt_tokens" not in self.engine.inputs:
             self._check_prompt(inputs)
-        run = functools.partial(self.engine, batch_size=self._batch_size, convert=self.task.from_portable)
-        return self.task.over_sequences(run, inputs)
+        run = functools.partial(self.engine, batch_size=self._batch_size, convert=self._as_forward)
+        if not (isinstance(self.task, Classification) and inputs["input_mask"].ndim == 3):
+            return run(inputs)
+        # An example is all of a text's windows, of which the engine takes one a row.
+        present = inputs["input_mask"][..., 0] > 0
+        logits = run(batching.select(inputs, present))["logits"]
+        by_text = np.split(logits, np.cumsum(present.sum(axis=1))[:-1])
+        combine = np.mean if self.task.problem_type == "regression" else np.max
+        return {"logits": np.stack([combine(windows, axis=0) for windows in by_text])}
+
+    def _as_forward(self, inputs: Examples, outputs: Examples) -> Examples:
+        """What the task's `forward` would give, from the engine's outputs."""
+        task = self.task
+        if isinstance(task, Classification):
+            return {"logits": outputs["logits"]}
+        if isinstance(task, Tagging):
+            positions = (inputs["word_positions"] * inputs["word_mask"])[:, : outputs["logits"].shape[1]]
+            return {"logits": np.take_along_axis(outputs["logits"], positions[..., None], axis=1)}
+        if isinstance(task, FillMask) and "logits" in outputs:
+            known = len(task.tokenizer.vocab)
+            best = tf.math.top_k(tf.nn.softmax(outputs["logits"])[..., :known], min(task.top_k, known))
+            return {"probabilities": best.values.numpy(), "ids": best.indices.numpy()}
+        return {"embedding": outputs["sentence_embedding"]} if "sentence_embedding" in outputs else outputs
 
     def answer(self, inputs: Iterable[Record], chunk_size: int = CHUNK_SIZE) -> Iterator[dict[str, Any]]:
         if not self._takes_text:

@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from bert_tf.errors import UserError
+from bert_tf.export import samples
 from bert_tf.export.small_weights import Int8Table
 from bert_tf.modeling.encoder import TransformerLayer
 from bert_tf.modeling.layers import Dense, LayerNorm
@@ -20,6 +21,9 @@ from bert_tf.modeling.model import Bert, Tensors
 from bert_tf.modeling.ops import Mode, activate
 from bert_tf.modeling.weights import named_weights
 from bert_tf.tasks.base import TOKEN_INPUTS
+from bert_tf.tasks.embedding.task import Embedding
+from bert_tf.tasks.fill_mask.task import FillMask
+from bert_tf.tasks.tagging.task import Tagging
 from bert_tf.tasks.task import Task
 
 # Our inputs by Transformers' names. Only a sentence encoder that leaves its prompt out of the mean has the last.
@@ -57,9 +61,9 @@ def traced(
 
     `smooths` is for an engine that gives all of a call's activations one int8 scale.
     """
-    features, layers = task.encode(task.tensors(task.sample_records())), _freeze(model, is_int8)
+    features, layers = task.encode(task.tensors(samples.inputs(task, 20))), _freeze(model, is_int8)
     if smooths:
-        task.portable_outputs(model, features, Mode())
+        _outputs(task, model, features, Mode())
         for product in (product for layer in layers for product in layer.products):
             product.smooth()
     has_segments = model.config.traits.has_segments and task.tokenizer.spec.marks_segments
@@ -74,9 +78,22 @@ def traced(
             INPUT_NAMES[spec.name]: tf.cast(each, tf.int32) for spec, each in zip(specs, values, strict=True)
         }
         tokens.setdefault(TOKEN_INPUTS[2], tf.zeros_like(tokens["input_ids"]))
-        return dict(task.portable_outputs(model, tokens, Mode(fixed_shapes=True)))
+        return dict(_outputs(task, model, tokens, Mode(fixed_shapes=True)))
 
     return tf.function(serve, input_signature=specs, autograph=False), specs
+
+
+def _outputs(task: Task, model: Bert, tokens: Tensors, mode: Mode) -> Tensors:
+    """What the exported model gives, under the names that Transformers has for such a head."""
+    if isinstance(task, Embedding):
+        states, layout = task.states(model, tokens, mode)
+        vectors = task._pooled(model, tokens, states, layout)
+        return {"last_hidden_state": layout.unflatten(states), "sentence_embedding": vectors}
+    if isinstance(task, Tagging | FillMask):  # Their `forward` keeps only the words, or the masks.
+        layout = model.lay_out(tokens, mode)
+        head = model.classify if isinstance(task, Tagging) else model.predict_words
+        return {"logits": layout.unflatten(head(model(tokens, layout=layout, mode=mode), mode))}
+    return task.forward(model, tokens, mode)
 
 
 def _freeze(model: Bert, is_int8: bool) -> list["_FrozenLayer"]:

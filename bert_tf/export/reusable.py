@@ -7,11 +7,10 @@ import tensorflow as tf
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.export import guards
 from bert_tf.export.saved_model import Servable
-from bert_tf.export.signatures import Signature
+from bert_tf.export.signatures import Forward, Signature
 from bert_tf.modeling.encoder import Encoder
 from bert_tf.modeling.model import Tensors
 from bert_tf.modeling.ops import Mode
-from bert_tf.tasks.task import Forward
 from bert_tf.tasks.weights import load_encoder
 
 _SPECS = {

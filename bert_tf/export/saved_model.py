@@ -24,6 +24,8 @@ from bert_tf.export.signatures import Signature, text_signature, token_signature
 from bert_tf.modeling.model import Tensors
 from bert_tf.modeling.weights import named_weights
 from bert_tf.tasks.base import TOKEN_INPUTS
+from bert_tf.tasks.embedding.task import Embedding
+from bert_tf.tasks.fill_mask.task import FillMask
 from bert_tf.tasks.task import Task
 from bert_tf.tasks.weights import load_model
 
@@ -48,16 +50,28 @@ class Servable:
 
 
 def task_servable(task: Task, checkpoint: Checkpoint, precision: str = "float32") -> Servable:
-    others = task.other_signatures(checkpoint)
-    model = load_model(others[-1] if others else task, checkpoint)
+    fill_mask = _fill_mask_task(task, checkpoint)
+    model = load_model(fill_mask or task, checkpoint)  # A model that fills masks can embed too.
     signatures = {"serving_default": text_signature(task, model), "tokens": token_signature(task, model)}
-    signatures |= {other.name: text_signature(other, model) for other in others}
+    if fill_mask:
+        signatures["fill_mask"] = text_signature(fill_mask, model)
     notes = {"task": task.name, "labels": task.labels, "settings": task.settings()}
     if precision == "float32":
         weights = [weight.value for weight in named_weights(model).values()]
     else:
         weights, notes["precision"] = small_weights.shrink(model, precision), precision
     return Servable(tf.train.Checkpoint(weights=weights), signatures, notes)
+
+
+def _fill_mask_task(task: Task, checkpoint: Checkpoint) -> Task | None:
+    """The task behind the signature `fill_mask`, which a pretrained model has beside its embeddings."""
+    if isinstance(task, FillMask):
+        return task
+    can_fill = checkpoint.has("masked_lm") and task.tokenizer.special.mask in checkpoint.vocab
+    if isinstance(task, Embedding) and can_fill and not task.modules.dense:
+        length = min(512, checkpoint.config.max_position_embeddings)
+        return FillMask(tokenizer=task.tokenizer, max_seq_length=length)
+    return None
 
 
 def export(

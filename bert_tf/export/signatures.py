@@ -6,16 +6,23 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from bert_tf.export import guards
+from bert_tf.export import guards, samples
 from bert_tf.modeling.layout import shape_of
 from bert_tf.modeling.model import Bert, Tensors
 from bert_tf.modeling.ops import Mode
 from bert_tf.tasks.base import TOKEN_INPUTS
-from bert_tf.tasks.task import Forward, Task
+from bert_tf.tasks.classification.task import Classification
+from bert_tf.tasks.tagging.task import Tagging
+from bert_tf.tasks.task import Task
+from bert_tf.text.spec import WORDPIECE
+from bert_tf.text.tokenizer import TextTokenizer
 
 # The model sees at most this much of a request at once.
 SLICE_TOKENS = 4096
 SLICE_SEQUENCES = 64
+_WARM_UP_INPUTS = 3
+
+Forward = Callable[[Tensors], Tensors]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,11 +50,11 @@ class Signature:
 def text_signature(task: Task, model: Bert) -> Signature:
     def answer(forward: Forward, texts: Tensors) -> Tensors:
         texts = guards.checked_texts(task, texts)
-        features = guards.checked_windows(task, texts, task.encode(texts))
+        features = guards.checked_windows(texts, task.encode(texts))
         outputs = forward({name: features[name] for name in task.forward_inputs if name in features})
         return task.decode(texts, features, outputs)
 
-    sample = task.sample_inputs()
+    sample = task.tensors(samples.inputs(task, _WARM_UP_INPUTS))
     return Signature(task.input_specs, answer, lambda batch: task.forward(model, batch, Mode()), sample)
 
 
@@ -56,13 +63,32 @@ def token_signature(task: Task, model: Bert) -> Signature:
 
     def answer(forward: Forward, tokens: Tensors) -> Tensors:
         tokens = guards.checked_tokens(model.config, task.tokenizer.marker_ids[0], tokens)
-        return task.token_outputs(forward, tokens)
+        if isinstance(task, Tagging):
+            return _word_logits(task.tokenizer, forward, tokens)
+        outputs = forward(tokens)
+        if isinstance(task, Classification):
+            return {**outputs, **task.decode({}, tokens, outputs)}
+        return outputs
 
     text = text_signature(task, model)
     features = task.encode(text.sample)
     shape = [None] * len(features["input_ids"].shape)
     specs = {name: tf.TensorSpec(shape, tf.int32, name) for name in TOKEN_INPUTS}
     return Signature(specs, answer, text.forward, {name: features[name] for name in TOKEN_INPUTS})
+
+
+def _word_logits(tokenizer: TextTokenizer, forward: Forward, tokens: Tensors) -> Tensors:
+    """A tagger's logits `[batch, length, labels]` at each word's first piece, where they were trained, else 0."""
+    ids = tokens["input_ids"]
+    cls_id, sep_id = tokenizer.marker_ids
+    begins = (tokens["input_mask"] > 0) & (ids != cls_id) & (ids != sep_id)
+    if tokenizer.spec.kind == WORDPIECE:  # Other ids don't show where a word begins, and all get logits.
+        begins &= ~tf.gather(tokenizer.suffixes, tf.minimum(ids, len(tokenizer.vocab) - 1))
+    flags = tf.cast(begins, tf.int32)
+    word_mask, positions = tf.math.top_k(flags, tf.shape(ids)[1])
+    logits = forward({**tokens, "word_positions": positions, "word_mask": word_mask})["logits"]
+    by_position = tf.gather(logits, tf.cumsum(flags, axis=1, exclusive=True), batch_dims=1)
+    return {"logits": tf.where(begins[..., None], by_position, 0.0)}
 
 
 def in_slices(forward: Forward, batch: Tensors) -> Tensors:

@@ -6,7 +6,6 @@ import pytest
 from filelock import FileLock
 
 from bert_tf.export import export_check, saved_model
-from bert_tf.tasks import samples
 from tests.export.models import Served, model_flags
 from tests.support import run
 
@@ -41,7 +40,6 @@ def exported(tmp_path_factory, worker_id):
         with FileLock(root / f"{name}.lock"), pytest.MonkeyPatch.context() as patch:
             if name != "classifier":
                 patch.setattr(saved_model, "check_in_fresh_process", check_here)
-                patch.setattr(samples, "SENTENCES", dict(list(samples.SENTENCES.items())[:1]))
             if not (root / name / "1").exists():
                 run("export_saved_model", export_dir=root / name, **flags)
         return Exported(flags, root / name / "1", Served(root / name / "1"))

@@ -15,8 +15,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bert_tf
-from bert_tf.export import engine, export_report, saved_model
-from bert_tf.tasks import agreement, samples
+from bert_tf.export import engine, export_report, samples, saved_model
+from bert_tf.tasks import agreement
 from tests.export.conftest import check_here
 from tests.export.dev_sets import binary_answers, largest_difference
 from tests.export.models import model_flags
@@ -31,7 +31,7 @@ from tests.support import (
 )
 
 PORTABLE = ("litert", "onnx")
-TEXTS = ["", "🙂 北京", samples.STORY * 3, *samples.SENTENCES]
+TEXTS = ["", "🙂 北京", " ".join(list(samples.SENTENCES)[:10]), *list(samples.SENTENCES)[:20]]
 EXAMPLES = read_json(SMALL_CLASSIFIER / "expected.json")["examples"]
 
 
