@@ -10,31 +10,29 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bert_tf import files, local_copy
-from bert_tf.data.cells import Contents, with_class_names
+from bert_tf.data.cells import with_class_names
+from bert_tf.data.table import Format, Table
 from bert_tf.errors import UserError
 
-MAX_ROWS = 100_000_000
-MAX_ROW_GROUP_BYTES = 2 << 30
 _ROWS_AT_ONCE = 1024
 
 
-def read_arrow(path: str) -> Contents:
+def read_arrow(path: str, format: Format) -> Table:
     with open_batches(path) as (schema, _):
-        columns, names = schema.names, class_names(schema)
+        names = class_names(schema)
+
+    def column(batch: pa.RecordBatch, at: int) -> list[Any]:
+        cells, classes = batch.column(at).to_pylist(), names.get(schema.names[at])
+        return [with_class_names(cell, classes) for cell in cells] if classes else cells
 
     def rows() -> Iterator[tuple[str, list[Any]]]:
-        number = 0
+        numbers = itertools.count(1)
         with open_batches(path) as (_, batches):
             for batch in batches:
-                for cells in zip(*(column.to_pylist() for column in batch.columns), strict=True):
-                    number += 1
-                    named = zip(cells, map(names.get, columns), strict=True)
-                    yield (
-                        f"{path}, row {number}",
-                        [with_class_names(cell, each) if each else cell for cell, each in named],
-                    )
+                for cells in zip(*(column(batch, at) for at in range(batch.num_columns)), strict=True):
+                    yield f"{path}, row {next(numbers)}", list(cells)
 
-    return columns, rows
+    return Table(path, schema.names, path, rows, format)
 
 
 def write_with_column(source: str, path: str, name: str, values: Iterator[Any], example: Any) -> None:
@@ -68,46 +66,23 @@ def open_batches(path: str) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch
     with files.open_bytes(path) as file:
         start = file.peek(6)[:6]
         try:
-            yield _parquet(file, path) if start.startswith(b"PAR1") else _ipc(file, path, start == b"ARROW1")
+            if start.startswith(b"PAR1"):
+                parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+                yield parquet.schema_arrow, parquet.iter_batches(_ROWS_AT_ONCE, use_threads=False)
+            elif start == b"ARROW1":
+                reader = pa.ipc.open_file(file)
+                yield reader.schema, _in_slices(map(reader.get_batch, range(reader.num_record_batches)))
+            else:
+                reader = pa.ipc.open_stream(file)
+                yield reader.schema, _in_slices(reader)
         except UserError:
             raise
         except (pa.ArrowException, OSError, ValueError, OverflowError, MemoryError) as error:
-            cause = "it asks for more memory than there is" if isinstance(error, MemoryError) else error
-            kind = "Parquet" if start.startswith(b"PAR1") else "Arrow"
-            raise UserError(
-                f"{path} is a {kind} file that cannot be read ({cause}). Write it again."
-            ) from None
+            kind = "a Parquet" if start.startswith(b"PAR1") else "an Arrow"
+            raise UserError(f"{path} is {kind} file that cannot be read ({error}). Write it again.") from None
 
 
-def _parquet(file: Any, path: str) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
-    parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
-    sizes = [parquet.metadata.row_group(n).total_byte_size for n in range(parquet.num_row_groups)]
-    _check_rows(parquet.metadata.num_rows, path)
-    if (largest := max([1, *sizes])) > MAX_ROW_GROUP_BYTES:
-        raise UserError(
-            f"{path} has a row group of over {MAX_ROW_GROUP_BYTES >> 30} GiB. Write it with a smaller row_group_size."
-        )
-    # A row group may store one large value once, for all its rows.
-    rows = min(MAX_ROW_GROUP_BYTES // largest, _ROWS_AT_ONCE)
-    return parquet.schema_arrow, parquet.iter_batches(rows, use_threads=False)
-
-
-def _ipc(file: Any, path: str, has_footer: bool) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
-    reader = pa.ipc.open_file(file) if has_footer else pa.ipc.open_stream(file)
-
-    def batches() -> Iterator[pa.RecordBatch]:
-        rows = 0
-        for batch in map(reader.get_batch, range(reader.num_record_batches)) if has_footer else reader:
-            _check_rows(rows := rows + batch.num_rows, path)
-            # Arrow trusts a file's offsets, and a damaged one would crash the process.
-            batch.validate(full=True)
-            yield from (
-                batch.slice(start, _ROWS_AT_ONCE) for start in range(0, batch.num_rows, _ROWS_AT_ONCE)
-            )
-
-    return reader.schema, batches()
-
-
-def _check_rows(count: int, path: str) -> None:
-    if count > MAX_ROWS:
-        raise UserError(f"{path} has over {MAX_ROWS:,} rows. Split it up.")
+def _in_slices(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        batch.validate(full=True)  # Arrow trusts a file's offsets, and a damaged one would crash the process.
+        yield from (batch.slice(start, _ROWS_AT_ONCE) for start in range(0, batch.num_rows, _ROWS_AT_ONCE))

@@ -18,6 +18,11 @@ Rows = Callable[[], Iterator[tuple[str, list[Any]]]]
 Contents = tuple[list[str], Rows]  # The columns' names, and the rows.
 
 HEADER_SEARCH_ROWS = 50
+FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+# What pandas, spreadsheets and databases write for no value. "NAT" and "Nan" are names.
+_NO_VALUE = re.compile(
+    r"-?(nan|NaN)|NaT|<NA>|\\N|(?i:#(N/A( N/A)?|NA|NV|NAME\?|(NULL|VALUE|REF|NUM|DIV/0)!))"
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +41,11 @@ def key(name: str) -> str:
 
 def is_blank(cell: Any) -> bool:
     return cell is None or is_nan(cell) or (isinstance(cell, str) and not cell.strip())
+
+
+def is_missing(text: str) -> bool:
+    """Whether a program wrote this text where it had no value, as in NaN or #N/A."""
+    return bool(_NO_VALUE.fullmatch(text.strip()))
 
 
 def is_nan(cell: Any) -> bool:
@@ -77,26 +87,3 @@ def with_class_names(cell: Any, names: Sequence[str]) -> Any:
 
 def count_known(cells: Sequence[Any], names: Collection[str]) -> int:
     return len({key(cell) for cell in cells if isinstance(cell, str) and len(cell) < 200} & set(names))
-
-
-def find_header(records: Sequence[NumberedRow], names: Collection[str]) -> NumberedRow:
-    """The row that names the columns, among a table's first rows. `names` are the keys to expect in it."""
-    widths = [sum(not is_blank(cell) for cell in cells) for _, cells in records]
-    usual_width = max(set(widths[-10:]), key=lambda width: (widths[-10:].count(width), width))
-    first_wide = next(i for i, width in enumerate(widths) if width >= usual_width)
-    known = [
-        0 if i > first_wide and any(map(_looks_like_data, cells)) else count_known(cells, names)
-        for i, (_, cells) in enumerate(records)
-    ]
-    best = max(range(len(records)), key=lambda i: (known[i], min(widths[i], 2), -i))
-    # Below a full row, one familiar word may just be a text or a label, unless its row is set apart.
-    after_gap = best > 0 and records[best][0] > records[best - 1][0] + 1
-    after_notes = all(str(cells[0]).startswith(("#", "sep=")) for _, cells in records[:best])
-    set_apart = after_gap or (best > 0 and after_notes)
-    if known[best] > 1 or (known[best] and (set_apart or (best < first_wide and widths[best] > 1))):
-        return records[best]
-    return records[first_wide]
-
-
-def _looks_like_data(cell: Any) -> bool:
-    return bool(re.fullmatch(r"[-\d.,]+|.{60,}|.+[.!。]", str(cell).strip()))

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from bert_tf.data.cells import key
-from bert_tf.data.formats import Format
-from bert_tf.data.tables import Table
+from bert_tf.data.table import Format, Table
 from bert_tf.options.data import TableOptions
 
 
@@ -48,14 +47,14 @@ _PAIRS = (
 )
 _ID_NAMES = ("id", "idx", "index", "qid", "guid", "uid", "row", "__index_level_0__")
 _IDS = (*_ID_NAMES, "annotation_status")
-_FAMILIAR = [name for names in (*_TEXTS, *_LABELS, *_PAIRS, _IDS) for name in names]
+FAMILIAR_NAMES = [name for names in (*_TEXTS, *_LABELS, *_PAIRS, _IDS) for name in names]
 
 
 def expected_names(options: TableOptions) -> list[str]:
     """The names by which a header is recognised."""
     given = [options.text_column, options.text_b_column, *(options.label_column or "").split(",")]
     given += options.trained_columns.values()
-    return [*filter(None, given), *_FAMILIAR]
+    return [*filter(None, given), *FAMILIAR_NAMES]
 
 
 def as_in_training(table: Table, options: TableOptions) -> TableOptions:
@@ -115,6 +114,22 @@ def may_have_labels(table: Table, options: TableOptions) -> bool:
     )
 
 
+def looks_like_label(name: str) -> bool:
+    """Whether a column's name is usual for classes, as `category` or `label_2` is."""
+    is_a_models = key(name).startswith(("suggested", "pred"))
+    return key(name) in map(key, _LABELS[0] + _LABELS[1]) or ("label" in _words(name) and not is_a_models)
+
+
+def looks_like_score(name: str) -> bool:
+    """Whether a column's name is usual for a score, as `rating` or `is_relevant` is."""
+    words = {*_LABELS[2], "scores", "relevance", "relevant", "rel", "grade", "match", "duplicate", "similar"}
+    return key(name) == "y" or bool((words - {"y"}) & set(_words(name)))
+
+
+def _words(name: str) -> list[str]:
+    return re.findall("[a-z]+", name.lower())
+
+
 def find_id(table: Table) -> int | None:
     """The position of the column that names each row, such as `id` or `Ticket ID`."""
     usual = [at for name in _ID_NAMES for at, column in enumerate(table.columns) if key(column) == key(name)]
@@ -149,7 +164,7 @@ def _guess(
     rest = [i for i, name in enumerate(table.columns) if i not in taken and key(name) not in spoken_for]
     if len(rest) == 1 < len(table.columns) and _could_be_a_name(table.columns[rest[0]]):
         return rest[0]
-    several = ", or several columns of 0 and 1, or of amounts, as a,b,c" * (role == "label")
+    several = ", or several columns of 0 and 1, or of amounts, as a,b,c" if role == "label" else ""
     raise table.error(
         f"has no column with a usual name for the {role}",
         f"Name it with --{role}_column{several}.{_header_hint(table)}",
@@ -162,8 +177,6 @@ def _could_be_a_name(cell: str) -> bool:
 
 
 def _header_hint(table: Table) -> str:
-    is_in_doubt = table.format in (Format.TEXT, Format.WORKBOOK) and table.roles is None
-    return (
-        " If the first row is not a header, add --header=false and give columns by number, from 1."
-        * is_in_doubt
-    )
+    if table.format in (Format.TEXT, Format.WORKBOOK) and table.roles is None:
+        return " If the first row is not a header, add --header=false and give columns by number, from 1."
+    return ""

@@ -1,36 +1,26 @@
 """Which files a data flag names, and which format each has. The content decides, not the name."""
 
-import enum
 import itertools
 import os
 import re
 
 from bert_tf import files, textfiles
+from bert_tf.data.table import Format
 from bert_tf.errors import UserError
 
 FASTTEXT_PREFIX = "__label__"
 _JSON_START = re.compile(r'\{\s*"[^"]*"\s*:|\[\s*\{\s*(["}]|$)')
-JSON_EXTENSIONS = (".json", ".jsonl", ".ndjson")
-
-
-class Format(enum.Enum):
-    TEXT = "text"  # Delimited, or anything else in lines.
-    JSON = "JSON"
-    JSON_LINES = "JSON Lines"
-    FASTTEXT = "fastText"
-    WORKBOOK = "xlsx"
-    PARQUET = "Parquet"
-    ARROW = "Arrow"
-    FOLDER = "a folder of texts"
-    OBJECTS = "Python objects"
-
-
-_MAGIC = {
+_FIRST_BYTES = {
     b"PK\x03\x04": Format.WORKBOOK,
+    b"\xd0\xcf\x11\xe0": Format.WORKBOOK,  # Excel's older xls.
     b"PAR1\x15": Format.PARQUET,
     b"ARROW1\0": Format.ARROW,
     b"\xff\xff\xff\xff": Format.ARROW,  # A stream.
 }
+_SHARD = re.compile(r"data-\d.*\.arrow|part[-.]\d.*")  # As Hugging Face's `save_to_disk` and Spark name them.
+_LITTER = re.compile(
+    r"\..*|~\$.*|__MACOSX|thumbs\.db|desktop\.ini", re.IGNORECASE
+)  # Other programs leave it.
 
 
 def extension(path: str) -> str:
@@ -38,17 +28,24 @@ def extension(path: str) -> str:
 
 
 def expand(source: str) -> list[str]:
-    """The files of a path, a glob or several of these with commas between. A folder of texts stays one path."""
+    """The files that a path, a glob or a folder names, or several of these with commas between them.
+
+    A folder gives the same files as `folder/*`. It stays one path only where its layout has a meaning: a
+    subfolder for each class, or brat's annotations beside their texts.
+    """
     if source == textfiles.STDIN:
         return [source]
+    patterns = [source] if files.gfile.exists(source) else filter(None, map(str.strip, source.split(",")))
     paths: list[str] = []
-    for pattern in [source] if files.gfile.exists(source) else _parts(source):
+    for pattern in map(os.path.expanduser, patterns):
         if files.gfile.isdir(pattern):
-            paths += _shards(pattern) or [pattern]
+            paths += _in_folder(pattern)
         elif files.gfile.exists(pattern) or not re.search(r"[*?\[]", pattern):
             paths.append(pattern)
         else:
-            paths += [path for path in files.expand([pattern]) if not os.path.basename(path).startswith(".")]
+            paths += [
+                path for path in files.expand([pattern]) if not _LITTER.fullmatch(os.path.basename(path))
+            ]
     if not paths:
         raise UserError(f"{source} matches no file. Check the path.")
     if len(set(map(os.path.normpath, paths))) < len(paths):
@@ -56,19 +53,20 @@ def expand(source: str) -> list[str]:
     return paths
 
 
-def _parts(source: str) -> list[str]:
-    return [os.path.expanduser(part.strip()) for part in source.split(",") if part.strip()]
-
-
-def _shards(folder: str) -> list[str]:
-    """The files of a table that Hugging Face's `save_to_disk` or Spark wrote as a folder."""
-    names = sorted(name.rstrip("/") for name in files.gfile.listdir(folder))
-    if "dataset_dict.json" in names:
-        splits = [os.path.join(folder, name) for name in names if "." not in name]
-        raise UserError(f"{folder} is a Hugging Face dataset with splits. Name one of {', '.join(splits)}.")
-    return [
-        os.path.join(folder, name) for name in names if re.fullmatch(r"data-\d.*\.arrow|part[-.]\d.*", name)
-    ]
+def _in_folder(folder: str) -> list[str]:
+    names = sorted(files.list_folder(folder))
+    paths = {name: os.path.join(folder, name) for name in names if not _LITTER.fullmatch(name)}
+    splits = {
+        name: re.search(r"(?<![a-z])(train|dev|val|valid|validation|eval|test)(?![a-z])", name)
+        for name in paths
+    }
+    kinds = {split[0] for split in splits.values() if split}
+    if "dataset_dict.json" in paths or ("train" in kinds and len(kinds) > 1):
+        choices = ", ".join(paths[name] for name in paths if splits[name]) or "its subfolders"
+        raise UserError(f"{folder} is a dataset with splits, which must not be mixed. Name one of {choices}.")
+    shards = [path for name, path in paths.items() if _SHARD.fullmatch(name)]
+    has_layout = any(files.gfile.isdir(path) or path.endswith(".ann") for path in paths.values())
+    return shards or ([folder] if has_layout else list(paths.values()))
 
 
 def format_of(path: str, encoding: str | None) -> Format:
@@ -77,16 +75,19 @@ def format_of(path: str, encoding: str | None) -> Format:
     if files.gfile.isdir(path):
         return Format.FOLDER
     with files.open_bytes(path) as file:
-        for magic, format in _MAGIC.items():
-            if file.peek(len(magic)).startswith(magic):
+        for first_bytes, format in _FIRST_BYTES.items():
+            if file.peek(len(first_bytes)).startswith(first_bytes):
                 return format
     lines = filter(None, map(str.strip, textfiles.read_lines(path, encoding)))
     first, second = [*itertools.islice(lines, 2), "", ""][:2]
-    start = f"{first[:1000]} {second[:1000]}"
-    if _JSON_START.match(start) or (first.startswith(("{", "[")) and extension(path) in JSON_EXTENSIONS):
+    if _JSON_START.match(f"{first[:1000]} {second[:1000]}") or extension(path) in (
+        ".json",
+        ".jsonl",
+        ".ndjson",
+    ):
         # A document that goes on has a comma or an open bracket at the end of its first line.
-        is_whole = first[-1] not in ",:[{" and not second.startswith((",", "]", "}"))
-        return Format.JSON_LINES if second and is_whole else Format.JSON
+        goes_on = first.endswith((",", ":", "[", "{")) or second.startswith((",", "]", "}"))
+        return Format.JSON if goes_on or not second else Format.JSON_LINES
     if re.search(rf"(^|\s){FASTTEXT_PREFIX}[^\s,]+(\s|$)", first):
         return Format.FASTTEXT
     return Format.TEXT

@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 
 from bert_tf.data.cells import with_class_names
-from bert_tf.data.formats import Format
 from bert_tf.data.records import read_table_records
-from bert_tf.data.tables import Table
+from bert_tf.data.table import Format, Table
 from bert_tf.errors import UserError
 from bert_tf.options.data import TableOptions
 

@@ -2,12 +2,11 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator
 from typing import Any
 
-from bert_tf.data.cells import as_text, is_blank, key
-from bert_tf.data.label_spelling import canonical
-from bert_tf.data.tables import Table, open_table
+from bert_tf.data.cells import as_text, as_whole_number, is_blank, key
+from bert_tf.data.table import Table
+from bert_tf.data.tables import open_table
 from bert_tf.errors import UserError
 from bert_tf.options.data import TableOptions
 
@@ -23,34 +22,56 @@ class Choice:
     where: str
 
 
+@dataclasses.dataclass(frozen=True)
+class ChoiceColumns:
+    """The positions of the "context", the "start" that all choices share, the "choices" and the "label"."""
+
+    roles: dict[str, Any]
+
+    def read(self, cells: list[Any], where: str) -> Choice:
+        at = self.roles
+        items = cells[at["choices"]] if isinstance(at["choices"], int) else [cells[i] for i in at["choices"]]
+        if not isinstance(items, list):
+            raise UserError(f"{where}: 'choices' is not a JSON list. Write one, or use choice0, choice1, ...")
+        count = sum(not is_blank(item) for item in items)
+        if count < 2 or any(map(is_blank, items[:count])):
+            raise UserError(
+                f"{where} has an empty choice. A row needs two or more, with empty cells only last."
+            )
+        start = "" if at["start"] is None else as_text(cells[at["start"]], "sent2", where).strip()
+        choices = (f"{start} {as_text(item, 'choices', where).strip()}".lstrip() for item in items[:count])
+        label = None
+        if at["label"] is not None:
+            written = as_text(cells[at["label"]], "label", where)
+            label = as_whole_number(written)
+            if label not in range(count):
+                raise UserError(
+                    f"{where} has the label {written[:40]!r}. Give the right choice as 0 to {count - 1}."
+                )
+        return Choice(as_text(cells[at["context"]], "context", where).strip(), tuple(choices), label, where)
+
+
 def read_swag(path: str | Table, encoding: str | None = None, with_labels: bool = True) -> list[Choice]:
     table = open_table(path, TableOptions(encoding=encoding), COLUMNS)
-    rows = list(read_choices(table, labelled=with_labels and table.find("label") is not None))
+    columns = find_columns(table, labelled=with_labels and table.find("label") is not None)
+    table.log_roles(columns.roles)
+    rows = [columns.read(cells, where) for where, cells in table.rows()]
     if not rows:
         raise UserError(f"{path} has a header but no rows. Check the file.")
     return rows
 
 
-def read_choices(table: Table, labelled: bool) -> Iterator[Choice]:
-    official = table.find("sent1") is not None
-    context_at = table.require("sent1" if official else "context", _REMEDY)
-    start_at = table.require("sent2", _REMEDY) if official else None
-    label_at = table.find("label") if labelled else None
-    list_at = table.find("choices")
-    choices_at = _numbered_columns(table, labelled) if list_at is None else []
-    for where, cells in table.rows():
-        items = [cells[i] for i in choices_at] if list_at is None else cells[list_at]
-        choices = _choices(items, where)
-        if start_at is not None:
-            start = as_text(cells[start_at], "sent2", where).strip()
-            choices = [f"{start} {choice}".lstrip() for choice in choices]
-        label = None if label_at is None else _label(cells[label_at], len(choices), where)
-        context = as_text(cells[context_at], table.columns[context_at], where).strip()
-        yield Choice(context, tuple(choices), label, where)
-
-
-def is_input(column: str) -> bool:
-    return bool(re.fullmatch(r"sent[12]|context|choices|(ending|choice)\d+", key(column)))
+def find_columns(table: Table, labelled: bool) -> ChoiceColumns:
+    is_official = table.find("sent1") is not None
+    listed = table.find("choices")
+    return ChoiceColumns(
+        {
+            "context": table.require("sent1" if is_official else "context", _REMEDY),
+            "start": table.require("sent2", _REMEDY) if is_official else None,
+            "choices": _numbered_columns(table, labelled) if listed is None else listed,
+            "label": table.find("label") if labelled else None,
+        }
+    )
 
 
 def _numbered_columns(table: Table, labelled: bool) -> list[int]:
@@ -62,19 +83,3 @@ def _numbered_columns(table: Table, labelled: bool) -> list[int]:
     if numbers != list(range(len(numbers))) and (labelled or numbers != list(range(1, len(numbers) + 1))):
         raise table.error("has choices that are not numbered 0, 1, ...", "Number them and the labels from 0.")
     return [position for _, position in found]
-
-
-def _choices(items: Any, where: str) -> list[str]:
-    if not isinstance(items, list):
-        raise UserError(f"{where}: 'choices' is not a JSON list. Write one, or use choice0, choice1, ...")
-    count = max((i + 1 for i, item in enumerate(items) if not is_blank(item)), default=0)
-    if count < 2 or any(map(is_blank, items[:count])):
-        raise UserError(f"{where} has an empty choice. A row needs two or more, with empty cells only last.")
-    return [as_text(item, "choices", where).strip() for item in items[:count]]
-
-
-def _label(cell: Any, count: int, where: str) -> int:
-    label = canonical(as_text(cell, "label", where))
-    if label not in map(str, range(count)):
-        raise UserError(f"{where} has the label {label[:40]!r}. Give the right choice as 0 to {count - 1}.")
-    return int(label)

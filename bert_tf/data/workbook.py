@@ -1,112 +1,133 @@
-"""Excel workbooks (xlsx)."""
+"""Spreadsheets as tables: xlsx, xls, xlsb and ods, through python-calamine."""
 
+import collections
 import contextlib
 import datetime
+import fnmatch
 import itertools
 import logging
-import warnings
+import re
 import zipfile
+import zlib
 from collections.abc import Collection, Iterator
-from typing import Any
+from typing import IO, Any
+
+import python_calamine as calamine
 
 from bert_tf import files
+from bert_tf.data import headers
 from bert_tf.data.cells import HEADER_SEARCH_ROWS, NumberedRow, Unusable, count_known, is_blank, key
+from bert_tf.data.table import Format, Table
 from bert_tf.errors import UserError
+from bert_tf.options.data import FormatOptions
+
+log = logging.getLogger(__name__)
 
 MAX_UNZIPPED_BYTES = 2 << 30
-MAX_ZIP_MEMBERS = 10_000
-_OTHER_ZIPS = {
-    "content.xml": "an OpenDocument file",
-    "word/document.xml": "a Word document",
-    "xl/workbook.bin": "a binary Excel workbook (xlsb)",
-    "Index/Document.iwa": "a Numbers file",
-}
-_log = logging.getLogger(__name__)
+_NEVER_COMPUTED = Unusable(
+    "is a formula that was never computed. Open and save the workbook, or make it text"
+)
+# A cell with a formula and no result. pandas writes one for any text that begins with "=".
+_BARE_FORMULA = re.compile(rb'<c r="([A-Z]+)(\d+)"(?: s="\d+")?><f>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
 
 
-def check_zip(archive: zipfile.ZipFile, path: str) -> None:
-    """Refuses a zip bomb by its listed sizes, beyond which `zipfile` never reads."""
-    members = archive.infolist()
-    if len(members) > MAX_ZIP_MEMBERS or sum(member.file_size for member in members) > MAX_UNZIPPED_BYTES:
-        raise UserError(
-            f"{path} unzips to over {MAX_UNZIPPED_BYTES >> 30} GiB or {MAX_ZIP_MEMBERS:,} files. "
-            "Save the table as CSV."
-        )
-
-
-def choose_sheet(path: str, wanted: str | None, names: Collection[str]) -> str:
-    """The sheet that --sheet names, or else the only visible one that has a table."""
-    with _open(path, data_only=True) as book:
-        titles = [sheet.title for sheet in book.worksheets if wanted or sheet.sheet_state == "visible"]
-    if wanted:
-        if matches := [title for title in titles if key(title) == key(wanted)]:
-            return wanted if wanted in matches else matches[0]
-        raise UserError(f"{path} has no sheet {wanted!r}. Give --sheet one of {titles}.")
-    if len(titles) == 1:
-        return titles[0]
-    tops = {title: list(itertools.islice(read_sheet(path, title), HEADER_SEARCH_ROWS)) for title in titles}
-    filled = [title for title in titles if tops[title]]
-    tables = [title for title in filled if any(count_known(cells, names) for _, cells in tops[title])]
-    if not filled:
-        raise UserError(f"{path} is empty. Check the file.")
-    if len(tables or filled) > 1:
-        raise UserError(f"{path} has the sheets {tables or filled}. Choose one with --sheet.")
-    _log.info("%s: reading the sheet %r of %s.", path, (tables or filled)[0], titles)
-    return (tables or filled)[0]
-
-
-def read_sheet(path: str, title: str) -> Iterator[NumberedRow]:
-    """The rows that are not blank."""
-    # openpyxl gives formulas or their results, not both. The second reading starts at the first formula.
-    results = _rows(path, title, data_only=True)
-    for number, cells in _rows(path, title, data_only=False):
-        if any(cell.data_type == "f" for cell in cells):
-            computed = next(row for at, row in results if at == number)
-            cells = [_result(cell, result) for cell, result in zip(cells, computed, strict=True)]
-        values = [_value(cell) for cell in cells]
-        if not all(map(is_blank, values)):
-            yield number, values
-
-
-def _rows(path: str, title: str, data_only: bool) -> Iterator[tuple[int, Any]]:
-    with _open(path, data_only) as book:
-        book[title].reset_dimensions()  # Some programs record a wrong size, which would cut the table short.
-        yield from enumerate(book[title].iter_rows(), 1)
-
-
-@contextlib.contextmanager
-def _open(path: str, data_only: bool) -> Iterator[Any]:
-    import openpyxl  # Slow to import, and seldom needed.
-
-    warnings.filterwarnings("ignore", module="openpyxl")  # About styles and extensions.
+def read_workbook(path: str, options: FormatOptions, names: Collection[str]) -> Table:
+    """`names` are the keys by which the header is recognised, and with it the sheet that has the table."""
     with files.open_bytes(path) as file:
         try:
-            check_zip(archive := zipfile.ZipFile(file), path)
-            names = archive.namelist()
-            kinds = [kind for member, kind in _OTHER_ZIPS.items() if member in names]
-            if kinds or "[Content_Types].xml" not in names:
-                raise UserError(
-                    f"{path} is {(kinds or ['a zip archive'])[0]}. Give its table as an xlsx or CSV file."
-                )
-            yield openpyxl.load_workbook(file, read_only=True, data_only=data_only, keep_links=False)
-        except (UserError, MemoryError):
-            raise
-        except Exception as error:  # A damaged workbook raises anything from KeyError to zlib.error.
-            raise UserError(f"{path} is not a readable xlsx workbook. Save it again, or as CSV.") from error
+            formulas = _bare_formulas(file, path)
+            file.seek(0)
+            sheet = _choose_sheet(calamine.load_workbook(file), path, options.sheet, names)
+        except (calamine.CalamineError, zipfile.BadZipFile, zlib.error) as error:
+            raise UserError(
+                f"{path} is an archive or an Office file, but no readable workbook ({error}). "
+                "Give its table as an xlsx or CSV file."
+            ) from None
+    top = _top(sheet)
+    start, header = top[0] if options.header is False else headers.find_header(top, names)
+    # Cells cannot slip sideways here, so notes to the right of the header do no harm.
+    width = max(number for number, cell in enumerate(header, 1) if cell != "")
+    if not count_known(header, names):
+        width = len(header)
+
+    def read() -> Iterator[NumberedRow]:
+        return ((number, cells[:width]) for number, cells in _rows(sheet, formulas) if number >= start)
+
+    return headers.table_of_rows(path, Format.WORKBOOK, read, names, options.header, start > top[0][0])
 
 
-def _result(cell: Any, result: Any) -> Any:
-    computed = result.value is not None or result.data_type == "str"  # The latter is a formula's "".
-    return result if computed else cell
+def _choose_sheet(book: Any, path: str, wanted: str | None, names: Collection[str]) -> Any:
+    """The sheet that --sheet names, or else the only visible one that has a table."""
+    if wanted:
+        titles = [title for title in book.sheet_names if key(title) == key(wanted)]
+        titles = [wanted] if wanted in titles else titles
+        if not titles:
+            raise UserError(f"{path} has no sheet {wanted!r}. Give --sheet one of {book.sheet_names}.")
+    else:
+        titles = [
+            each.name for each in book.sheets_metadata if each.visible == calamine.SheetVisibleEnum.Visible
+        ]
+    has_merges = not path.lower().endswith(".ods")  # calamine cannot list those of OpenDocument.
+    filled = list(
+        filter(_top, (book.get_sheet_by_name(title, load_merged_cells=has_merges) for title in titles))
+    )
+    sheets = [
+        sheet for sheet in filled if any(count_known(cells, names) for _, cells in _top(sheet))
+    ] or filled
+    if not sheets:
+        raise UserError(f"{path} is empty. Check the file, and --sheet.")
+    if len(sheets) > 1:
+        raise UserError(f"{path} has the sheets {[each.name for each in sheets]}. Choose one with --sheet.")
+    if len(book.sheet_names) > 1:
+        log.info("%s: reading the sheet %r of %s.", path, sheets[0].name, book.sheet_names)
+    return sheets[0]
+
+
+def _top(sheet: Any) -> list[NumberedRow]:
+    return list(itertools.islice(_rows(sheet, {}), HEADER_SEARCH_ROWS))
+
+
+def _rows(sheet: Any, formulas: dict[int, list[int]]) -> Iterator[NumberedRow]:
+    """The rows that are not blank. A cell that is merged over several of them gives its value to each."""
+    merges = collections.defaultdict(list)
+    with contextlib.suppress(calamine.CalamineError):
+        for (first_row, column), (last_row, _) in sheet.merged_cell_ranges:
+            merges[first_row + 1].append((column, last_row + 1))
+    carried: dict[int, tuple[Any, int]] = {}  # By column, a merged cell's value and its last row.
+    for number, row in enumerate(sheet.iter_rows(preserve_errors=True), 1):
+        cells = [""] * sheet.start[1] + list(map(_value, row))  # calamine leaves out empty first columns.
+        for column in formulas.get(number, ()):
+            if cells[column : column + 1] == [""]:
+                cells[column] = _NEVER_COMPUTED
+        if not all(map(is_blank, cells)):
+            for column, (value, last_row) in carried.items():
+                if number <= last_row:
+                    cells[column] = value
+            carried |= {
+                at: (cells[at], last_row) for at, last_row in merges.get(number, ()) if at < len(cells)
+            }
+            yield number, cells
 
 
 def _value(cell: Any) -> Any:
-    if cell.data_type == "f":
-        return Unusable("is a formula that was never computed. Open and save the workbook, or make it text")
-    if cell.data_type == "e":
+    if isinstance(cell, str):
+        return cell.replace("\r\n", "\n").strip()
+    if isinstance(cell, calamine.CellError):
         return Unusable(f"shows the error {cell.value}. Correct it", cell.value)
-    if isinstance(cell.value, (datetime.date, datetime.time, datetime.timedelta)):
-        return str(cell.value).removesuffix(" 00:00:00")
-    if isinstance(cell.value, str):
-        return cell.value.replace("_x000D_", "").strip()  # How Excel stores the CR of a CRLF.
-    return "" if cell.value is None else cell.value
+    if isinstance(cell, datetime.date | datetime.time | datetime.timedelta):
+        return str(cell)
+    return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
+
+
+def _bare_formulas(file: IO[bytes], path: str) -> dict[int, list[int]]:
+    """By row, the columns of formulas that have no stored result, which calamine would give as empty cells."""
+    found = collections.defaultdict(list)
+    if zipfile.is_zipfile(file):
+        archive = zipfile.ZipFile(file)
+        if sum(member.file_size for member in archive.infolist()) > MAX_UNZIPPED_BYTES:
+            raise UserError(f"{path} unzips to over {MAX_UNZIPPED_BYTES >> 30} GiB. Save the table as CSV.")
+        for name in fnmatch.filter(archive.namelist(), "xl/worksheets/*.xml"):
+            for letters, row in _BARE_FORMULA.findall(archive.read(name)):
+                column = sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters)))
+                found[int(row)].append(column - 1)
+    return found

@@ -10,7 +10,7 @@ from bert_tf import files
 from bert_tf.data import labels
 from bert_tf.data.cells import as_text, key
 from bert_tf.data.rows import REGRESSION, SINGLE_LABEL, Row, Schema, Splits, StreamedRows
-from bert_tf.data.tables import open_headerless, open_table
+from bert_tf.data.tables import open_table
 from bert_tf.data.tfds import read_tfds
 from bert_tf.errors import UserError
 from bert_tf.options.data import TableOptions
@@ -128,7 +128,9 @@ def _read_file(task: GlueTask, folder: str, language: str, encoding: str | None,
     # QQP's quotes look like a spreadsheet's, but the original and TFDS take them as part of the text.
     options = TableOptions(encoding=encoding, quoting="none" if task.name == "QQP" else None)
     if task.name == "CoLA" and not is_test:
-        table = open_headerless(path, options, ["source", "label", "mark", "sentence"])
+        # These files have no header. Their columns are the source, the label, its mark and the sentence.
+        table = open_table(path, dataclasses.replace(options, header=False), ())
+        text_columns, label_column = ("4",), "2"
     else:
         table = open_table(path, options, [*text_columns, label_column, "index"])
     remedy = f"Is this {task.name}'s file? For your own data, give --train_file instead of --task_name."
