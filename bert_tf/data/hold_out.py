@@ -24,7 +24,7 @@ Item = TypeVar("Item")
 Text = str | Sequence[str | None]  # A row's one text, or its several, such as a pair or a sentence's words.
 
 ONE_IN = 10
-_FEWEST_TO_VALIDATE = 16  # Fewer texts say nothing about which model is better.
+_FEWEST_TO_VALIDATE = 16  # Fewer texts say little about which model is better.
 _FEWEST_TO_SPARE = 4  # A class with fewer texts gives none of them to validation.
 
 
@@ -77,7 +77,13 @@ def scoring_split(texts: Sequence[Text], labels: Sequence[Any] | None, seed: int
     return split
 
 
-def validation_split(texts: Sequence[Text], classes: np.ndarray | None, fraction: float, seed: int) -> Split:
+def validation_split(
+    texts: Sequence[Text],
+    classes: np.ndarray | None,
+    fraction: float,
+    seed: int,
+    fewest: int = _FEWEST_TO_VALIDATE,
+) -> Split:
     """Holds out about `fraction` of the distinct texts, or none if that would be too few to judge by.
 
     Args:
@@ -85,6 +91,7 @@ def validation_split(texts: Sequence[Text], classes: np.ndarray | None, fraction
         classes: the index of each row's class, for the held rows to have their share of each.
         fraction: from 0 to 0.5.
         seed: decides which rows are held.
+        fewest: the smallest number of texts that is worth holding out.
     """
     groups = _groups(texts) if fraction else []
     group_classes = np.array([0 if classes is None else classes[group[0]] for group in groups], int)
@@ -92,7 +99,7 @@ def validation_split(texts: Sequence[Text], classes: np.ndarray | None, fraction
     order = np.random.default_rng(seed).permutation(np.flatnonzero(can_spare))
     order = order[np.argsort(group_classes[order], kind="stable")]
     size = min(round(fraction * len(groups)), len(order) // 2)
-    if size < _FEWEST_TO_VALIDATE:
+    if size < fewest:
         return _split(len(texts), [])
     evenly_spaced = (2 * np.arange(size) + 1) * len(order) // (2 * size)
     return _split(len(texts), [groups[index] for index in order[evenly_spaced]])

@@ -49,6 +49,7 @@ def test_a_class_keeps_its_only_text():
 
 def test_too_few_texts_give_no_validation_rows_and_no_score():
     assert validation_split(TEXTS[:100] * 5, None, 0.1, seed=0) == (list(range(500)), [])
+    assert len(validation_split(TEXTS[:100], None, 0.1, seed=0, fewest=1).held) == 10
     assert validation_split(TEXTS, CLASSES, 0.0, seed=0).held == []
     with pytest.raises(UserError, match="too few training rows"):
         scoring_split(["Hello", "hello "], None, seed=0)
