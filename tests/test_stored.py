@@ -1,13 +1,14 @@
-"""What version 1 wrote must open for ever. The files in tests/stored are never regenerated."""
+"""What a release wrote must open for ever. The files in tests/stored are never regenerated."""
 
 import shutil
 
 import keras
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 import bert_tf
-from bert_tf.checkpoints.loading import load_checkpoint
+from bert_tf.binaries import cli
 from tests.support import ROOT, read_json, read_json_lines, run
 from tools.star_rating_task import StarRating
 
@@ -15,6 +16,14 @@ STORED = ROOT / "tests" / "stored" / "version_1"
 ADDED = STORED.parent / "auto_and_custom"  # Also version 1, with what --recipe=auto and a Task add.
 SEARCH = STORED.parent / "search"
 EXPORTS = STORED.parent / "exports"  # Of the classifier in STORED. The first release wrote `bare`.
+SECOND = STORED.parent / "db3792a"  # Written by the second release, from made-up texts.
+
+
+def assert_same_weights(path, expected_path, tolerance=1e-3):
+    weights, expected = load_file(path), load_file(expected_path)
+    assert weights.keys() == expected.keys()
+    for name in expected:
+        np.testing.assert_allclose(weights[name], expected[name], atol=tolerance, err_msg=name)
 
 
 def test_a_model_folder_gives_the_answers_it_gave():
@@ -37,6 +46,7 @@ def test_a_keras_file_holds_the_encoder_it_was_saved_from():
         np.testing.assert_array_equal(values, expected[name])
 
 
+@pytest.mark.slow
 def test_a_checkpoint_resumes_on_its_records_to_the_same_end(tmp_path, capsys):
     shutil.copytree(STORED / "checkpoints", tmp_path / "checkpoints")
     run(
@@ -48,11 +58,10 @@ def test_a_checkpoint_resumes_on_its_records_to_the_same_end(tmp_path, capsys):
     )
     assert "Resuming from step 3 of 6" in capsys.readouterr().err
     assert read_json(tmp_path / "config.json")["bert_tf"]["global_step"] == 6
-    ours, stored = (load_checkpoint(str(folder)).weights for folder in (tmp_path, STORED / "end"))
-    for name, expected in stored.items():
-        np.testing.assert_allclose(ours[name], expected, atol=1e-4)
+    assert_same_weights(tmp_path / "model.safetensors", STORED / "end/model.safetensors", tolerance=1e-4)
 
 
+@pytest.mark.slow
 def test_an_auto_run_resumes_with_the_settings_that_it_chose(tmp_path, capsys):
     shutil.copytree(ADDED / "checkpoints", tmp_path / "checkpoints")
     run(
@@ -64,9 +73,7 @@ def test_an_auto_run_resumes_with_the_settings_that_it_chose(tmp_path, capsys):
         output_dir=tmp_path,
     )
     assert "Resuming from step 3 of 6" in capsys.readouterr().err
-    ours, stored = (load_checkpoint(str(folder)).weights for folder in (tmp_path, ADDED / "end"))
-    for name, expected in stored.items():
-        np.testing.assert_allclose(ours[name], expected, atol=1e-3)
+    assert_same_weights(tmp_path / "model.safetensors", ADDED / "end/model.safetensors")
 
 
 def test_a_custom_tasks_folder_gives_the_answers_it_gave():
@@ -78,3 +85,33 @@ def test_an_index_and_its_trained_encoder_give_the_results_they_gave():
     (expected,) = read_json_lines(SEARCH / "results.jsonl")
     (found,) = bert_tf.Index(SEARCH / "index", SEARCH / "encoder").search([expected["query"]], hybrid=True)
     assert found == [each | {"score": pytest.approx(each["score"], abs=1e-3)} for each in expected["results"]]
+
+
+@pytest.mark.parametrize("name", ["weighted_classifier", "multi_label_classifier"])
+def test_a_calibrated_classifier_with_class_weights_gives_the_answers_it_gave(name):
+    stored = read_json_lines(SECOND / name / "answers.jsonl")
+    answers = bert_tf.Predictor(SECOND / name).predict([each["text"] for each in stored])
+    for answer, expected in zip(answers, stored, strict=True):
+        assert answer["label"] == expected["label"]
+        assert answer["probabilities"] == pytest.approx(expected["probabilities"], abs=1e-5)
+
+
+def test_a_keras_file_of_version_2_gives_the_outputs_it_gave():
+    stored = read_json(SECOND / "roberta_encoder_outputs.json")
+    assert bert_tf.BertEncoder  # Importing the class registers it with Keras.
+    encoder = keras.saving.load_model(SECOND / "roberta_encoder.keras")
+    outputs = encoder(np.array(stored["input_ids"]))
+    np.testing.assert_allclose(outputs["pooled_output"], stored["pooled_output"], atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("folder", sorted((SECOND / "runs").iterdir()), ids=lambda folder: folder.name)
+def test_a_stopped_fine_tuning_run_resumes_to_the_same_end(folder, tmp_path, monkeypatch, capsys):
+    """Each folder has a command, what it had written after 3 of its 6 steps, and the weights that it ended with."""
+    shutil.copytree(folder / "stopped", tmp_path, dirs_exist_ok=True)
+    teacher_outputs = set(tmp_path.glob("teacher_outputs/*"))
+    monkeypatch.chdir(STORED.parent)  # The commands' paths start here.
+    assert cli.run([*(folder / "command.txt").read_text().split(), f"--output_dir={tmp_path}"]) == 0
+    assert "Resuming from step 3 of 6" in capsys.readouterr().err
+    assert_same_weights(tmp_path / "model.safetensors", folder / "final.safetensors")
+    assert set(tmp_path.glob("teacher_outputs/*")) == teacher_outputs, "The teacher was asked again."
