@@ -11,6 +11,8 @@ from bert_tf.training.resume import Checkpoints
 from tests import samples
 from tests.support import SMALL_CLASSIFIER, run
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def uploads(monkeypatch):
@@ -37,7 +39,8 @@ def bucket():
 
 def test_a_version_is_whole_before_serving_can_load_it(uploads, bucket):
     run("export_saved_model", init_checkpoint=SMALL_CLASSIFIER, export_dir=bucket)
-    assert len(uploads) > 3 and uploads[-1] == f"{bucket}/1/saved_model.pb"
+    version = [path for path in uploads if path.startswith(f"{bucket}/1/")]
+    assert len(version) > 3 and version[-1] == f"{bucket}/1/saved_model.pb"
 
 
 def test_a_conversion_is_uploaded_with_its_config_last(uploads, bucket):

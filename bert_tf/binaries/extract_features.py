@@ -34,7 +34,9 @@ def define_flags(define: Define) -> None:
     )
     define.options(TextColumnOptions)
     define.options(ModelOptions, required=["init_checkpoint"])
-    define.strings("layers", None, "Layers, with -1 the last. The default is -1,-2,-3,-4, or -1 for .npy.")
+    define.strings(
+        "layers", None, "Layers, with -1 the last. The default is up to the last four, or -1 for .npy."
+    )
     define.options(EmbeddingOptions, only=[*_OF_VECTORS, "max_seq_length"])
     define.integer("batch_size", 32, "Sequences at once. It changes no result.")
     define.boolean(
@@ -55,23 +57,25 @@ def check_flags(flags: Flags) -> None:
 def main(flags: Flags) -> None:
     import numpy as np
 
-    from bert_tf import files
+    from bert_tf import files, outputs
     from bert_tf.checkpoints.loading import load_named
-    from bert_tf.data import formats
     from bert_tf.data.records import read_texts
     from bert_tf.devices.strategy import Devices
     from bert_tf.export.loaded_task import LoadedTask
+    from bert_tf.tasks import mean_layer
     from bert_tf.tasks.embedding.extraction import SentenceVectors, TokenFeatures
 
     inputs = functools.partial(read_texts, flags.input_file, fill(TableOptions, given(flags)))
     devices = Devices(fill(DeviceOptions, given(flags)))
-    files.check_outputs([flags.output_file], formats.expand(flags.input_file))
+    sources = [flags.input_file, flags.vocab_file, flags.bert_config_file]
+    outputs.check_file(flags.output_file, sources, models=[flags.init_checkpoint])
     as_vectors = flags.output_file.endswith(".npy")
     if as_vectors and flags.input_file == "-":
         raise UserError("A .npy file starts with its number of rows, so --input_file must be a file.")
     count = sum(1 for _ in inputs()) if flags.input_file != "-" else None
     checkpoint = load_named(fill(ModelOptions, given(flags)))
-    depth = 1 if as_vectors else min(_DEFAULT_LAYERS, checkpoint.config.num_hidden_layers)
+    own_layers = mean_layer.removed(checkpoint).config.num_hidden_layers
+    depth = 1 if as_vectors else min(_DEFAULT_LAYERS, own_layers)
     layers = tuple(map(int, flags.layers or range(-1, -depth - 1, -1)))
     options = given(flags, "max_seq_length", *_OF_VECTORS)
     if as_vectors:

@@ -1,4 +1,4 @@
-"""Process-wide settings that a binary may make and a library may not."""
+"""Process-wide settings that a binary may make and a library may not: logging, and the allocator."""
 
 import contextlib
 import ctypes
@@ -6,10 +6,13 @@ import gc
 import importlib
 import logging
 import os
-import platform
 import sys
 
-from bert_tf import internals
+from bert_tf import internals, startup
+
+# A file that is checked first and read afterwards would make these loggers say everything twice.
+_READERS = ("bert_tf.data.", "bert_tf.tasks.", "bert_tf.pretraining.")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # From glibc's malloc.h.
 
 
 class _Handler(logging.Handler):
@@ -22,9 +25,8 @@ class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
-        # A file that is checked first and read afterwards would say everything twice.
         message = self.format(record)
-        if record.name.startswith(("bert_tf.data.", "bert_tf.tasks.", "bert_tf.pretraining.")):
+        if record.name.startswith(_READERS):
             if message in self._said:
                 return
             self._said.add(message)
@@ -34,27 +36,23 @@ class _Handler(logging.Handler):
 
 def prepare() -> None:
     """Call before importing TensorFlow. Settings in the user's environment win."""
-    debug = bool(os.environ.get("BERT_TF_DEBUG"))
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "0" if debug else "3")
+    startup.set_defaults()
+    startup.quieten_libraries()
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-    if platform.machine() in ("x86_64", "AMD64"):
-        # TensorFlow leaves it off on AMD, where it helps too.
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     _keep_freed_memory()
 
     logger = logging.getLogger("bert_tf")
-    logger.setLevel(logging.DEBUG if debug else logging.INFO)
+    logger.setLevel(logging.DEBUG if startup.is_debugging() else logging.INFO)
     logger.handlers = [_Handler()]
     logger.propagate = False
-    if not debug:
-        for name in ("tensorflow", "absl", "matplotlib"):
-            logging.getLogger(name).addFilter(_is_error)
+    if not startup.is_debugging():
+        # Libraries set their loggers' levels as they load, but leave a filter in place.
         from absl import logging as absl_logging
 
         absl_logging.set_verbosity(absl_logging.ERROR)
-        if os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3":
-            internals.quieten_abseil()
+        for name in ("tensorflow", "absl", "matplotlib"):
+            logging.getLogger(name).addFilter(_is_error)
 
 
 def import_tensorflow() -> None:
@@ -77,10 +75,9 @@ def _is_error(record: logging.LogRecord) -> bool:
 
 def _keep_freed_memory() -> None:
     """Stops glibc from handing each large tensor back to the kernel, and faulting it in again next step."""
-    trim_threshold, mmap_threshold, arena_max = -1, -3, -8
     with contextlib.suppress(OSError, AttributeError):  # Not glibc.
         mallopt = ctypes.CDLL("libc.so.6").mallopt
-        mallopt(mmap_threshold, 1 << 30)
-        mallopt(trim_threshold, (1 << 31) - 1)
+        mallopt(_M_MMAP_THRESHOLD, 1 << 30)
+        mallopt(_M_TRIM_THRESHOLD, (1 << 31) - 1)
         if (os.cpu_count() or 1) <= 8:  # One pool wastes least, but many threads would queue for it.
-            mallopt(arena_max, 1)
+            mallopt(_M_ARENA_MAX, 1)

@@ -23,63 +23,70 @@ _PIPELINES = {
     "multiple_choice": "multiple-choice",
     "embedding": "sentence-similarity",
 }
+_TABLE_TITLES = {
+    "starts.csv": "Starting models that were tried",
+    "distillation.json": "Beside its teacher",
+    "per_label.csv": "Labels",
+    "confusions.csv": "Confusions",
+    "coverage.csv": "Abstaining",
+}
 _MOST_ROWS = 50
 
 
 def write(
     folder: str, task: BaseTask, notes: Mapping[str, Any], metrics: Mapping[str, float], findings: Findings
 ) -> None:
-    """It quotes labels, but no text and no local path, so that the folder's card can be published."""
+    """The card quotes labels, but no text and no local path, so that it can be published with the model."""
     path = os.path.join(folder, "README.md")
     if files.gfile.exists(path):
         with files.open_bytes(path) as file:
             if _MARK.encode() not in file.read():
                 log.info("%s is your own, and stays as it is.", path)
                 return
-    name, pipeline = os.path.basename(os.path.abspath(folder)), _PIPELINES.get(task.name)
-    base = task.base_model
-    results = [
-        EvalResult(pipeline or task.name, "custom", "The eval data", *item)
-        for item in metrics.items()
-        if not item[0].endswith(("_low", "_high"))
-    ]
-    data = ModelCardData(
-        base_model=base.get("name"),
-        pipeline_tag=pipeline,
-        tags=["bert-tf"],
-        model_name=name,
-        eval_results=results[:_MOST_ROWS] or None,
-    )
+    name, base = os.path.basename(os.path.abspath(folder)), task.base_model
     origin = f" from {base['name']}, commit {base['commit']}" if base else ""
     parts = [
-        f"---\n{data.to_yaml()}\n---",
+        f"---\n{_hub_metadata(name, task, metrics).to_yaml()}\n---",
         _MARK,
         f"# {_text(name)}",
         f"A model for {task.name}, fine-tuned with bert-tf{origin}.",
     ]
     if metrics:
         parts += ["## Scores", reports.headline(metrics, findings.baselines)]
-        parts += [
-            f"**Warning.** {_text(warning.partition(' The first is ')[0])}" for warning in findings.warnings
-        ]
+        for warning in findings.warnings:
+            without_path = warning.partition(" The first is ")[0]
+            parts.append(f"**Warning.** {_text(without_path)}")
         parts.append(_table(["metric", "value"], [(key, f"{value:.4g}") for key, value in metrics.items()]))
-    for file_name, title in (
-        ("distillation.json", "Beside its teacher"),
-        ("per_label.csv", "Labels"),
-        ("confusions.csv", "Confusions"),
-        ("coverage.csv", "Abstaining"),
-    ):
-        if (table := findings.tables.get(file_name)) and table[1]:
-            more = f"\n\nThe rest is in {file_name}." * (len(table[1]) > _MOST_ROWS)
-            parts += [f"## {title}", _table(*table) + more]
+    for file_name, title in _TABLE_TITLES.items():
+        header, rows = findings.tables.get(file_name, ((), ()))
+        if rows:
+            parts += [f"## {title}", _table(header, rows)]
+        if len(rows) > _MOST_ROWS:
+            parts.append(f"The rest is in {file_name}.")
+
     recipe = notes.get("recipe", {})
     flags = {"recipe": recipe.get("name")} | recipe.get("chosen", {}) | recipe.get("given", {})
     parts += ["## Settings", _table(["flag"], [[flag] for flag in as_flags(flags)])]
-    pictures = ("curves.png", *["confusion_matrix.png"] * bool(metrics))
-    parts += [
-        f"![{each[:-4]}]({each})" for each in pictures if files.gfile.exists(os.path.join(folder, each))
-    ]
+    for picture in ("curves", "confusion_matrix") if metrics else ("curves",):
+        if files.gfile.exists(os.path.join(folder, f"{picture}.png")):
+            parts.append(f"![{picture}]({picture}.png)")
     files.write(path, "\n\n".join(parts) + "\n")
+
+
+def _hub_metadata(name: str, task: BaseTask, metrics: Mapping[str, float]) -> ModelCardData:
+    pipeline = _PIPELINES.get(task.name)
+    results = [
+        EvalResult(pipeline or task.name, "custom", "The eval data", metric, value)
+        for metric, value in metrics.items()
+        if not metric.endswith(("_low", "_high"))
+    ]
+    return ModelCardData(
+        base_model=task.base_model.get("name"),
+        pipeline_tag=pipeline,
+        tags=["bert-tf"],
+        model_name=name,
+        eval_results=results[:_MOST_ROWS] or None,
+    )
 
 
 def _table(header: Sequence[str], rows: Sequence[Iterable[Any]]) -> str:
@@ -88,6 +95,6 @@ def _table(header: Sequence[str], rows: Sequence[Iterable[Any]]) -> str:
 
 
 def _text(value: Any) -> str:
-    """Without what Markdown or HTML would act on."""
+    """Escapes what Markdown or HTML would act on. An underscore inside a word is harmless."""
     text = " ".join(str(value).split())
     return re.sub(r"[][<>&|*`\\$~]|(?<![^\W_])_|_(?![^\W_])", lambda found: f"&#{ord(found[0])};", text)

@@ -1,92 +1,92 @@
 """A run's pictures: its curves and its confusions."""
 
-import io
 import logging
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from bert_tf import files
-from bert_tf.training.resume import RunState
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 log = logging.getLogger(__name__)
 
+Curve = Sequence[tuple[int, float]]  # Pairs of a step and a value.
+
 MAX_DRAWN_LABELS = 40
 _DRAWN_CONFUSIONS = 25
+_MOST_MARKERS = 30
 
 
-def plot_curves(path: str, state: RunState, eval_name: str = "eval") -> None:
-    curves = {"training loss": state.losses} | (
-        {f"{eval_name} {state.metric}": state.evaluations} if state.evaluations else {}
-    )
-    figure = _figure(5.5 * len(curves), 3.6)
-    for axes, (title, points) in zip(
-        figure.subplots(1, len(curves), squeeze=False)[0], curves.items(), strict=True
-    ):
-        axes.plot(*zip(*points, strict=True), marker="o" if len(points) <= 30 else None)
-        axes.set(title=title, xlabel="step")
+def plot_curves(path: str, state: Any, eval_name: str = "eval") -> None:
+    plot_training(path, {"training": state.losses}, {f"{eval_name} {state.metric}": state.evaluations})
+
+
+def plot_training(path: str, losses: dict[str, Curve], scores: dict[str, Curve]) -> None:
+    """Draws the losses on one pair of axes and the scores on another. Empty curves are left out.
+
+    >>> plot_training("curves.png", {"training": [(1, 0.7)], "validation": [(1, 0.8)]}, {"accuracy": [(1, 0.5)]})
+    """
+    panels = {"loss": losses, "score": scores} if any(scores.values()) else {"loss": losses}
+    figure = new_figure(5.5 * len(panels), 3.6)
+    for number, (title, curves) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(1, len(panels), number, title=title, xlabel="step")
+        for name, points in curves.items():
+            if points:
+                steps, values = zip(*points, strict=True)
+                axes.plot(steps, values, label=name, marker="o" if len(points) <= _MOST_MARKERS else None)
         axes.grid(alpha=0.3)
-    _save(figure, path)
+        if axes.lines:
+            axes.legend()
+    save(figure, path)
 
 
 def plot_confusion(path: str, labels: Sequence[str], counts: np.ndarray) -> None:
-    names = _drawable(labels)
+    """`counts` is `[true label, predicted label]`. A cell's shade is its share of its row."""
+    names = _drawable(labels, "label", width=30)
     side = 3 + 0.45 * len(labels)
-    figure = _figure(side, side)
-    axes = figure.subplots()
-    fractions = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    axes.imshow(fractions, cmap="Blues", vmin=0, vmax=1)
+    figure = new_figure(side, side)
+    axes = figure.add_subplot(xlabel="predicted", ylabel="true")
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     axes.set_xticks(range(len(names)), names, rotation=45, ha="right", parse_math=False)
     axes.set_yticks(range(len(names)), names, parse_math=False)
-    axes.set(xlabel="predicted", ylabel="true")
     for (row, column), count in np.ndenumerate(counts):
-        axes.text(
-            column,
-            row,
-            str(count),
-            ha="center",
-            va="center",
-            color="white" if fractions[row, column] > 0.5 else "black",
-        )
-    _save(figure, path)
+        color = "white" if shares[row, column] > 0.5 else "black"
+        axes.text(column, row, str(count), ha="center", va="center", color=color)
+    save(figure, path)
 
 
 def plot_commonest_confusions(path: str, rows: Sequence[Sequence[Any]]) -> None:
     """`rows` have the true label, the predicted one and a count, commonest first."""
     rows = rows[:_DRAWN_CONFUSIONS]
-    figure = _figure(8, 1.5 + 0.28 * len(rows))
-    axes = figure.subplots()
-    axes.barh(range(len(rows)), [count for *_, count in rows])
-    names = _drawable([f"{true[:30]} → {predicted[:30]}" for true, predicted, _ in rows], "row", 70)
+    names = _drawable([f"{true[:30]} → {predicted[:30]}" for true, predicted, _ in rows], "row", width=70)
+    figure = new_figure(8, 1.5 + 0.28 * len(rows))
+    axes = figure.add_subplot(title="commonest confusions: true → predicted", xlabel="rows")
+    axes.barh(range(len(rows)), [count for _, _, count in rows])
     axes.set_yticks(range(len(rows)), names, parse_math=False)
     axes.invert_yaxis()
-    axes.set(title="commonest confusions: true → predicted", xlabel="rows")
-    _save(figure, path)
+    save(figure, path)
 
 
-def _drawable(texts: Sequence[str], kind: str = "label", width: int = 30) -> list[str]:
-    """The font lacks some scripts. The CSV beside the picture has those texts."""
-    from matplotlib import font_manager
-
-    known = font_manager.get_font(font_manager.findfont("DejaVu Sans")).get_charmap()
-    return [
-        text[:width] if all(ord(c) in known for c in text) else f"{kind} {n} of the CSV"
-        for n, text in enumerate(texts, 1)
-    ]
-
-
-def _figure(width: float, height: float) -> "Figure":
-    from matplotlib.figure import Figure
+def new_figure(width: float, height: float) -> Any:
+    """A Matplotlib figure, in inches. It needs no display, and leaves the user's own plots alone."""
+    from matplotlib.figure import Figure  # Slow to import.
 
     return Figure(figsize=(width, height), layout="constrained")
 
 
-def _save(figure: "Figure", path: str) -> None:
-    picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=110)
-    files.write(path, picture.getvalue())
+def save(figure: Any, path: str) -> None:
+    with files.replacing(path) as temporary:
+        figure.savefig(temporary, format="png", dpi=110)
     log.info("Drew %s.", path)
+
+
+def _drawable(texts: Sequence[str], kind: str, width: int) -> list[str]:
+    """The font lacks some scripts, so a text in one of them becomes its number in the CSV beside the picture."""
+    from matplotlib import font_manager
+
+    known = font_manager.get_font(font_manager.findfont("DejaVu Sans")).get_charmap()
+    return [
+        text[:width] if all(ord(character) in known for character in text) else f"{kind} {number} of the CSV"
+        for number, text in enumerate(texts, 1)
+    ]

@@ -12,6 +12,8 @@ _SECONDS_BETWEEN_LINES = 15
 
 
 class Progress:
+    """Shows the step, a moving average of the loss, the speed and the time that is left."""
+
     def __init__(self, first_step: int, total_steps: int, batch_size: int) -> None:
         self._total_steps, self._batch_size = total_steps, batch_size
         self._bar = tqdm(
@@ -22,24 +24,26 @@ class Progress:
             bar_format="Training {bar} {n}/{total}{postfix}",
         )
         self._loss: float | None = None
-        self._start: tuple[float, int] | None = None
+        self._timed_from: tuple[float, int] | None = None  # A time and a step.
         self._last_line = time.monotonic()
 
     def update(self, step: int, losses: list[float]) -> None:
+        """`losses` has one value for each step since the last call."""
         now = time.monotonic()
         for loss in losses:
             self._loss = loss if self._loss is None else 0.95 * self._loss + 0.05 * loss
-        self._start = self._start or (now, step)  # The first step also builds the graph, so it isn't timed.
         status = f"loss {self._loss:.4f}"
-        if step > self._start[1]:
-            pace = (now - self._start[0]) / (step - self._start[1])
-            left = tqdm.format_interval(pace * (self._total_steps - step))
-            status += f", {self._batch_size / pace:,.1f} examples/s, {left} left"
+        if self._timed_from is None:  # The first steps also build the graph, so they are not timed.
+            self._timed_from = now, step
+        else:
+            first_time, first_step = self._timed_from
+            seconds_per_step = (now - first_time) / (step - first_step)
+            left = tqdm.format_interval(seconds_per_step * (self._total_steps - step))
+            status += f", {self._batch_size / seconds_per_step:,.1f} examples/s, {left} left"
         self._bar.set_postfix_str(status, refresh=False)
         self._bar.update(len(losses))
-        if self._bar.disable and (
-            now - self._last_line > _SECONDS_BETWEEN_LINES or step == self._total_steps
-        ):
+        line_is_due = now - self._last_line > _SECONDS_BETWEEN_LINES or step == self._total_steps
+        if self._bar.disable and line_is_due:
             log.info("Step %d/%d, %s", step, self._total_steps, status)
             self._last_line = now
 

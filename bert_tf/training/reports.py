@@ -1,10 +1,11 @@
 """What an evaluation leaves for people to read: the scores, the tables behind them, and warnings."""
 
+import contextlib
+import json
 import logging
+import math
 import os
 from collections.abc import Mapping
-
-import numpy as np
 
 from bert_tf import files
 from bert_tf.data.output_tables import write_table
@@ -13,6 +14,8 @@ from bert_tf.tasks.base import Evaluation, Findings
 from bert_tf.training import plots
 
 log = logging.getLogger(__name__)
+
+Scores = Mapping[str, float]  # The first is the deciding metric.
 
 DETAILS = (
     "confusion_matrix.csv", "confusion_matrix.png", "confusions.csv", "per_label.csv", "mistakes.csv",
@@ -28,7 +31,7 @@ BASELINE_NAMES = {
     "start": "the starting model",
     "bm25": "BM25",
 }
-_LEARNT = ("tfidf", "lookup", "start", "bm25")
+_CONSTANT_BASELINES = ("majority", "mean", "chance", "no_answer")  # These ignore the text.
 _OWN_REMEDIES = {
     "start": "Use that model, or add pairs, or give --mine_negatives.",
     "bm25": "Search with --hybrid, which uses both, or start from a larger sentence encoder in the texts' language.",
@@ -40,6 +43,7 @@ _REMEDY = (
 
 
 def write_evaluation(folder: str, evaluation: Evaluation, global_step: int, prefix: str) -> Findings:
+    """Writes the report in `folder` and prints the scores. `prefix` is what the original puts before their names."""
     predictions.write_files(folder, evaluation.files)
     if not evaluation.metrics:
         return Findings()
@@ -54,7 +58,8 @@ def write_evaluation(folder: str, evaluation: Evaluation, global_step: int, pref
 
     findings = evaluation.explain()
     findings.warnings[:0] = _not_better(evaluation.metrics, findings.baselines)
-    _write_details(folder, evaluation, findings)
+    _write_baselines(os.path.join(folder, "baselines.json"), findings.baselines)
+    _write_tables(folder, evaluation, findings)
     if findings.tables:
         log.info("%s", headline(evaluation.metrics, findings.baselines))
     for warning in findings.warnings:
@@ -62,7 +67,8 @@ def write_evaluation(folder: str, evaluation: Evaluation, global_step: int, pref
     return findings
 
 
-def headline(metrics: Mapping[str, float], baselines: Mapping[str, Mapping[str, float]]) -> str:
+def headline(metrics: Scores, baselines: Mapping[str, Scores]) -> str:
+    """One sentence with the deciding metric, its interval and the baselines' scores."""
     name, value = next(iter(metrics.items()))
     text = f"The model's {name} is {value:.4g}"
     if f"{name}_low" in metrics:
@@ -71,44 +77,59 @@ def headline(metrics: Mapping[str, float], baselines: Mapping[str, Mapping[str, 
     return f"{text}, beside {' and '.join(others)}." if others else f"{text}."
 
 
-def _not_better(metrics: Mapping[str, float], baselines: Mapping[str, Mapping[str, float]]) -> list[str]:
-    """One warning, about the simplest baseline that is as good."""
-    name, error = next(iter(metrics)), "mean_absolute_error"
+def _not_better(metrics: Scores, baselines: Mapping[str, Scores]) -> list[str]:
+    """At most one warning, about the simplest baseline that is as good as the model."""
     for baseline, scores in baselines.items():
-        # A constant answer is beaten only by more than luck.
-        value = metrics[name] if baseline in _LEARNT else metrics.get(f"{name}_low", metrics[name])
-        finds_rare_labels = metrics.get("macro_f1", 0) > scores.get("macro_f1", np.inf) + 0.1
-        is_perfect = baseline in _LEARNT and metrics[name] >= 1 - 1e-3
-        if baseline == "mean" and metrics[error] >= scores[error]:
-            name = error
-        elif value > scores[name] or finds_rare_labels or is_perfect:
+        name = next(iter(metrics))
+        if baseline == "mean" and metrics["mean_absolute_error"] >= scores["mean_absolute_error"]:
+            name, verdict = "mean_absolute_error", "no better"
+        elif _beats(metrics, baseline, scores):
             continue
-        compared = f"{name} {metrics[name]:.4g} beside {scores[name]:.4g}"
-        clearly = "not clearly" if name != error and metrics[name] > scores[name] else "no"
-        remedy = _OWN_REMEDIES.get(baseline, _REMEDY)
+        else:
+            verdict = "not clearly better" if metrics[name] > scores[name] else "no better"
         return [
-            f"The model is {clearly} better than the baseline of {BASELINE_NAMES[baseline]} ({compared}). {remedy}"
+            f"The model is {verdict} than the baseline of {BASELINE_NAMES[baseline]} "
+            f"({name} {metrics[name]:.4g} beside {scores[name]:.4g}). {_OWN_REMEDIES.get(baseline, _REMEDY)}"
         ]
     return []
 
 
-def _write_details(folder: str, evaluation: Evaluation, findings: Findings) -> None:
-    tables, picture = dict(findings.tables), os.path.join(folder, "confusion_matrix.png")
+def _beats(metrics: Scores, baseline: str, scores: Scores) -> bool:
+    name = next(iter(metrics))
+    if metrics.get("macro_f1", 0) > scores.get("macro_f1", math.inf) + 0.1:  # It finds the rare labels.
+        return True
+    if baseline in _CONSTANT_BASELINES:  # To beat these by luck is not enough, so the whole interval must.
+        return metrics.get(f"{name}_low", metrics[name]) > scores[name]
+    return metrics[name] > scores[name] or metrics[name] >= 0.999  # Nothing could beat a perfect baseline.
+
+
+def _write_baselines(path: str, baselines: Mapping[str, Scores]) -> None:
+    """Most baselines need the training file. A later evaluation cannot make those again, so it keeps them."""
+    if files.gfile.exists(path):
+        with contextlib.suppress(ValueError), files.open_bytes(path) as file:
+            earlier = json.load(file)
+            if all(earlier.get(name) == scores for name, scores in baselines.items()):
+                if earlier != baselines:
+                    log.info("%s still has the scores on the training run's eval rows.", path)
+                return
+    if baselines:
+        files.write_json(path, baselines)
+
+
+def _write_tables(folder: str, evaluation: Evaluation, findings: Findings) -> None:
+    tables = dict(findings.tables)
     if evaluation.confusion is not None:
         counts = zip(evaluation.labels, evaluation.confusion.tolist(), strict=True)
-        tables["confusion_matrix.csv"] = (
-            ["true \\ predicted", *evaluation.labels],
-            [[a, *b] for a, b in counts],
-        )
-    for name, (header, rows) in tables.items():
-        write_table(os.path.join(folder, name), header, rows)
-    if findings.baselines:
-        files.write_json(os.path.join(folder, "baselines.json"), findings.baselines)
-    else:  # They were scored on other rows.
-        files.remove(os.path.join(folder, "baselines.json"))
+        header = ["true \\ predicted", *evaluation.labels]
+        tables["confusion_matrix.csv"] = (header, [[label, *row] for label, row in counts])
+    for name, table in tables.items():
+        write_table(os.path.join(folder, name), *table)
     if tables:
         log.info("Wrote %s in %s.", ", ".join(tables), folder)
+
+    picture = os.path.join(folder, "confusion_matrix.png")
     if evaluation.confusion is not None and len(evaluation.labels) <= plots.MAX_DRAWN_LABELS:
         plots.plot_confusion(picture, evaluation.labels, evaluation.confusion)
     elif "confusions.csv" in tables:
-        plots.plot_commonest_confusions(picture, tables["confusions.csv"][1])
+        _, rows = tables["confusions.csv"]
+        plots.plot_commonest_confusions(picture, rows)
