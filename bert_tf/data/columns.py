@@ -47,6 +47,7 @@ _PAIRS = (
 )
 _ID_NAMES = ("id", "idx", "index", "qid", "guid", "uid", "row", "__index_level_0__")
 _IDS = (*_ID_NAMES, "annotation_status")
+TEXT_NAMES = [name for tier in _TEXTS for name in tier]
 FAMILIAR_NAMES = [name for names in (*_TEXTS, *_LABELS, *_PAIRS, _IDS) for name in names]
 
 
@@ -116,14 +117,21 @@ def may_have_labels(table: Table, options: TableOptions) -> bool:
 
 def looks_like_label(name: str) -> bool:
     """Whether a column's name is usual for classes, as `category` or `label_2` is."""
-    is_a_models = key(name).startswith(("suggested", "pred"))
-    return key(name) in map(key, _LABELS[0] + _LABELS[1]) or ("label" in _words(name) and not is_a_models)
+    if name.lower().startswith(
+        ("suggested", "pred", "data.")
+    ):  # A model's, or those that annotators replaced.
+        return False
+    return key(name) in map(key, _LABELS[0] + _LABELS[1]) or bool({"label", "labels"} & set(_words(name)))
 
 
 def looks_like_score(name: str) -> bool:
     """Whether a column's name is usual for a score, as `rating` or `is_relevant` is."""
     words = {*_LABELS[2], "scores", "relevance", "relevant", "rel", "grade", "match", "duplicate", "similar"}
     return key(name) == "y" or bool((words - {"y"}) & set(_words(name)))
+
+
+def looks_like_second_text(name: str) -> bool:
+    return bool(re.fullmatch("hypothesis|(text|sentence|question)(2|b|pair)", key(name)))
 
 
 def _words(name: str) -> list[str]:

@@ -10,6 +10,7 @@ import pandas as pd
 from bert_tf.data.cells import with_class_names
 from bert_tf.data.records import read_table_records
 from bert_tf.data.table import Format, Table
+from bert_tf.data.tables import open_table
 from bert_tf.errors import UserError
 from bert_tf.options.data import TableOptions
 
@@ -63,9 +64,9 @@ def read_inputs(data: Any, options: TableOptions, fields: Sequence[str]) -> Iter
     columns = list(map(str, frame.columns))
     if not is_named and len(columns) == len(fields) and (len(columns) == 1 or all(map(str.isdigit, columns))):
         columns = list(fields)  # Nothing else could be meant.
-    table = _as_table(frame, columns, "The table")
+    table = open_table(_as_table(frame, columns, "The table"), options, ())
     if not (is_named or options.trained_columns) and all(columns.count(field) == 1 for field in fields):
-        return (dict(zip(columns, cells, strict=True)) for _, cells in table.rows())
+        return (row for _, row in table.objects())
     return (record for _, record in read_table_records(table, options, fields))
 
 

@@ -1,29 +1,61 @@
 """Several labels in one cell: lists, objects, rows of zeros and ones, and labels joined by a mark."""
 
-import collections
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from bert_tf.data import literals
-from bert_tf.data.cells import as_text, is_blank
+from bert_tf.data.cells import FLAGS, as_text, is_blank
 from bert_tf.data.label_spelling import canonical, to_number
+from bert_tf.data.rows import MULTI_LABEL, SINGLE_LABEL, Label
 from bert_tf.errors import UserError
 
 Items = tuple[str, ...]
 
-FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 SEPARATOR = re.compile("[|;,，；、]")
 # These also stand inside single labels, so they divide only where the other labels bear that out.
-_RARE_SEPARATORS = [
-    re.compile(pattern)
-    for pattern in (
-        r"\s*\n\s*",
-        *(rf"(?<=[\w)]){mark}(?=\w)| {mark} " for mark in ("#", "/", r"\+", "&", "::?")),
-        r"\s+",
-    )
-]
+_LINE_BREAK, _SPACE = re.compile(r"\s*\n\s*"), re.compile(r"\s+")
+_HASH, *_SIGNS = (re.compile(rf"(?<=[\w)]){sign}(?=\w)| {sign} ") for sign in ("#", "/", r"\+", "&", "::?"))
+_RARE_SEPARATORS = (_LINE_BREAK, _HASH, *_SIGNS, _SPACE)
 _SIMPLE_LIST = re.compile(r"""\[\s*((['"\d])[^\\\[{]*)?\]""")
+
+
+def unpack(
+    cells: Mapping[Label, str], column: str, problem_type: str | None, classes: Collection[str] | None
+) -> tuple[dict[Label, Items], int]:
+    """The labels in those of a column's distinct cells that list some. `classes` are a trained model's.
+
+    Where each list has a 0 or a 1 for every label, the labels are named by their positions. The second result
+    is then their number, and otherwise 0.
+    """
+    texts = [cell for cell in cells if isinstance(cell, str) and cell and cell not in (classes or ())]
+    lists: dict[Label, Items] = {cell: cell for cell in cells if isinstance(cell, tuple)}
+    lists.update(_in_bare_brackets(texts).items())
+    for text in texts:
+        items = _printed(text, column, cells[text], problem_type)
+        if items is not None:
+            lists[text] = items
+    if problem_type == SINGLE_LABEL:  # The flag says that a whole text is one label.
+        lists = {cell: items for cell, items in lists.items() if len(items) == 1 or isinstance(cell, tuple)}
+    elif problem_type == MULTI_LABEL or (not problem_type and any(items[1:] for items in lists.values())):
+        # Beside real lists, a plain cell is one label, unless a usual separator divides it.
+        known = () if lists and classes is None else classes
+        lists.update(_split([text for text in texts if text not in lists], known).items())
+    width = _multi_hot_width(lists.values(), classes)
+    if width and classes and width != len(classes):
+        raise UserError(
+            f"From {next(iter(cells.values()))} on, the labels are {width} zeros and ones, "
+            f"but the model has {len(classes)} labels. Check the file."
+        )
+    for cell, items in lists.items():
+        if width:
+            lists[cell] = tuple(str(at) for at, item in enumerate(items) if FLAGS[canonical(item).lower()])
+        elif _are_weights(items):
+            raise UserError(
+                f"{cells[cell]} has the labels [{', '.join(items)[:60]}], which look like a number for each "
+                "label. Write equally long lists of 0 and 1, or lists of the labels that apply."
+            )
+    return lists, width
 
 
 def of_value(value: list[Any] | dict[str, Any], column: str, where: str) -> Items:
@@ -54,25 +86,26 @@ def of_value(value: list[Any] | dict[str, Any], column: str, where: str) -> Item
     )
 
 
-def of_text(text: str, column: str, where: str) -> Items | None:
+def _printed(text: str, column: str, where: str, problem_type: str | None) -> Items | None:
     """The labels of a list or object that was printed into a cell, as in `['a', 'b']`."""
     text = text.strip()
     if _SIMPLE_LIST.fullmatch(text):  # Read as texts, so that 007 and 1.10 keep their spelling.
         return tuple(a or b or c for a, b, c in re.findall(r"""'([^']*)'|"([^"]*)"|([^\s,\[\]]+)""", text))
     value = literals.parse(text)
-    return None if isinstance(value, str) else of_value(value, column, where)
+    try:
+        return None if isinstance(value, str) else of_value(value, column, where)
+    except UserError:
+        if problem_type == SINGLE_LABEL:
+            return None
+        raise
 
 
-def in_bare_brackets(texts: Collection[str]) -> dict[str, Items]:
+def _in_bare_brackets(texts: Collection[str]) -> dict[str, Items]:
     """For a column of lists without quotes, such as `{a,b}`, the labels of each cell."""
-    filled = [text for text in texts if text.strip()]
-    if {text[0] + text[-1] for text in filled} not in ({"[]"}, {"{}"}) or not any(
-        "," in text for text in filled
-    ):
+    brackets = {text[0] + text[-1] for text in texts}
+    if brackets not in ({"[]"}, {"{}"}) or not any("," in text for text in texts):
         return {}
-    return {
-        text: tuple(filter(None, (item.strip(' "') for item in text[1:-1].split(",")))) for text in filled
-    }
+    return {text: tuple(filter(None, (item.strip(' "') for item in text[1:-1].split(",")))) for text in texts}
 
 
 def separator_in(labels: Collection[str]) -> tuple[re.Pattern[str], str] | None:
@@ -80,20 +113,21 @@ def separator_in(labels: Collection[str]) -> tuple[re.Pattern[str], str] | None:
     for separator in _RARE_SEPARATORS:
         split = {label: separator.split(label.strip()) for label in labels}
         joined = {label: parts for label, parts in split.items() if parts[1:]}
-        firsts, later = (
-            {part for parts in joined.values() for part in parts[at]} for at in (slice(1), slice(1, None))
-        )
-        # A part that stands alone, or in any place, is a label. In "very good" and "FOOD#PRICE", not both are.
+        firsts = {parts[0] for parts in joined.values()}
+        later = {part for parts in joined.values() for part in parts[1:]}
+        # A part that also stands alone, or in any place, is a label. In "very good", only one part is.
         free = {label.strip() for label in labels} | (firsts & later)
-        is_plain = separator.pattern.count("#") and len(joined) < len(split)
+        # After a hash, one such part is enough, unless every label has a hash, as FOOD#PRICE does.
+        enough = any if separator is _HASH and len(joined) < len(split) else all
+        # Few parts make many cells of different lengths only by being combined.
         combines = len(split) > 2 * len(firsts | later) and len(set(map(len, split.values()))) > 1
         for label, parts in joined.items():
-            if combines or (any if is_plain else all)(map(free.__contains__, parts)):
+            if combines or enough(part in free for part in parts):
                 return separator, label
     return None
 
 
-def split(texts: Collection[str], known: Collection[str] | None) -> dict[str, Items]:
+def _split(texts: Collection[str], known: Collection[str] | None) -> dict[str, Items]:
     """The labels in each of a multi-label column's distinct texts. `known` are a trained model's labels."""
     parts = {text: tuple(SEPARATOR.split(text)) for text in texts}
     if known is not None:
@@ -104,7 +138,8 @@ def split(texts: Collection[str], known: Collection[str] | None) -> dict[str, It
             parts[text] = next(fits, parts[text])
     elif not any(each[1:] for each in parts.values()):
         found = separator_in(texts)
-        separator = found[0] if found else _RARE_SEPARATORS[-1 if all(map(is_row_of_flags, texts)) else 1]
+        usual = _SPACE if all(map(is_row_of_flags, texts)) else _HASH
+        separator = found[0] if found else usual
         parts = {text: tuple(separator.split(text.strip())) for text in texts}
     return {text: tuple(filter(str.strip, each)) for text, each in parts.items()}
 
@@ -113,7 +148,7 @@ def is_row_of_flags(text: str) -> bool:
     return bool(re.fullmatch(r"\s*([01](\.0?)?(\s+[01](\.0?)?)+\s*)?", text))
 
 
-def multi_hot_width(lists: Collection[Items], known: Collection[str] | None) -> int:
+def _multi_hot_width(lists: Collection[Items], known: Collection[str] | None) -> int:
     """The length of these lists if each has a 0 or a 1 for every label, and else 0."""
     flags = {canonical(item).lower() for items in lists for item in items}
     widths = {len(items) for items in lists}
@@ -123,14 +158,9 @@ def multi_hot_width(lists: Collection[Items], known: Collection[str] | None) -> 
     return 0 if known and width == 2 < len(known) and all(len(set(items)) == 2 for items in lists) else width
 
 
-def check_numbers(items: Items, where: str) -> None:
-    """Refuses a list of numbers that cannot be a set of labels."""
+def _are_weights(items: Items) -> bool:
+    """Whether these are numbers that cannot be a set of labels, as they repeat or are fractions."""
     numbers = [to_number(item) for item in items]
     if len(items) < 2 or None in numbers:
-        return
-    repeats = max(collections.Counter(map(canonical, items)).values()) > 1
-    if repeats or any(0 < abs(number or 0) < 1 for number in numbers):
-        raise UserError(
-            f"{where} has the labels [{', '.join(items)[:60]}], which look like a number for each label. "
-            "Write equally long lists of 0 and 1, or lists of the labels that apply."
-        )
+        return False
+    return len(set(map(canonical, items))) < len(items) or any(0 < abs(number or 0) < 1 for number in numbers)

@@ -20,7 +20,8 @@ def canonical(label: str) -> str:
     """One spelling for what a person would call the same label: `1`, `1.0` and ` 1 ` are all `1`."""
     label = " ".join(unicodedata.normalize("NFC", re.sub("[\u200b\ufeff]", "", label)).split())
     text = plain(label)
-    if not _NUMBER.fullmatch(text) or ("," in text and _MAYBE_THOUSANDS.fullmatch(text)):
+    may_be_a_code = "e" in text.lower()  # Such as 1E5.
+    if not _NUMBER.fullmatch(text) or may_be_a_code or ("," in text and _MAYBE_THOUSANDS.fullmatch(text)):
         return label
     number = decimal.Decimal(text.replace(",", "."))
     return str(int(number)) if number == int(number) else label

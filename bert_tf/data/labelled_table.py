@@ -1,4 +1,4 @@
-"""A user's own tables as training, eval and test data."""
+"""A user's own table as rows with texts and labels."""
 
 import collections
 import dataclasses
@@ -7,87 +7,113 @@ import logging
 import re
 from typing import Any
 
-import numpy as np
-
 from bert_tf.data import columns, records
-from bert_tf.data.cells import as_text, is_blank
-from bert_tf.data.label_column import LabelColumn
-from bert_tf.data.label_lists import FLAGS
+from bert_tf.data.cells import FLAGS, as_text, is_blank, key
 from bert_tf.data.label_spelling import canonical
+from bert_tf.data.labels import LabelColumn
 from bert_tf.data.review import accepted_rows
-from bert_tf.data.rows import MULTI_LABEL, REGRESSION, Row, Schema
-from bert_tf.data.tables import Table
+from bert_tf.data.rows import MULTI_LABEL, REGRESSION, LabelledRows, Row, Schema
+from bert_tf.data.table import Table
 from bert_tf.errors import UserError
 from bert_tf.options.data import TableOptions
 
+log = logging.getLogger(__name__)
+
 _TOTAL = re.compile(r"(grand )?total:?|totals|sum|summe|gesamt|合计|总计|合計", re.IGNORECASE)
-_log = logging.getLogger(__name__)
 
 
-def read_labelled(
-    table: Table, options: TableOptions, schema: Schema | None
-) -> tuple[Schema, list[Row], dict[str, str]]:
-    text_at = columns.find_texts(table, options, schema.pair if schema else None)
-    if schema and schema.problem_type == REGRESSION and schema.labels and not options.label_column:
-        options = dataclasses.replace(options, label_column=",".join(schema.labels))
-    label_at = columns.find_labels(table, options, text_at)
-    if schema and schema.problem_type == REGRESSION and len(label_at) != (outputs := len(schema.labels) or 1):
-        raise table.error(f"is read for a model of {outputs} amount(s)", "Name as many in --label_column.")
-    chosen = dict(zip(("text_column", "text_b_column"), (table.columns[i] for i in text_at), strict=False))
-    chosen["label_column"] = ",".join(table.columns[i] for i in label_at)
+def read_labelled(table: Table, options: TableOptions, schema: Schema | None) -> LabelledRows:
+    """The rows that have a label. `schema` is that of a trained model, or None to find it from the labels."""
+    text_at, label_at = _find_columns(table, options, schema)
+    names = [table.columns[at] for at in label_at]
+    problem_type = schema.problem_type if schema else options.problem_type
+    if len(label_at) > 1:
+        problem_type = problem_type or (REGRESSION if _are_amounts(table, label_at) else MULTI_LABEL)
+    are_ticks = len(label_at) > 1 and problem_type != REGRESSION
     semicolons = options.decimal_mark == "comma" or (table.delimiter == ";" and not options.decimal_mark)
-    problem_type = options.problem_type or (schema.problem_type if schema else None)
-    are_amounts = bool(label_at[1:]) and (
-        problem_type == REGRESSION if problem_type else _are_amounts(table, label_at)
-    )
-    if are_amounts:
-        label_at = _in_order_of(schema, table, label_at)
-        each = [LabelColumn(table.columns[i], options, None, semicolons) for i in label_at]
-    else:
-        each = [LabelColumn(chosen["label_column"], options, schema, semicolons)]
-    texts, id_at = [], columns.find_id(table)
+    label_columns = [
+        LabelColumn(name, options, schema, semicolons) for name in names[: 1 if are_ticks else None]
+    ]
+
+    rows: list[Any] = []
+    id_at, pair = columns.find_id(table), len(text_at) == 2
     for where, cells in accepted_rows(table, [*text_at, *label_at]):
+        texts = [as_text(cells[at], table.columns[at], where).strip() for at in text_at]
         id = None if id_at is None else records.kept(cells[id_at])
-        texts.append(([as_text(cells[i], table.columns[i], where).strip() for i in text_at], where, id))
-        for column, i in zip(each, label_at, strict=False):
-            column.add(
-                _ticked(table, cells, label_at, where) if len(label_at) > len(each) else cells[i], where
-            )
-    if not texts:
-        raise UserError(f"{table.path} has a header but no rows. Check the file.")
+        rows.append((texts[0], texts[1] if pair else None, where, id))
+        for column, at in zip(label_columns, label_at, strict=False):
+            column.add(_ticks(table, cells, label_at, where) if are_ticks else cells[at], where)
+    if not rows:
+        raise UserError(f"{table} has a header but no rows. Check the file.")
     if _TOTAL.fullmatch(str(next((cell for cell in cells if not is_blank(cell)), ""))):
         raise UserError(f"{where} looks like a row of totals. Delete it, or move it up if it is an example.")
-    pair = len(text_at) == 2
-    parsed: list[Any]
-    if are_amounts:
-        schema = schema or Schema(REGRESSION, tuple(table.columns[i] for i in label_at), pair)
-        amounts = zip(*(column.parse(pair, REGRESSION)[1] for column in each), strict=True)
-        parsed = [None if None in row else row for row in amounts]
+
+    labels: list[Any]
+    if len(label_columns) == 1:
+        schema, labels = label_columns[0].parse(problem_type, pair)
     else:
-        schema, parsed = each[0].parse(pair, options.problem_type or (MULTI_LABEL if label_at[1:] else None))
-    rows = [
-        Row(text[0], text[1] if schema.pair else None, label, where, id)
-        for (text, where, id), label in zip(texts, parsed, strict=True)
-        if label is not None
-    ]
-    _report(table, rows, schema, chosen)
-    return schema, rows, chosen
+        schema = schema or Schema(REGRESSION, tuple(names), pair)
+        amounts = zip(*(column.parse(REGRESSION, pair)[1] for column in label_columns), strict=True)
+        labels = [None if None in each else each for each in amounts]
+    for at, (text, text_b, where, id) in enumerate(rows):  # In place, as there may be millions.
+        rows[at] = Row(text, text_b, labels[at], where, id)
+    chosen = dict(zip(("text_column", "text_b_column"), (table.columns[at] for at in text_at), strict=False))
+    chosen["label_column"] = ",".join(names)
+    result = LabelledRows(schema, [row for row in rows if row.label is not None], chosen)
+    _report(table, result, [row.where for row in rows if row.label is None])
+    return result
+
+
+def _find_columns(table: Table, options: TableOptions, schema: Schema | None) -> tuple[list[int], list[int]]:
+    """The positions of the texts and of the labels. Stops at another column that could be either."""
+    text_at = columns.find_texts(table, options, schema.pair if schema else None)
+    outputs = schema.labels if schema and schema.problem_type == REGRESSION else None
+    if outputs and not options.label_column:
+        options = dataclasses.replace(options, label_column=",".join(outputs))
+    label_at = columns.find_labels(table, options, text_at)
+    if outputs is not None:
+        if len(label_at) != (len(outputs) or 1):
+            raise table.error(
+                f"is read for a model of {len(outputs) or 1} amount(s)", "Name as many in --label_column."
+            )
+        in_models_order: list[Any] = list(map(table.find, outputs))
+        label_at = in_models_order if set(in_models_order) == set(label_at) else label_at
+    for at in table.log_roles({"text": text_at, "label": label_at, "id": columns.find_id(table)}):
+        name = table.columns[at]
+        if columns.looks_like_second_text(name) and not options.text_column:
+            raise table.error(
+                f"has a second text in {name!r}, which would not be read",
+                "Give --text_column and --text_b_column for pairs, or --text_column alone for single texts.",
+            )
+        if not options.label_column and _is_another_label(table, label_at[0], at):
+            raise table.error(
+                f"could have its label in {table.columns[label_at[0]]!r} or {name!r}",
+                "Choose with --label_column.",
+            )
+    return text_at, label_at
+
+
+def _is_another_label(table: Table, label_at: int, other_at: int) -> bool:
+    """Whether a column is named like a label, and does more than spell the same classes in another way."""
+    label, other = key(table.columns[label_at]), table.columns[other_at]
+    # Beside a column that is called the label, a score is a detail such as a confidence.
+    is_rival = columns.looks_like_label(other) or (columns.looks_like_score(other) and "label" not in label)
+    if not is_rival or label == "goldlabel":
+        return False
+    pairs = {(str(cells[label_at]), str(cells[other_at])) for _, cells in table.rows()}
+    labels, others = {pair[0] for pair in pairs}, {pair[1] for pair in pairs}
+    return len(others) > 1 and not len(pairs) == len(labels) == len(others)
 
 
 def _are_amounts(table: Table, positions: list[int]) -> bool:
     """Whether each of several label columns has numbers that are more than a slip among zeros and ones."""
     top = [cells for _, cells in itertools.islice(table.rows(), 1000)]
-    return all(len({canonical(str(cells[i])).lower() for cells in top} - set(FLAGS)) > 1 for i in positions)
+    return all(len({canonical(str(cells[at])).lower() for cells in top} - set(FLAGS)) > 1 for at in positions)
 
 
-def _in_order_of(schema: Schema | None, table: Table, positions: list[int]) -> list[int]:
-    named: list[Any] = [table.find(name) for name in schema.labels] if schema else []
-    return named if set(named) == set(positions) else positions
-
-
-def _ticked(table: Table, cells: list[Any], positions: list[int], where: str) -> dict[str, Any]:
+def _ticks(table: Table, cells: list[Any], positions: list[int], where: str) -> dict[str, str]:
     """For labels that have a column each, whether each applies."""
-    values = {table.columns[i]: as_text(cells[i], table.columns[i], where) for i in positions}
+    values = {table.columns[at]: as_text(cells[at], table.columns[at], where) for at in positions}
     for column, value in values.items():
         if canonical(value[:40]).lower() not in FLAGS:
             raise UserError(
@@ -97,22 +123,24 @@ def _ticked(table: Table, cells: list[Any], positions: list[int], where: str) ->
     return values
 
 
-def _report(table: Table, rows: list[Row], schema: Schema, chosen: dict[str, str]) -> None:
+def _report(table: Table, result: LabelledRows, left_out: list[str]) -> None:
+    schema, rows, chosen = result
     empty = [row.where for row in rows if not row.text or row.text_b == ""]
-    if not rows:
-        raise table.error("has no row with a label", "Check --label_column and --missing_labels.")
     if len(empty) == len(rows):
-        raise table.error("has a text column that is empty in every row", "Check --text_column.")
+        raise table.error(
+            "has no row with both a text and a label", "Check --text_column and --label_column."
+        )
     flags = " ".join(f"--{option}={name}" for option, name in chosen.items())
-    _log.info("%s: %d rows, read as %s --problem_type=%s", table.path, len(rows), flags, schema.problem_type)
+    log.info("%s: %d rows, read as %s --problem_type=%s", table, len(rows), flags, schema.problem_type)
+    if left_out:
+        total = len(rows) + len(left_out)
+        log.info(
+            "Leaving out %d of %d rows, which have no label, first %s.", len(left_out), total, left_out[0]
+        )
     if empty:
-        _log.warning("Keeping %d row(s) with an empty text, first %s.", len(empty), empty[0])
-    if schema.problem_type == REGRESSION:
-        values = np.array([row.label for row in rows])
-        _log.info("%s: labels from %g to %g", table.path, values.min(), values.max())
-    else:
-        each = (row.label if isinstance(row.label, tuple) else [row.label] for row in rows)
-        counts = collections.Counter(label for labels in each for label in labels).most_common()
+        log.warning("Keeping %d row(s) with an empty text, first %s.", len(empty), empty[0])
+    if schema.problem_type != REGRESSION:
+        labels = ((row.label or ["(none)"]) if isinstance(row.label, tuple) else [row.label] for row in rows)
+        counts = collections.Counter(itertools.chain.from_iterable(labels)).most_common()
         shown = counts if len(counts) <= 12 else counts[:6] + counts[-6:]
-        listed = ", ".join(f"{label!r} {count}" for label, count in shown)
-        _log.info("%s: %d labels, with rows: %s", table.path, len(counts), listed)
+        log.info("%s: rows by label: %s", table, ", ".join(f"{label!r} {count}" for label, count in shown))

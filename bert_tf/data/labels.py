@@ -1,193 +1,220 @@
-"""What a label column means: classes, sets of classes or numbers."""
+"""From the cells of a label column to classes, sets of classes or amounts."""
 
-import collections
-import contextlib
-import logging
-import re
-from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
+import dataclasses
+from collections.abc import Collection, Mapping
+from typing import Any
 
-from bert_tf.data import label_lists, missing_labels
-from bert_tf.data.label_lists import SEPARATOR
+from bert_tf.data import label_lists
+from bert_tf.data.cells import Unusable, as_text, as_whole_number, is_missing, is_nan
 from bert_tf.data.label_spelling import canonical, parse_numbers, plain, to_number
-from bert_tf.data.rows import MULTI_LABEL, REGRESSION, SINGLE_LABEL, Label, Schema
+from bert_tf.data.problem_type import infer_problem_type
+from bert_tf.data.rows import MULTI_LABEL, REGRESSION, Label, Schema
 from bert_tf.errors import UserError
+from bert_tf.options.data import TableOptions
 
-log = logging.getLogger(__name__)
+MAX_LABEL_LENGTH = 10_000
+_IF_MISSING = "Fill it in, delete the row, or leave all such rows out with --missing_labels=NaN."
+# What people write where they have no label. Each could also name a real class.
+_MARKS = {
+    "na", "n/a", "n.a.", "null", "nil", "undefined", "-", "--", "–", "—", "?", "??", "???",
+    "unlabeled", "unlabelled", "unsup", "tbd",
+}  # fmt: skip
+_NUMBER_MARKS = (-1, -9, -99, -100, -999, -9999)
 
-# A label as the file has it, a tuple where its cell lists labels, and its place.
-Written = tuple[Label, str]
 
-MAX_WHOLE_NUMBER_CLASSES = 20
-_CODE = re.compile(r"[0-9]{1,3}[.,](0|[1-9][0-9]?)")  # Such as 1.10, the tenth point of chapter 1.
-_Key = TypeVar("_Key")
+@dataclasses.dataclass
+class LabelColumn:
+    """`add` takes each row's cell. `parse` then reads the distinct cells in the light of each other."""
+
+    name: str
+    options: TableOptions
+    known: Schema | None  # The schema of a trained model, which the labels must fit.
+    has_semicolons: bool = False  # In a file with semicolons between cells, a comma is a decimal mark.
+    cells: list[Label | None] = dataclasses.field(default_factory=list)
+    places: dict[Label | None, str] = dataclasses.field(default_factory=dict)  # Of each cell's first row.
+
+    def add(self, cell: Any, where: str) -> None:
+        if isinstance(cell, list | dict):
+            cell = label_lists.of_value(cell, self.name, where)
+        elif is_nan(cell):
+            cell = "NaN"
+        elif isinstance(cell, Unusable) and self.options.missing_labels and is_missing(cell.shown):
+            cell = None
+        elif not isinstance(cell, str | float | None):
+            cell = as_text(cell, self.name, where)
+        self.cells.append(cell)
+        self.places.setdefault(cell, where)
+
+    def parse(self, problem_type: str | None, pair: bool) -> tuple[Schema, list[Label | None]]:
+        """The schema, and each row's label in its terms, or None where --missing_labels leaves the row out."""
+        problem_type = self.known.problem_type if self.known else problem_type
+        classes = self.known.labels if self.known else None
+        meanings = {cell: self._unmarked(cell, where) for cell, where in self.places.items()}
+        lists, width = label_lists.unpack(self._located(meanings), self.name, problem_type, classes)
+        meanings = {
+            cell: self._named(lists.get(label, label), self.places[cell])
+            for cell, label in meanings.items()
+            if label is not None
+        }
+        filled = {cell: label for cell, label in meanings.items() if label not in ("", ())}
+        drops_empty = self.options.missing_labels is not None
+        located = self._located(filled if drops_empty else meanings)
+        if not self.known and not self._has_no_marks:
+            _refuse_marks(located, self.options.label_names or ())
+        kind = problem_type or infer_problem_type(located, len(self.cells), self.has_semicolons)
+        if drops_empty and kind != MULTI_LABEL:  # With several labels, an empty cell says that none applies.
+            meanings = filled
+        located = self._located(meanings)
+        if kind == REGRESSION:
+            schema = self.known or Schema(REGRESSION, (), pair)
+            amounts = [(_single(label, where), where) for label, where in located.items()]
+            values: list[Any] = parse_numbers(amounts, self.options.decimal_mark, self.has_semicolons)
+        else:
+            unused = [canonical(self._named(str(at), self.name)) for at in range(width)]
+            schema = self.known or Schema(kind, _classes(located, kind, unused, not problem_type), pair)
+            values = _as_classes(located, schema)
+        value_of = dict(zip(located, values, strict=True))
+        return schema, [value_of[meanings[cell]] if cell in meanings else None for cell in self.cells]
+
+    @property
+    def _has_no_marks(self) -> bool:
+        """`--missing_labels=`, with nothing after it, says that every label is real."""
+        return self.options.missing_labels is not None and not self.options.missing_labels
+
+    def _located(self, meanings: Mapping[Any, Label | None]) -> dict[Label, str]:
+        """Each distinct meaning, with the first place that has it."""
+        located: dict[Label, str] = {}
+        for cell, label in meanings.items():
+            if label is not None:
+                located.setdefault(label, self.places[cell])
+        if not located:
+            first = next(iter(self.places.values()))
+            raise UserError(
+                f"From {first} on, no row has a label. Check --label_column and --missing_labels."
+            )
+        return located
+
+    def _unmarked(self, cell: Label | None, where: str) -> Label | None:
+        """The cell, or "" for a mark such as NaN, or None if --missing_labels leaves its row out."""
+        marks = self.options.missing_labels
+        if cell is None:
+            if marks is None:
+                raise UserError(f"{where} has no {self.name!r}. {_IF_MISSING}")
+            return None
+        text = str(cell[0] if isinstance(cell, tuple) and len(cell) == 1 else cell)
+        if len(text) > MAX_LABEL_LENGTH and not isinstance(cell, tuple):
+            raise UserError(
+                f"{where} has a label of over {MAX_LABEL_LENGTH:,} characters. Check --label_column."
+            )
+        if marks and canonical(text) in map(canonical, marks):
+            return None
+        if is_missing(text) and not self._has_no_marks:
+            real = (*(self.options.label_names or ()), *(self.known.labels if self.known else ()))
+            if text not in real:  # "nan" is also a language's code.
+                return None if marks else ""
+        return cell if text.strip() or isinstance(cell, tuple) else ""
+
+    def _named(self, label: Any, where: str) -> Any:
+        """The label, with the names that --label_names gives to numbers."""
+        if isinstance(label, tuple):
+            marks = set(map(canonical, self.options.missing_labels or ()))
+            return tuple(self._named(item, where) for item in label if canonical(item) not in marks)
+        names = self.options.label_names
+        number = as_whole_number(label) if names else None
+        # A mark is listed only to make it a class, and names no number.
+        if number is None or all(map(_is_mark, names)) or (number < 0 and str(number) in names):
+            return label
+        if not 0 <= number < len(names):
+            raise UserError(
+                f"{where} has the label {number}, but --label_names names only 0 to {len(names) - 1}. "
+                f"Add names, or if it marks a missing label, --missing_labels={number}."
+            )
+        return names[number]
 
 
-def make_schema(
-    written: Sequence[Written], problem_type: str, pair: bool, others: Sequence[str], strict: bool
-) -> Schema:
-    """The schema of training data. `others` are classes even if no row has them. `strict` refuses misspellings."""
-    if not written:
-        raise UserError("No row has a label. Check --label_column and --missing_labels.")
-    if problem_type == REGRESSION:
-        return Schema(REGRESSION, (), pair)
-    several = problem_type == MULTI_LABEL
-    names = first_places(
-        (name, at) for label, at in first_places(written).items() for name in _names(label, at, several)
-    )
-    if len(names) < (1 if several else 2):
+def _is_mark(name: str) -> bool:
+    # "none" is a usual class, but "None" is also how Python prints no value.
+    return name.casefold() in _MARKS or name == "None" or is_missing(name) or to_number(name) in _NUMBER_MARKS
+
+
+def _refuse_marks(labels: Mapping[Label, str], real: Collection[str]) -> None:
+    """Stops at a label such as N/A, which may be a class but more often stands where one is missing."""
+    names = _names(labels, MULTI_LABEL)
+    negative = [name for name in names if name.startswith("-") and to_number(name) is not None]
+    is_a_scale = len(negative) > 1 or set(names) <= {"-1", "0", "1"} or {"-", "+"} <= set(names)
+    for name, where in names.items():
+        if _is_mark(name) and name not in real and not (is_a_scale and name.startswith("-")):
+            raise UserError(
+                f"{where} has the label {name!r}, which usually stands for no label. Give "
+                f"--missing_labels={name!r} to leave such rows out, or --label_names={name!r} to keep them."
+            )
+
+
+def _single(label: Label, where: str) -> str | float:
+    if isinstance(label, tuple) and len(label) > 1:
+        raise UserError(f"{where} has {len(label)} labels where one is needed. Check --problem_type.")
+    one = "".join(label) if isinstance(label, tuple) else label
+    if isinstance(one, str) and not canonical(one):
+        raise UserError(f"{where} has an empty label, or a mark for one such as NaN. {_IF_MISSING}")
+    return one
+
+
+def _names_in(label: Label, where: str, problem_type: str) -> list[str]:
+    if problem_type != MULTI_LABEL:
+        return [canonical(str(_single(label, where)))]
+    return list(filter(None, map(canonical, label if isinstance(label, tuple) else [str(label)])))
+
+
+def _names(labels: Mapping[Label, str], problem_type: str) -> dict[str, str]:
+    """Each class, with the first place that has it."""
+    names: dict[str, str] = {}
+    for label, where in labels.items():
+        for name in _names_in(label, where, problem_type):
+            names.setdefault(name, where)
+    return names
+
+
+def _classes(
+    labels: Mapping[Label, str], problem_type: str, unused: list[str], strict: bool
+) -> tuple[str, ...]:
+    """The sorted classes of training data, and those that are `unused`. `strict` refuses two spellings of one."""
+    names = _names(labels, problem_type)
+    if len(names) < (1 if problem_type == MULTI_LABEL else 2):
+        first = next(iter(labels.values()))
         raise UserError(
-            f"From {written[0][1]} on, the labels are only {list(names)}. A classifier needs at least two."
+            f"From {first} on, the labels are only {list(names)}. A classifier needs at least two."
         )
-    if strict:
-        _refuse_misspellings(names)
-    order = sorted(
-        {*names, *map(canonical, others)},
-        key=lambda name: (to_number(name) is None, to_number(name) or 0, name),
-    )
-    return Schema(problem_type, tuple(order), pair)
-
-
-def parse_labels(
-    written: Sequence[Written], schema: Schema, decimal_mark: str | None = None, semicolons: bool = False
-) -> list[Label]:
-    """The labels in the schema's terms."""
-    if schema.problem_type == REGRESSION:
-        numbers = [(label if isinstance(label, float) else _single(label, at), at) for label, at in written]
-        return list(parse_numbers(numbers, decimal_mark, semicolons))
-    look_up = _class_finder(schema.labels)
-    position = {label: number for number, label in enumerate(schema.labels)}
-    parsed: dict[Label, Label] = {}
-    for label, where in written:
-        if label not in parsed:
-            several = schema.problem_type == MULTI_LABEL
-            names = [look_up(name, where) for name in _names(label, where, several)]
-            parsed[label] = tuple(sorted(set(names), key=position.__getitem__)) if several else names[0]
-    return [parsed[label] for label, _ in written]
-
-
-def first_places(labels: Iterable[tuple[_Key, str]]) -> dict[_Key, str]:
-    places: dict[_Key, str] = {}
-    for label, where in labels:
-        places.setdefault(label, where)
-    return places
-
-
-def _names(label: Label, where: str, several: bool) -> list[str]:
-    if several:
-        return list(filter(None, map(canonical, label if isinstance(label, tuple) else [str(label)])))
-    return [canonical(_single(label, where))]
-
-
-def _single(label: Label, where: str) -> str:
-    if isinstance(label, tuple):
-        if label[1:]:
-            raise UserError(f"{where} has {len(label)} labels where one is needed. Check --problem_type.")
-        label = "".join(label)
-    if not canonical(str(label)):
-        raise UserError(f"{where} has an empty label, or a mark for one such as NaN. {missing_labels.REMEDY}")
-    return str(label)
-
-
-def infer_problem_type(written: Sequence[Written], semicolons: bool) -> str:
-    """`semicolons` is a sign that commas are decimal marks."""
-    first_seen, rows = first_places(written), len(written)
-    lists = [label for label in first_seen if isinstance(label, tuple)]
-    if any(len(label) != 1 for label in lists):
-        return MULTI_LABEL
-    if lists:
-        are_amounts = all(to_number(label) is not None for (label,) in lists)
-        return (
-            REGRESSION if are_amounts and any("." in canonical(label) for (label,) in lists) else SINGLE_LABEL
-        )
-    labels = first_places((canonical(str(label)), where) for label, where in first_seen.items())
-    labels.pop("", None)
-    numbers = {label: number for label in labels if (number := to_number(label)) is not None}
-    words = [label for label in labels if label not in numbers]
-
-    def unclear(label: str, question: str, *choices: str) -> UserError:
-        flags = " or ".join(f"--problem_type={choice}" for choice in choices)
-        return UserError(
-            f"{labels[label]} has the label {label[:60]!r}. {question} If the file is right, give {flags}."
-        )
-
-    parts = collections.Counter(canonical(part) for label in labels for part in SEPARATOR.split(label))
-    for label in labels:
-        if label in numbers and "," in label and not semicolons:
-            raise unclear(label, "Is it a decimal number or two labels?", REGRESSION, MULTI_LABEL)
-        items = [canonical(part) for part in SEPARATOR.split(label)]
-        if label not in numbers and len(items) > 1 and ("|" in label or any(parts[i] > 1 for i in items)):
-            raise unclear(label, "Is it one label or several?", SINGLE_LABEL, MULTI_LABEL)
-    joined = label_lists.separator_in(
-        [label for label in first_seen if isinstance(label, str) and label.strip()]
-    )
-    if several := joined[1] if joined else next(filter(label_lists.is_row_of_flags, words), None):
-        raise unclear(canonical(several), "Is it one label or several?", SINGLE_LABEL, MULTI_LABEL)
-    tags = [word for word in words if re.fullmatch("[BI]-.+", word) or set(labels) == {"B", "I", "O"}]
-    if "O" in labels and tags:
-        raise unclear(tags[0], "That is a word's tag, as in a CoNLL file, which run_ner reads.", SINGLE_LABEL)
-    if words and len(numbers) > len(words) and not any(re.fullmatch(r"\d+(\.\d+)*", word) for word in words):
-        question = "Most others are numbers. If it marks a missing label, name it in --missing_labels."
-        raise unclear(words[0], question, SINGLE_LABEL, REGRESSION)
-    if not words and any(not number.is_integer() for number in numbers.values()):
-        is_typed = not any(isinstance(label, float) for label in first_seen)
-        return SINGLE_LABEL if is_typed and _are_codes(labels, rows) else REGRESSION
-    if not words and len(numbers) > MAX_WHOLE_NUMBER_CLASSES:
-        question = f"Are these {len(numbers)} whole numbers classes or amounts?"
-        raise unclear(next(iter(labels)), question, SINGLE_LABEL, REGRESSION)
-    if len(labels) > max(MAX_WHOLE_NUMBER_CLASSES, rows / 2):
-        question = "Most rows have a label of their own. Is --label_column the right one?"
-        raise unclear(next(iter(labels)), question, SINGLE_LABEL, MULTI_LABEL)
-    return SINGLE_LABEL
-
-
-def _are_codes(labels: dict[str, str], rows: int) -> bool:
-    """Whether numbers with fractions name classes. 1.10 beside 1.1 or 1.2 shows it, as no program prints amounts so."""
-    dotted = [label for label in labels if not label.isdigit()]
-    tenth = (
-        next((label for label in dotted if label.endswith("0")), None)
-        if all(map(_CODE.fullmatch, dotted))
-        else None
-    )
-    are_few = len(labels) <= max(rows // 2, 3)
-    # Points are counted in order, so amounts such as 2.5 and 2.50 are told by the lack of 2.1.
-    if tenth and are_few and any(label[-2:] in (".1", ",1") for label in dotted):
-        log.warning(
-            "%s has the label %r, so the labels are read as codes, not amounts. If they are amounts, "
-            "give --problem_type=%s.", labels[tenth], tenth, REGRESSION,
-        )  # fmt: skip
-        return True
-    if tenth or (are_few and len(labels) <= MAX_WHOLE_NUMBER_CLASSES):
-        log.warning(
-            "Labels such as %r are read as amounts. If they are codes, give --problem_type=%s.",
-            tenth or dotted[0], SINGLE_LABEL,
-        )  # fmt: skip
-    return False
-
-
-def _refuse_misspellings(names: dict[str, str]) -> None:
     spellings: dict[str, str] = {}
     for name, where in names.items():
-        spelling = plain(name).casefold().rstrip(".。")
-        if (other := spellings.setdefault({"true": "1", "false": "0"}.get(spelling, spelling), name)) != name:
+        spelling = plain(name).casefold().rstrip(".。,")
+        other = spellings.setdefault({"true": "1", "false": "0"}.get(spelling, spelling), name)
+        if strict and other != name:
             raise UserError(
                 f"{where} has the label {name!r}, and {names[other]} has {other!r}. "
                 "Spell them alike, or give --problem_type to keep both."
             )
+    return tuple(
+        sorted({*names, *unused}, key=lambda name: (to_number(name) is None, to_number(name) or 0, name))
+    )
 
 
-def _class_finder(labels: Sequence[str]) -> Callable[[str, str], str]:
+def _as_classes(labels: Mapping[Label, str], schema: Schema) -> list[Label]:
+    """Each label as the schema spells it, whatever its letter case."""
     # Transformers calls the classes of a model without names LABEL_0, LABEL_1 and so on.
-    classes = {label.removeprefix("LABEL_"): label for label in labels}
-    classes |= {canonical(label): label for label in labels}
-
-    def look_up(name: str, where: str) -> str:
-        with contextlib.suppress(KeyError):
-            return classes[name]
-        alike = {label for spelling, label in classes.items() if spelling.casefold() == name.casefold()}
-        if len(alike) == 1:
-            return alike.pop()
-        shown = ", ".join(map(repr, labels[:20])) + (", ..." if len(labels) > 20 else "")
-        raise UserError(f"{where} has the unknown label {name[:60]!r}. Change it to one of {shown}.")
-
-    return look_up
+    classes = {label.removeprefix("LABEL_"): label for label in schema.labels}
+    classes |= {canonical(label): label for label in schema.labels}
+    for name, where in _names(labels, schema.problem_type).items():
+        if name not in classes:
+            alike = {label for spelling, label in classes.items() if spelling.casefold() == name.casefold()}
+            if len(alike) != 1:
+                shown = ", ".join(map(repr, schema.labels[:20])) + (", ..." if schema.labels[20:] else "")
+                raise UserError(
+                    f"{where} has the unknown label {name[:60]!r}. Change it to one of {shown}, or leave "
+                    "such rows out with --missing_labels."
+                )
+            classes[name] = alike.pop()
+    position = {label: number for number, label in enumerate(schema.labels)}
+    found = ({classes[name] for name in _names_in(*each, schema.problem_type)} for each in labels.items())
+    if schema.problem_type == MULTI_LABEL:
+        return [tuple(sorted(names, key=position.__getitem__)) for names in found]
+    return [names.pop() for names in found]

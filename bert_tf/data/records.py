@@ -43,7 +43,7 @@ def read_texts(source: str, options: TableOptions) -> Iterator[Record]:
         for number, line in enumerate(textfiles.read_lines(path, options.encoding), 1):
             first, bars, second = line.strip().rpartition(SEPARATOR)
             if _is_piped_json(path, line):
-                yield from _texts_of(_one_row(path, number, line), options)
+                yield from _texts_of(_one_row(path, number, line, options), options)
             else:
                 yield {"text": first, "text_b": second} if bars else {"text": second}
 
@@ -124,7 +124,7 @@ def read_plain(source: str, options: TableOptions, fields: Sequence[str]) -> Ite
         for number, line in enumerate(textfiles.read_lines(path, options.encoding), 1):
             if _is_piped_json(path, line):
                 yield from read_table_records(
-                    _one_row(path, number, line), options, fields, keeps_others=True
+                    _one_row(path, number, line, options), options, fields, keeps_others=True
                 )
             else:
                 where = textfiles.where(path, number)
@@ -135,10 +135,11 @@ def _is_piped_json(path: str, line: str) -> bool:
     return path == textfiles.STDIN and line.lstrip().startswith("{") and line.lstrip("{ \t").startswith('"')
 
 
-def _one_row(path: str, number: int, line: str) -> Table:
+def _one_row(path: str, number: int, line: str, options: TableOptions) -> Table:
     item, where = textfiles.parse_json(line, path, number), textfiles.where(path, number)
     rows = [(where, list(item.values()))]
-    return Table(textfiles.name_of(path), list(item), where, lambda: iter(rows), Format.JSON_LINES)
+    table = Table(textfiles.name_of(path), list(item), where, lambda: iter(rows), Format.OBJECTS)
+    return open_table(table, options, ())
 
 
 def _split(line: str, where: str, fields: Sequence[str]) -> Record:

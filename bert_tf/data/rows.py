@@ -37,6 +37,12 @@ class Splits:
     test: dict[str, Iterable[Row]]
 
 
+class LabelledRows(NamedTuple):
+    schema: Schema
+    rows: list[Row]
+    columns: dict[str, str]  # The columns that were read, by the options that name them.
+
+
 class StreamedRows:
     """Rows that each iteration reads from disk again. A first pass counts them and finds any mistake."""
 

@@ -5,6 +5,7 @@ import glob
 import math
 import os
 from collections.abc import Mapping
+from typing import ClassVar
 
 from bert_tf.errors import UserError
 from bert_tf.options.fields import fill, option
@@ -18,6 +19,8 @@ INPUT_FORMATS = (
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EncodingOptions:
+    title: ClassVar[str] = "Reading the files"
+
     encoding: str | None = option(
         None, "Encoding of the data files, such as cp1252 or gb18030, if not Unicode."
     )
@@ -25,6 +28,8 @@ class EncodingOptions:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TfdsOptions:
+    title: ClassVar[str] = "Reading the files"
+
     tfds_data_dir: str | None = option(None, "The folder of TFDS's prepared data sets.")
 
 
@@ -36,7 +41,10 @@ class FormatOptions(EncodingOptions):
     quoting: str | None = option(
         None, "Whether quotes enclose cells or are ordinary characters.", choices=("csv", "none")
     )
-    sheet: str | None = option(None, "The sheet to read from an xlsx workbook that has several.")
+    sheet: str | None = option(None, "The sheet to read from a workbook that has several.")
+    ignore_columns: tuple[str, ...] = option(
+        None, "Columns to leave out, as a,b, where a run stops because one could change what the rows mean."
+    )
     header: bool | None = option(
         None,
         "Whether the first row names the columns. If not, they are numbered from 1. Found from the rows if unset.",
@@ -45,8 +53,15 @@ class FormatOptions(EncodingOptions):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LabelNameOptions:
+    title: ClassVar[str] = "Reading the files"
+
     label_names: tuple[str, ...] = option(
-        None, "The names of the labels 0, 1 and so on, where a file has numbers."
+        None, "The names of the labels 0, 1 and so on, where a file has numbers. It also makes N/A a class."
+    )
+    unopened_rows: str | None = option(
+        None,
+        "What to do with a long stretch of rows without labels in an export of Doccano or brat.",
+        choices=("keep", "drop"),
     )
 
 
@@ -97,6 +112,8 @@ class CorpusOptions(TfdsOptions, FormatOptions):
 @dataclasses.dataclass(frozen=True)
 class InstanceOptions:
     """How text becomes pretraining examples. A resume checkpoint stores these values, in this order."""
+
+    title: ClassVar[str] = "Pretraining examples"
 
     max_seq_length: int = option(128, "Tokens in a sequence, with [CLS] and [SEP].", minimum=5)
     max_predictions_per_seq: int = option(20, "The most tokens to predict in one sequence.")

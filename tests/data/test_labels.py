@@ -8,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.preprocessing import MultiLabelBinarizer
 
-from bert_tf.data import missing_labels
 from bert_tf.data.rows import MULTI_LABEL, REGRESSION, SINGLE_LABEL, Schema
 from bert_tf.errors import UserError
 from bert_tf.options.data import TableOptions
@@ -191,17 +190,30 @@ def test_a_missing_label_stops_the_run_or_is_left_out(tmp_path, caplog, name, ma
     assert "Leaving out 1 of 3 rows" in caplog.text
 
 
-@pytest.mark.parametrize(("mark", "others"), [("-1", "01"), ("N/A", "ab"), ("None", "ab"), ("?", "ab")])
-def test_a_mark_that_may_be_real_gets_a_warning(tmp_path, caplog, mark, others):
-    path = column(tmp_path, [mark, *others])
-    assert labels_of(load(path)) == [mark, *others]
-    assert f"--missing_labels={mark!r}" in caplog.text
+@pytest.mark.parametrize(
+    ("mark", "others"),
+    [("-1", "ab"), ("N/A", "ab"), ("?", "ab"), ("-", "ab"), ("NA", "12"), ("None", "ab"), ("-99", "01")],
+)
+def test_a_mark_becomes_a_class_only_on_request(tmp_path, mark, others):
+    path = column(tmp_path, [*others, mark])
+    for options in ({}, {"missing_labels": ["NaN"]}, {"problem_type": SINGLE_LABEL}):
+        with pytest.raises(UserError, match=r"line 4 .*--missing_labels=.*--label_names="):
+            load(path, **options)
     assert labels_of(load(path, missing_labels=[mark])) == [*others]
+    assert labels_of(load(path, label_names=[mark], problem_type=SINGLE_LABEL)) == [*others, mark]
+    if others == "ab":
+        assert labels_of(load(path, path, label_names=[*others, mark])) == [*others, mark]
 
 
-def test_real_labels_that_resemble_marks(tmp_path, caplog):
-    assert labels_of(load(column(tmp_path, ["-1", "1"]))) == ["-1", "1"]
-    assert "--missing_labels" not in caplog.text
+@pytest.mark.parametrize(
+    "cells",
+    [["-1", "0", "1"], ["-2", "-1", "2"], ["+", "-"], ["none", "racism"], ["NAT", "Nan"], ["1e5", "2E3"]],
+)
+def test_labels_that_only_resemble_marks_or_numbers_stay_as_they_are(tmp_path, cells):
+    assert labels_of(load(column(tmp_path, cells))) == cells
+
+
+def test_nan_can_be_a_language(tmp_path):
     languages = column(tmp_path, ["nan", "eng"])
     assert labels_of(load(languages, missing_labels=[])) == ["nan", "eng"]
     assert labels_of(load(None, languages, known=Schema(SINGLE_LABEL, ("eng", "nan"), False))) == [
@@ -230,10 +242,11 @@ def test_rejected_and_unannotated_rows_are_left_out(tmp_path, caplog):
         load(forms.json_lines(tmp_path / "f.jsonl", tasks))
 
 
-def test_empty_lists_beside_single_labels_may_be_unlabelled_rows(tmp_path, caplog):
+def test_empty_lists_beside_single_labels_may_be_unlabelled_rows(tmp_path):
     path = column(tmp_path, [["a"], [], ["b"]], "f.jsonl")
-    assert labels_of(load(path)) == [("a",), (), ("b",)]
-    assert "If they were never labelled, --missing_labels=NaN" in caplog.text
+    with pytest.raises(UserError, match=r"line 2 has no label.*--missing_labels=NaN.*--problem_type=multi"):
+        load(path)
+    assert labels_of(load(path, problem_type=MULTI_LABEL)) == [("a",), (), ("b",)]
     assert labels_of(load(path, **checked({"missing_labels": "NaN,-1"}, TableOptions))) == ["a", "b"]
 
 
@@ -258,7 +271,3 @@ def test_prodigys_no_is_an_answer(tmp_path):
     with pytest.raises(UserError, match=r"line 2 is Prodigy's yes or no.*--label_column=answer"):
         load(path)
     assert labels_of(load(path, label_column="answer", missing_labels=["ignore"])) == ["accept", "reject"]
-
-
-def test_nat_is_a_name_and_only_pandas_spelling_a_mark():
-    assert [missing_labels.is_sure(label) for label in ("NAT", "Nat", "NaT")] == [False, False, True]

@@ -60,7 +60,7 @@ def test_unclear_columns(tmp_path, header, options, message):
     ("labels", "delimiter", "options", "classes", "expected"),
     [
         (["1", "1.0", " 1 ", "１", "10", "2"], ",", {}, ("1", "2", "10"), [*"1111", "10", "2"]),
-        (["NA", "null", "007", "好"], ",", {}, ("007", "NA", "null", "好"), ["NA", "null", "007", "好"]),
+        (["007", "好"], ",", {}, ("007", "好"), ["007", "好"]),
         (["é", "e\u0301", "Toys, games"], ",", {}, ("Toys, games", "é"), ["é", "é", "Toys, games"]),
         (["A", "a"], ",", {"problem_type": SINGLE_LABEL}, ("A", "a"), ["A", "a"]),
         (["0.5", "2", "−1e-1", "1.250"], ",", {}, (), [0.5, 2, -0.1, 1.25]),
@@ -86,7 +86,7 @@ def test_labels(tmp_path, labels, delimiter, options, classes, expected):
         (["good", "bad", "Good"], ",", "line 4 has the label 'Good', and .*line 2 has 'good'"),
         (["good", "bad", "good."], ",", "Spell them alike"),
         (["good", "bad", "ｇｏｏｄ"], ",", "Spell them alike"),
-        (["0", "1", "n/a"], ",", "line 4 has the label 'n/a'. Most others are numbers"),
+        (["0", "1", "yes"], ",", "line 4 has the label 'yes'. Most others are numbers"),
         (["a", "b", "a,b"], ",", "line 4 .*one label or several.*--problem_type=multi_label"),
         (["1,2", "3"], "\t", "decimal number or two labels"),
         (["1,234", "5"], ";", "--decimal_mark"),

@@ -1,22 +1,66 @@
-"""A user's own tables as a classifier's training, eval and test data."""
+"""A user's own files as a classifier's rows."""
 
-import collections
 import dataclasses
 import logging
-import random
+import re
 from collections.abc import Iterator
-from typing import Any, cast
 
 from bert_tf import textfiles
 from bert_tf.data import columns, records
-from bert_tf.data.hold_out import ONE_IN
+from bert_tf.data.hold_out import scoring_split
 from bert_tf.data.labelled_table import read_labelled
-from bert_tf.data.rows import SINGLE_LABEL, Row, Schema, Splits, StreamedRows
-from bert_tf.data.tables import Table, open_table
+from bert_tf.data.rows import LabelledRows, Row, Schema, Splits, StreamedRows
+from bert_tf.data.table import Table
+from bert_tf.data.tables import open_table
 from bert_tf.errors import UserError
 from bert_tf.options.data import TableOptions
 
-_log = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
+
+
+def read_labelled_rows(
+    source: str | Table, options: TableOptions, schema: Schema | None = None
+) -> LabelledRows:
+    """Reads and checks rows to train or score on.
+
+    Args:
+        source: Files, or a table in memory.
+        options: What the user said about them. Its `trained_columns` are read where the table has them.
+        schema: The labels of a trained model, which the rows must have. None finds them from the rows.
+
+    Example:
+        train = read_labelled_rows("train.csv", options)
+        options = dataclasses.replace(options, trained_columns=train.columns)
+        dev = read_labelled_rows("dev.csv", options, train.schema)
+    """
+    if schema and options.problem_type not in (None, schema.problem_type):
+        raise UserError(f"The model was trained for {schema.problem_type}. Leave out --problem_type.")
+    table = open_table(source, options, columns.expected_names(options), labelled=True)
+    if len(table.columns) == 1:
+        remedy = "If each line is a label, a space and a text, put a tab in place of that first space."
+        if re.match(r"[A-Z]+:\w+ ", table.columns[0]):
+            remedy = f"It is in TREC's format, with the label first. {remedy}"
+        raise table.error("has only one column, but a text and a label are needed", remedy)
+    return read_labelled(table, columns.as_in_training(table, options), schema)
+
+
+def read_unlabelled_rows(source: str | Table, options: TableOptions, schema: Schema) -> StreamedRows:
+    """Checks the rows to predict. They are never held, so each iteration reads them from disk again."""
+    if source == textfiles.STDIN:
+        raise UserError("--predict_file is read twice, so it must be a file. `predict` reads standard input.")
+
+    def read() -> Iterator[Row]:
+        for where, record in records.read_located(
+            source, options, ["text", "text_b"] if schema.pair else ["text"]
+        ):
+            second = record["text_b"].strip() if schema.pair else None
+            yield Row(record["text"].strip(), second, None, where, others=record.get(records.OTHERS))
+
+    rows = StreamedRows(read)
+    if not len(rows):
+        raise UserError(f"{source} has no rows. Check the file.")
+    log.info("%s: %d rows to predict.", source, len(rows))
+    return rows
 
 
 def load_own_files(
@@ -31,67 +75,17 @@ def load_own_files(
 ) -> Splits:
     """Reads and checks all the files. Without a training file, `known` is the trained model's schema."""
     train: list[Row] = []
-    chosen: dict[str, str] = {}
     if train_file:
-        schema, train, chosen = read_labelled(_open(train_file, options, {})[0], options, None)
-    else:
-        assert known is not None
-        schema = known
-        if options.problem_type not in (None, known.problem_type):
-            raise UserError(f"The model was trained for {known.problem_type}. Leave out --problem_type.")
-    evaluation: dict[str, list[Row]] = {}
-    if eval_file:
-        evaluation[""] = read_labelled(*_open(eval_file, options, chosen), schema)[1]
-    elif hold_out and train:
-        train, evaluation[""] = _hold_out(train, schema, seed)
-    test = {"": _stream(predict_file, options, chosen, schema)} if predict_file else {}
-    return Splits(schema, train, evaluation, dict(test))
-
-
-def _open(path: str | Table, options: TableOptions, chosen: dict[str, str]) -> tuple[Table, TableOptions]:
-    """The table, and options that name the training file's `chosen` columns if this file has them too."""
-    table = open_table(path, options, [*columns.expected_names(options), *chosen.values()])
-    shared: dict[str, Any] = {option: name for option, name in chosen.items() if table.find(name) is not None}
-    return table, columns.as_in_training(table, dataclasses.replace(options, **shared))
-
-
-def _hold_out(rows: list[Row], schema: Schema, seed: int) -> tuple[list[Row], list[Row]]:
-    """Takes every tenth row in the order of the labels, which stratifies classes, sets and numbers alike."""
-    counts = collections.Counter(row.label for row in rows)
-    # The only example of a class is needed for training.
-    order = [i for i, row in enumerate(rows) if schema.problem_type != SINGLE_LABEL or counts[row.label] > 1]
-    if len(order) < 2:
-        raise UserError(
-            "There are too few training rows to hold some out, as a label's only row stays. Give --eval_file."
-        )
-    generator = random.Random(seed)
-    generator.shuffle(order)
-    order.sort(key=lambda i: cast(Any, rows[i].label))
-    start = generator.randrange(min(len(order), ONE_IN))
-    held = set(order[start::ONE_IN])
-    _log.info(
-        "No --eval_file: holding out %d of %d rows, stratified, with seed %d.", len(held), len(rows), seed
+        known, train, chosen = read_labelled_rows(train_file, options)
+        options = dataclasses.replace(options, trained_columns=chosen)
+    assert known is not None
+    evaluation = {"": read_labelled_rows(eval_file, options, known).rows} if eval_file else {}
+    if hold_out and train and not eval_file:
+        split = scoring_split([(row.text, row.text_b) for row in train], [row.label for row in train], seed)
+        train, evaluation[""] = split.of(train)
+    return Splits(
+        known,
+        train,
+        evaluation,
+        {"": read_unlabelled_rows(predict_file, options, known)} if predict_file else {},
     )
-    return [row for i, row in enumerate(rows) if i not in held], [rows[i] for i in sorted(held)]
-
-
-def _stream(path: str | Table, options: TableOptions, chosen: dict[str, str], schema: Schema) -> StreamedRows:
-    if path == textfiles.STDIN:
-        raise UserError("--predict_file is read twice, so it must be a file. `predict` reads standard input.")
-    fields = ("text", "text_b") if schema.pair else ("text",)
-    opened = None if records.is_plain_text(path, options) else _open(path, options, chosen)
-
-    def read() -> Iterator[Row]:
-        for where, record in (
-            records.read_table_records(*opened, fields, keeps_others=True)
-            if opened
-            else records.read_plain(str(path), options, fields)
-        ):
-            second = record["text_b"].strip() if schema.pair else None
-            yield Row(record["text"].strip(), second, None, where, others=record.get(records.OTHERS))
-
-    rows = StreamedRows(read)
-    if not len(rows):
-        raise UserError(f"{path} has no rows. Check the file.")
-    _log.info("%s: %d rows to predict.", path, len(rows))
-    return rows

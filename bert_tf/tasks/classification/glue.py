@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from bert_tf import files
-from bert_tf.data import labels
 from bert_tf.data.cells import as_text, key
+from bert_tf.data.labels import LabelColumn
 from bert_tf.data.rows import REGRESSION, SINGLE_LABEL, Row, Schema, Splits, StreamedRows
 from bert_tf.data.tables import open_table
 from bert_tf.data.tfds import read_tfds
@@ -86,8 +86,10 @@ def load_glue(
     suffixes = {"": "_matched", "mismatched": "_mismatched"} if task.name == "MNLI" else {"": ""}
 
     def labelled(split: str) -> list[Row]:
-        rows = list(read(split))
-        parsed = labels.parse_labels([(str(row.label), row.where) for row in rows], task.schema)
+        rows, column = list(read(split)), LabelColumn(task.label_column, TableOptions(), task.schema)
+        for row in rows:
+            column.add(str(row.label), row.where)
+        parsed = column.parse(None, task.schema.pair)[1]
         return [row._replace(label=label) for row, label in zip(rows, parsed, strict=True)]
 
     def unlabelled(split: str) -> Iterable[Row]:
@@ -137,6 +139,7 @@ def _read_file(task: GlueTask, folder: str, language: str, encoding: str | None,
     texts_at = [table.require(column, remedy) for column in text_columns]
     label_at = None if is_test else table.require(label_column, remedy)
     language_at = table.require("language", remedy) if name.startswith("xnli") else None
+    table.log_roles({"text": texts_at, "label": label_at, "language": language_at})
     row = None
     for where, cells in table.rows():
         if language_at is None or cells[language_at] == language:
@@ -147,7 +150,8 @@ def _read_file(task: GlueTask, folder: str, language: str, encoding: str | None,
             label = (
                 None if label_at is None else str(cells[label_at]).replace("contradictory", "contradiction")
             )
-            yield (row := Row(texts[0], texts[1] if task.schema.pair else None, label, where))
+            row = Row(texts[0], texts[1] if task.schema.pair else None, label, where)
+            yield row
     if row is None:
         raise UserError(
             f"{path} has no rows{'' if language_at is None else f' for --xnli_language={language}'}."
