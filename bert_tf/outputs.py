@@ -34,7 +34,8 @@ _PROGRESS = (
     *_BEGUN, "logs/events.out.tfevents.*", "curves.png", "restarts.json", "starts.csv", "metrics_before.json",
     "distillation.json",
 )  # fmt: skip
-_CACHES = ("cache/*.tokens", "teacher_outputs/*.npz")
+# A teacher's outputs need no entry: they are named by their contents, and never deleted.
+_CACHES = ("cache/*.tokens",)
 _REPORT = (
     "metrics.json", "eval_results.txt", "baselines.json", "per_label.csv", "mistakes.csv", "coverage.csv",
     "confusions.csv", "confusion_matrix.csv", "confusion_matrix.png", "metrics_before.json",
@@ -212,12 +213,16 @@ def _our_files(folder: str) -> set[str]:
     ours = set(_unrecorded_files(folder) if recorded is None else _find(folder, recorded))
     if "config.json" in ours and not _is_our_model(folder):  # The user has since put another model there.
         ours -= set(_find(folder, MODEL))
-    return ours
+    return ours | set(_our_checkpoints(folder))
+
+
+def _our_checkpoints(folder: str) -> list[str]:
+    return [name for name in _find(folder, [_STEPS]) if _is_our_model(os.path.join(folder, name))]
 
 
 def _unrecorded_files(folder: str) -> list[str]:
     """Our files where there is no record: version 0.1 kept none, and `cp out/* elsewhere` drops it."""
-    ours = [name for name in _find(folder, [_STEPS]) if _is_our_model(os.path.join(folder, name))]
+    ours = _our_checkpoints(folder)
     if _is_our_model(folder):
         ours += _find(folder, MODEL)
     has_run = bool(ours or _find(folder, [files.LOCK]))
