@@ -28,11 +28,10 @@ MODEL = (
     "modules.json", "config_sentence_transformers.json", "sentence_*_config.json", "[0-9]_Pooling",
     "[0-9]_Dense",
 )  # fmt: skip
-_STEPS = "checkpoints/step-[0-9]*"
-_BEGUN = (_STEPS, "checkpoints/trial", "restarts/seed-[0-9]*")
+_STEPS, _TRIAL, _RESTARTS = "checkpoints/step-[0-9]*", "checkpoints/trial", "restarts/seed-[0-9]*"
 _PROGRESS = (
-    *_BEGUN, "logs/events.out.tfevents.*", "curves.png", "restarts.json", "starts.csv", "metrics_before.json",
-    "distillation.json",
+    _STEPS, _TRIAL, _RESTARTS, "logs/events.out.tfevents.*", "curves.png", "restarts.json", "starts.csv",
+    "metrics_before.json", "distillation.json",
 )  # fmt: skip
 # A teacher's outputs need no entry: they are named by their contents, and never deleted.
 _CACHES = ("cache/*.tokens",)
@@ -165,7 +164,7 @@ def make_room(folder: str, overwrite: bool, occupant: str | None = None) -> None
             Without them, nothing happens unless the folder holds a model, or restarts.
     """
     # "checkpoint" is the index file of the original BERT's output folder.
-    if not occupant and not _find(folder, ["model.safetensors", "checkpoint", "restarts/seed-[0-9]*"]):
+    if not occupant and not _find(folder, ["model.safetensors", "checkpoint", _RESTARTS]):
         return
     if not overwrite:
         raise UserError(
@@ -225,7 +224,8 @@ def _unrecorded_files(folder: str) -> list[str]:
     ours = _our_checkpoints(folder)
     if _is_our_model(folder):
         ours += _find(folder, MODEL)
-    has_run = bool(ours or _find(folder, [files.LOCK]))
+    inner_runs = [os.path.join(folder, name) for name in _find(folder, [_TRIAL, _RESTARTS])]
+    has_run = bool(ours or _find(folder, [files.LOCK]) or any(map(_our_checkpoints, inner_runs)))
     if has_run:
         ours += _find(folder, {*_PROGRESS, *_CACHES} - {_STEPS})
     if has_run and _find(folder, ["predictions*.jsonl", "predictions*.conll", "nbest_predictions.json"]):

@@ -4,6 +4,7 @@ from bert_tf import BertConfig
 from tools.count_operations import operations_per_token
 
 
+@pytest.mark.slow
 def test_the_count_is_that_of_the_matrix_products_and_a_little_more():
     vocab, hidden, layers, length, predictions = 500, 256, 2, 64, 7
     config = BertConfig(vocab, hidden, layers, num_attention_heads=2, intermediate_size=4 * hidden)

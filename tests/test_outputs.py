@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+from pathlib import Path
 
 import openpyxl
 import pytest
@@ -132,6 +133,16 @@ def test_a_folder_from_before_the_record_is_ours_but_for_what_the_user_added():
         outputs.make_room("out", overwrite=True)
     assert not os.listdir("out/checkpoints") and not os.path.exists("out/curves.png")
     assert os.path.exists("out/metrics.json")
+
+
+@pytest.mark.parametrize(
+    "stopped", sorted(STORED.parent.glob("*/runs/*/stopped")), ids=lambda path: path.parent.name
+)
+def test_a_run_that_an_earlier_release_stopped_is_ours(stopped):
+    shutil.copytree(stopped, "out")
+    with outputs.claim("out", [], trains=True, evaluates=True, predicts=True):
+        outputs.make_room("out", overwrite=True, occupant="another run")
+    assert not list(Path("out").rglob("state.json"))
 
 
 def test_a_newer_record_is_refused(tmp_path):

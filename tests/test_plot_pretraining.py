@@ -9,6 +9,7 @@ from tests.support import SMALL_CLASSIFIER, run
 from tools import plot_pretraining
 
 
+@pytest.mark.slow
 def test_the_frequency_line_is_the_entropy_of_the_words(tmp_path, capsys):
     corpus, picture = tmp_path / "corpus.txt", tmp_path / "plot.png"
     corpus.write_text("\n".join(["the the oil bay\n" * 50] * 200))

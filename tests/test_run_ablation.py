@@ -32,7 +32,7 @@ def toy_config():
 
 
 def run_studies(folder, config):
-    samples.write_reviews(folder / "reviews.csv")
+    samples.write_reviews(folder / "reviews.csv", count=16)
     (folder / "config.json").write_text(json.dumps(config))
     arguments = [
         f"--config={folder}/config.json",
@@ -45,6 +45,7 @@ def run_studies(folder, config):
     return cli.run_module(run_ablation, arguments)
 
 
+@pytest.mark.slow
 def test_a_study_shares_runs_resumes_and_reports(tmp_path, monkeypatch):
     config = toy_config()
     assert run_studies(tmp_path, config) == 0
@@ -89,6 +90,13 @@ def test_a_mistake_in_the_last_study_stops_the_first(tmp_path, capsys, study, ca
     assert run_studies(tmp_path, config) == 2
     assert cause in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
+
+
+def test_a_users_file_with_a_studys_name_is_kept(tmp_path, capsys):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "two.md").write_text("My notes.")
+    assert run_studies(tmp_path, toy_config()) == 2
+    assert "two.md would be replaced" in capsys.readouterr().err
 
 
 def test_the_shipped_studies_pass_the_check(tmp_path, monkeypatch):

@@ -3,7 +3,10 @@
 import itertools
 import json
 import os
+import random
 import shutil
+import signal
+import time
 import uuid
 
 import pytest
@@ -66,6 +69,23 @@ def test_every_state_on_the_way_is_one_whole_model_and_can_be_overwritten(folder
         _write(state, _model("third"))
         assert _read(state) == _model("third") | DATA
         assert not [path for path in state.rglob("*") if path.is_symlink() or path.name == ".swap"]
+
+
+@pytest.mark.slow
+def test_kills_at_twenty_random_moments_each_leave_one_whole_model(folder):
+    moments = random.Random(0)
+    for _ in range(20):
+        child = os.fork()
+        if child == 0:
+            try:
+                for model in itertools.cycle([NEW, OLD]):
+                    _write(folder, model)
+            finally:
+                os._exit(1)
+        time.sleep(moments.uniform(0.01, 0.1))
+        os.kill(child, signal.SIGKILL)
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGKILL
+        assert _read(folder) in (OLD | DATA, NEW | DATA)
 
 
 def test_a_failed_write_leaves_the_old_model(folder):

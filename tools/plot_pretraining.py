@@ -6,7 +6,6 @@
 Each run needs --eval_every_steps and --best_metric=mask_token_loss. All share the first one's vocabulary.
 """
 
-import io
 import os
 import sys
 
@@ -26,13 +25,18 @@ def define_flags(define: Define) -> None:
     define.string("output_file", None, "The PNG to write.", required=True)
 
 
-def main(flags: Flags) -> None:
-    from matplotlib.figure import Figure
+def check_flags(flags: Flags) -> None:
+    if not flags.output_file.lower().endswith(".png"):
+        raise UserError("--output_file gets a picture. Give it a name that ends in .png.")
 
-    from bert_tf import files
+
+def main(flags: Flags) -> None:
+    from bert_tf import outputs
+    from bert_tf.training import plots
     from bert_tf.training.resume import Checkpoints
 
-    figure = Figure(figsize=(6.5, 4), layout="constrained")
+    outputs.check_file(flags.output_file, [flags.input_file, flags.eval_file])
+    figure = plots.new_figure(6.5, 4)
     axes = figure.subplots()
     for run in flags.runs:
         state = Checkpoints(run).latest()
@@ -50,11 +54,11 @@ def main(flags: Flags) -> None:
     axes.set(xlabel="millions of tokens", ylabel="held-out loss at [MASK]", xlim=0)
     axes.grid(alpha=0.3)
     axes.legend()
-    figure.savefig(picture := io.BytesIO(), format="png", dpi=110)
-    files.write(flags.output_file, picture.getvalue())
+    plots.save(figure, flags.output_file)
 
 
 def frequency_loss(flags: Flags, length: int) -> float:
+    """The loss at the eval text's [MASK] tokens of guessing each token by its share of the training text."""
     from bert_tf.checkpoints.loading import load_checkpoint
     from bert_tf.data.batching import concatenate
     from bert_tf.options.data import InstanceOptions
@@ -62,7 +66,8 @@ def frequency_loss(flags: Flags, length: int) -> float:
     from bert_tf.text.vocabulary import MASK
 
     model = load_checkpoint(flags.runs[0])
-    tokenizer, counts = model.tokenizer(), np.full(len(model.vocab), 0.5)
+    tokenizer = model.tokenizer()
+    counts = np.full(len(model.vocab), 0.5)  # So that a token that was never seen has a finite loss.
     everything = InstanceOptions(length, length, masked_lm_prob=1)
     for chunk in open_source(flags.input_file, tokenizer, everything, seed=0).chunks(epoch=0):
         counts += np.bincount(chunk["masked_lm_ids"].ravel(), chunk["masked_lm_weights"].ravel(), len(counts))

@@ -6,13 +6,13 @@ Each study gets a table and a plot. The same command resumes. See docs/ablations
 """
 
 import hashlib
-import io
 import itertools
 import json
 import os
 import shlex
 import statistics
 import sys
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from bert_tf.binaries import cli
@@ -49,13 +49,29 @@ def define_flags(define: Define) -> None:
 def main(flags: Flags) -> None:
     from bert_tf import files
 
-    for name, variants in read_studies(flags).items():
+    studies = read_studies(flags)
+    _check_results_are_ours(flags, studies)
+    for name, variants in studies.items():
         scores = {title: _score(variant, flags) for title, variant in variants.items()}
         stem = os.path.join(flags.output_dir, name)
         files.write_json(f"{stem}.json", scores)
-        files.write(f"{stem}.md", table := _table(scores))
-        files.write(f"{stem}.png", _plot(scores))
+        table = _table(scores)
+        files.write(f"{stem}.md", table)
+        _plot(scores, f"{stem}.png")
         print(f"\n{name}\n\n{table}", flush=True)
+
+
+def _check_results_are_ours(flags: Flags, studies: Iterable[str]) -> None:
+    """A study's results replace earlier ones only in a folder where this tool has run before."""
+    from bert_tf import files, outputs
+
+    results = [
+        os.path.join(flags.output_dir, name + end) for name in studies for end in (".json", ".md", ".png")
+    ]
+    outputs.check_inputs_survive(results, [flags.config, flags.input_file, flags.vocab_file], "--output_dir")
+    existing = [path for path in results if files.gfile.exists(path)]
+    if existing and not files.glob(os.path.join(flags.output_dir, "runs", "*", "command.json")):
+        raise UserError(f"{existing[0]} would be replaced. Choose another --output_dir.")
 
 
 def read_studies(flags: Flags) -> dict[str, dict[str, Variant]]:
@@ -65,8 +81,9 @@ def read_studies(flags: Flags) -> dict[str, dict[str, Variant]]:
     config = textfiles.read_json(flags.config)
     try:
         known = config["studies"]
-        for name in set(flags.studies or ()) - set(known):
-            raise UserError(f"--studies has {name}, which is not one of {', '.join(known)}.")
+        for name in flags.studies or ():
+            if name not in known:
+                raise UserError(f"--studies has {name}, which is not one of {', '.join(known)}.")
         for name in known:
             if not (known[name]["tasks"] and known[name]["variants"]):
                 raise UserError(f"The study {name} needs a task and a variant.")
@@ -88,8 +105,9 @@ def _variant(flags: Flags, config: dict[str, Any], study: dict[str, Any], title:
 
     levels = (config, study, study["variants"][title])
     for level, allowed in zip(levels, (["tasks", "studies"], ["tasks", "variants"], []), strict=True):
-        for key in set(level) - {*_SETTINGS, *allowed}:
-            raise UserError(f"{flags.config} has {key!r}, which is not one of {', '.join(_SETTINGS)}.")
+        unknown = sorted(set(level) - {*_SETTINGS, *allowed})
+        if unknown:
+            raise UserError(f"{flags.config} has {unknown[0]!r}, which is not one of {', '.join(_SETTINGS)}.")
     checkpoint = next((level["checkpoint"] for level in levels[::-1] if "checkpoint" in level), None)
     if checkpoint and any({"model", "pretrain"} & set(level) for level in levels[1:]):
         raise UserError(f"{title!r} starts from {checkpoint}, so it takes no model or pretrain settings.")
@@ -143,7 +161,8 @@ def _run(output_dir: str, command: list[str]) -> str:
     if not files.gfile.exists(os.path.join(folder, "metrics.json")):
         print(f"\n{shlex.join(command)}", file=sys.stderr)
         files.write_json(os.path.join(folder, "command.json"), command)
-        if status := cli.run([*command, *_ACTIONS, f"--output_dir={folder}"]):
+        status = cli.run([*command, *_ACTIONS, f"--output_dir={folder}"])
+        if status:
             sys.exit(status)
     return folder
 
@@ -164,21 +183,19 @@ def _summary(scores: list[float]) -> str:
     return f"{statistics.mean(scores):.3f}" + (f" ± {statistics.stdev(scores):.3f}" if scores[1:] else "")
 
 
-def _plot(scores: Scores) -> bytes:
+def _plot(scores: Scores, path: str) -> None:
     """A dot for each seed, and a bar at their mean."""
-    from matplotlib.figure import Figure
+    from bert_tf.training import plots
 
     tasks = list(next(iter(scores.values())))
-    figure = Figure(figsize=(2 + 3.5 * len(tasks), 1.2 + 0.4 * len(scores)), layout="constrained")
+    figure = plots.new_figure(2 + 3.5 * len(tasks), 1.2 + 0.4 * len(scores))
     for axes, task in zip(figure.subplots(1, len(tasks), sharey=True, squeeze=False)[0], tasks, strict=True):
         for row, by_task in enumerate(scores.values()):
             axes.plot(by_task[task], [row] * len(by_task[task]), "o", color="C0", alpha=0.5)
             axes.plot(statistics.mean(by_task[task]), row, "|", color="black", markersize=16)
         axes.set_yticks(range(len(scores)), list(scores))
         axes.set(title=task, ylim=(len(scores) - 0.5, -0.5))
-    picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=110)
-    return picture.getvalue()
+    plots.save(figure, path)
 
 
 if __name__ == "__main__":
