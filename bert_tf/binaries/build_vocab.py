@@ -1,7 +1,6 @@
 """Learns a WordPiece vocabulary from raw text."""
 
 import logging
-import os
 
 from bert_tf.binaries.flagset import Define, Flags, given
 from bert_tf.errors import UserError
@@ -25,13 +24,12 @@ def check_flags(flags: Flags) -> None:
 
 
 def main(flags: Flags) -> None:
-    from bert_tf import files
+    from bert_tf import outputs
     from bert_tf.pretraining import corpus
     from bert_tf.text import vocabulary, vocabulary_learner
 
     names = corpus.expand(flags.input_file)
-    files.check_outputs([flags.output_file], names)
-    files.check_writable(os.path.dirname(flags.output_file))
+    outputs.check_file(flags.output_file, inputs=names)
     text = corpus.Corpus(names, fill(CorpusOptions, given(flags)))
     counts = vocabulary_learner.count_words(text.batches(), flags.do_lower_case)
     if not counts:

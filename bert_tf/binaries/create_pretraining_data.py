@@ -15,7 +15,9 @@ def define_flags(define: Define) -> None:
     define.strings("input_file", None, CORPUS_HELP, required=True)
     define.strings("output_file", None, "The record files to write, separated by commas.", required=True)
     define.string("vocab_file", None, "The model's vocab.txt.", required=True)
-    define.boolean("do_lower_case", True, "Lower the case and strip accents, as uncased models need.")
+    define.boolean(
+        "do_lower_case", None, "Lower the case and strip accents. If unset, the vocabulary decides."
+    )
     define.options(CorpusOptions, InstanceOptions)
     define.integer("dupe_factor", 10, "Passes over the corpus, each with its own pairs and masks.")
     define.integer("random_seed", 12345, "The same seed and flags give the same bytes.", minimum=0)
@@ -44,7 +46,7 @@ def check_flags(flags: Flags) -> None:
 
 
 def main(flags: Flags) -> None:
-    from bert_tf import files
+    from bert_tf import outputs
     from bert_tf.pretraining import corpus, records, shards
     from bert_tf.pretraining.text_source import TextSource
     from bert_tf.text import vocabulary
@@ -52,17 +54,15 @@ def main(flags: Flags) -> None:
 
     options = fill(InstanceOptions, given(flags))
     names, paths = corpus.expand(flags.input_file), _output_paths(flags)
-    files.check_outputs(paths, [*names, flags.vocab_file])
-    for folder in {os.path.dirname(path) for path in paths}:
-        files.check_writable(folder)
-    tokenizer = TextTokenizer(flags.vocab_file, flags.do_lower_case)
-    if vocabulary.is_uncased(tokenizer.vocab) != flags.do_lower_case:
-        logger.warning(
-            "%s looks %s. You may want --do_lower_case=%s.",
-            flags.vocab_file,
-            "cased" if flags.do_lower_case else "uncased",
-            not flags.do_lower_case,
-        )
+    wanted = range(flags.machine_index, len(paths), flags.num_machines)
+    for index in wanted:
+        outputs.check_file(paths[index], inputs=[*names, flags.vocab_file])
+    if flags.num_shards:
+        shards.check_no_other_set(flags.output_file[0], paths)
+    vocab = vocabulary.read_vocabulary(flags.vocab_file)
+    do_lower_case = vocabulary.is_uncased(vocab) if flags.do_lower_case is None else flags.do_lower_case
+    logger.info("Tokenizing with --do_lower_case=%s.", do_lower_case)
+    tokenizer = TextTokenizer(vocab, do_lower_case)
 
     text = corpus.Corpus(names, fill(CorpusOptions, given(flags)))
     source = TextSource(text, tokenizer, options, flags.random_seed, flags.num_workers)
@@ -74,18 +74,13 @@ def main(flags: Flags) -> None:
         random_seed=flags.random_seed,
         corpus=source.checksum,
     )
-    wanted = range(flags.machine_index, len(paths), flags.num_machines)
-    for path, count in shards.write_shards(
-        source, paths, wanted, flags.dupe_factor, stamp, flags.num_workers
-    ):
+    written = shards.write_shards(source, paths, wanted, flags.dupe_factor, stamp, flags.num_workers)
+    for path, count in written:
         logger.info("Wrote %s records to %s.", f"{count:,}", path)
-    if flags.num_shards:
-        found = files.gfile.glob(f"{flags.output_file[0]}-*-of-*")
-        if stale := [path for path in found if not path.endswith(f"-of-{flags.num_shards:05}")]:
-            logger.warning("%s is from a run with another --num_shards. Keep it out of globs.", min(stale))
 
 
 def _output_paths(flags: Flags) -> list[str]:
-    if not (count := flags.num_shards):
+    count = flags.num_shards
+    if not count:
         return flags.output_file
     return [f"{flags.output_file[0]}-{index:05}-of-{count:05}" for index in range(count)]

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bert_tf import files, local_copy
+from bert_tf import files
 from bert_tf.data.cells import with_class_names
 from bert_tf.data.table import Format, Table
 from bert_tf.errors import UserError
@@ -43,7 +43,7 @@ def write_with_column(source: str, path: str, name: str, values: Iterator[Any], 
     with open_batches(source) as (old, batches), files.replacing(path) as temporary:
         kept = [at for at, column in enumerate(old.names) if column != name]
         schema = pa.schema([*map(old.field, kept), (name, pa.infer_type([example]))], old.metadata)
-        with local_copy.to_write(temporary) as local, open_writer(local, schema) as writer:
+        with open_writer(temporary, schema) as writer:
             for batch in batches:
                 added = pa.array(list(itertools.islice(values, batch.num_rows)), schema.field(name).type)
                 writer.write_batch(pa.record_batch([*map(batch.column, kept), added], schema=schema))

@@ -53,9 +53,20 @@ FAMILIAR_NAMES = [name for names in (*_TEXTS, *_LABELS, *_PAIRS, _IDS) for name 
 
 def expected_names(options: TableOptions) -> list[str]:
     """The names by which a header is recognised."""
-    given = [options.text_column, options.text_b_column, *(options.label_column or "").split(",")]
-    given += options.trained_columns.values()
-    return [*filter(None, given), *FAMILIAR_NAMES]
+    given = [
+        options.text_column,
+        options.text_b_column,
+        options.label_column,
+        *options.trained_columns.values(),
+    ]
+    listed = [name for names in filter(None, given) for name in (names, *names.split(","))]
+    return [*filter(None, listed), *FAMILIAR_NAMES]
+
+
+def find_named(table: Table, names: str, flag: str) -> list[int]:
+    """The position of the column that a flag names, or of several that it lists as a,b,c."""
+    listed = [names] if table.find(names) is not None else names.split(",")
+    return [table.require(name, f"Correct {flag}.{_header_hint(table)}") for name in listed]
 
 
 def as_in_training(table: Table, options: TableOptions) -> TableOptions:
@@ -101,9 +112,7 @@ def find_labels(table: Table, options: TableOptions, texts: Sequence[int]) -> li
     """The position of the label or, where each label has a column of zeros and ones, of all those."""
     if not options.label_column:
         return [_guess(table, _LABELS, texts, (), "label")]
-    whole = table.find(options.label_column) is not None
-    names = [options.label_column] if whole else options.label_column.split(",")
-    positions = [table.require(name, f"Correct --label_column.{_header_hint(table)}") for name in names]
+    positions = find_named(table, options.label_column, "--label_column")
     if len({*positions, *texts}) < len(positions) + len(texts):
         raise table.error("has a column that would be used twice", "Check --text_column and --label_column.")
     return positions

@@ -43,14 +43,18 @@ def expand(source: str) -> list[str]:
         elif files.gfile.exists(pattern) or not re.search(r"[*?\[]", pattern):
             paths.append(pattern)
         else:
-            paths += [
-                path for path in files.expand([pattern]) if not _LITTER.fullmatch(os.path.basename(path))
-            ]
+            paths += files_under(pattern)
     if not paths:
         raise UserError(f"{source} matches no file. Check the path.")
     if len(set(map(os.path.normpath, paths))) < len(paths):
         raise UserError(f"{source} names a file twice. Name each once.")
     return paths
+
+
+def files_under(pattern: str) -> list[str]:
+    """The files that a path or a glob names, and all those in the folders that it names, at any depth."""
+    found = files.expand([pattern])
+    return [path for path in found if path == pattern or not _LITTER.fullmatch(os.path.basename(path))]
 
 
 def _in_folder(folder: str) -> list[str]:

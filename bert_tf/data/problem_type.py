@@ -52,8 +52,13 @@ def infer_problem_type(written: Mapping[Label, str], rows: int, has_semicolons: 
         question = "Most others are numbers. If it marks a missing label, name it in --missing_labels."
         raise unclear(words[0], question, SINGLE_LABEL, REGRESSION)
     if has_fractions:
-        are_texts = not any(isinstance(label, float) for label in written)
-        return SINGLE_LABEL if are_texts and _are_codes(labels, rows) else REGRESSION
+        # Points are counted from 1, as in 1.1, 1.2 and 2.1, and no program prints an amount as 1.10.
+        points = _points(labels, rows) if all(isinstance(label, str) for label in written) else set()
+        if "1" in points and any(point.endswith("0") for point in points):
+            return SINGLE_LABEL
+        if len(labels) > len(points) > 1 and points == {str(number + 1) for number in range(len(points))}:
+            raise unclear(next(iter(labels)), "Is it a code or an amount?", SINGLE_LABEL, REGRESSION)
+        return REGRESSION
     if not words and len(numbers) > MAX_WHOLE_NUMBER_CLASSES:
         question = f"Are these {len(numbers)} whole numbers classes or amounts?"
         raise unclear(next(iter(labels)), question, SINGLE_LABEL, REGRESSION)
@@ -77,9 +82,8 @@ def _first_joined(words: list[str], labels: Collection[str], texts: list[str]) -
     return canonical(rare[1]) if rare else None
 
 
-def _are_codes(labels: Collection[str], rows: int) -> bool:
-    """Whether numbers with fractions name classes. No program prints amounts as both 1.1 and 1.10."""
-    fractions = {label.replace(",", ".").partition(".")[2] for label in labels}
-    has_tenth = any(fraction.endswith("0") for fraction in fractions)
-    are_few = len(labels) <= max(rows // 2, 3)
-    return "1" in fractions and has_tenth and are_few and all(map(_CODE.fullmatch, labels))
+def _points(labels: Collection[str], rows: int) -> set[str]:
+    """What follows the decimal marks, if the labels could be a few codes such as 2.1."""
+    if len(labels) > max(rows // 2, 3) or not all(map(_CODE.fullmatch, labels)):
+        return set()
+    return {label.replace(",", ".").partition(".")[2] for label in labels}

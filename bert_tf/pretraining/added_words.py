@@ -34,7 +34,7 @@ def add_words(start: Checkpoint, wanted: str, corpus: Corpus) -> tuple[Checkpoin
     words = most_useful(counts, tokenizer, int(wanted)) if listed is None else listed
     start = with_words(start, words)
     before, after = (pieces_per_word(counts, each) for each in (tokenizer, start.tokenizer()))
-    log.info("Added %s words: %s", f"{len(words):,}", ", ".join(words[:5]) + ", ..." * (len(words) > 5))
+    log.info("Added %s words, first: %s", f"{len(words):,}", ", ".join(words[:5]))
     log.info("Pieces per word in the corpus go from %.3f to %.3f.", before, after)
     return start, {"pieces_per_word_before": before, "pieces_per_word": after}
 

@@ -28,16 +28,8 @@ def tokenized(
 
     def tokenize(subset: Corpus) -> str:
         # The name covers every byte of the text, so that no edit can find the tokens of what it replaced.
-        name = (
-            digest(
-                store.VERSION,
-                subset.content_digest(),
-                tokenizer.vocab,
-                tokenizer.do_lower_case,
-                *tokenizer.spec.stamp,
-            )
-            + _ENDING
-        )
+        splitting = (tokenizer.vocab, tokenizer.do_lower_case, *tokenizer.spec.stamp)
+        name = digest(store.VERSION, subset.content_digest(), *splitting) + _ENDING
         if not files.gfile.exists(os.path.join(cache_dir, name)):
             with files.writing(os.path.join(cache_dir, name)) as file:
                 for data in store.encode(subset, tokenizer, threads):

@@ -14,7 +14,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 from bert_tf import files, textfiles
+from bert_tf.data import columns, formats
 from bert_tf.data.hosts import Hosts
+from bert_tf.data.table import Format
+from bert_tf.data.tables import is_table
 from bert_tf.data.tfds import is_tfds, read_tfds
 from bert_tf.errors import UserError
 from bert_tf.options.data import CorpusOptions
@@ -45,12 +48,9 @@ class Continuation(str):
 
 def expand(patterns: Sequence[str]) -> list[str]:
     """The files and TFDS splits that `--input_file` names."""
-    names = [
-        name
-        for pattern in filter(None, patterns)
-        for name in ([pattern] if is_tfds(pattern) else files.expand([pattern]))
-        if not files.PARTIAL.fullmatch(os.path.basename(name))  # TensorFlow's globs match hidden files.
-    ]
+    names = []
+    for pattern in filter(None, patterns):
+        names += [pattern] if is_tfds(pattern) else formats.files_under(pattern)
     if not names:
         raise UserError("--input_file names no finished file. Name a file, a folder or a glob.")
     return names
@@ -62,7 +62,7 @@ class Corpus:
     def __init__(self, names: Sequence[str], options: CorpusOptions, hosts: Hosts | None = None) -> None:
         self.options = options
         self.files = [CorpusFile(*file) for file in (hosts or Hosts()).map(self._inspect, names)]
-        shard_names.warn_if_incomplete(names)
+        shard_names.check_sets({name: {} for name in names})  # People often fetch only a few shards of text.
         for format, count in collections.Counter(file.format for file in self.files).items():
             first = next(file.name for file in self.files if file.format == format)
             others = f" and {count - 1} more" if count > 1 else ""
@@ -159,13 +159,16 @@ class Corpus:
     def _format_of(self, name: str) -> str:
         if self.options.input_format != "auto":
             return self.options.input_format
-        if table_text.is_table(name, self.options.table):
-            return "table"
+        options = self.options.table
+        if is_table(name, options, columns.expected_names(options)):
+            is_json = formats.format_of(name, options.encoding) in (Format.JSON, Format.JSON_LINES)
+            if options.text_column or not is_json:  # JSON may also be WikiExtractor's.
+                return "table"
         sample, size = [], 0
         for line in textfiles.read_lines(name, self.options.encoding):
-            if line := line.strip():
-                sample.append(line)
-                size += len(line)
+            if line.strip():
+                sample.append(line.strip())
+                size += len(sample[-1])
             if size > 30_000:
                 break
         return _detect_format(sample)

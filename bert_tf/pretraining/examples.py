@@ -46,5 +46,6 @@ class Source(abc.ABC):
         for chunk in self.lazy_chunks(epoch=0):
             if chunk.size:
                 yield chunk.first(limit)
-            if (limit := limit - chunk.size) <= 0:
+            limit -= chunk.size
+            if limit <= 0:
                 return

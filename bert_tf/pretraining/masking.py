@@ -30,9 +30,12 @@ class Masker:
 
     def draw(self, lengths: np.ndarray, sequences: Sequences, rng: np.random.Generator) -> Draws:
         options = self._options
-        keys = rng.integers(0, 1 << 31, (len(lengths), options.max_seq_length * options.masked), np.uint32)
-        counts = np.minimum(self._budget(lengths), lengths - 3) * options.masked
-        if options.masked and options.do_whole_word_mask:  # Whole words may not fill the budget.
+        if not options.masked:
+            none = np.zeros(0, np.int64)
+            return Draws(np.zeros((len(lengths), 0)), np.zeros(len(lengths), np.int64), none, none)
+        keys = rng.integers(0, 1 << 31, (len(lengths), options.max_seq_length), np.uint32)
+        counts = np.minimum(self._budget(lengths), lengths - 3)
+        if options.do_whole_word_mask:  # Whole words may not fill the budget.
             counts = self._choose(sequences(np.arange(len(lengths))), keys).sum(axis=1)
         total = counts.sum()
         return Draws(

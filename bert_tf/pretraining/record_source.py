@@ -13,6 +13,7 @@ from bert_tf.data.batching import Chunk, Examples, concatenate, select
 from bert_tf.data.hosts import Hosts
 from bert_tf.pretraining import records
 from bert_tf.pretraining.examples import Source
+from bert_tf.pretraining.fingerprints import digest
 from bert_tf.pretraining.masking import unmask
 
 logger = logging.getLogger(__name__)
@@ -25,21 +26,17 @@ _Runs = list[tuple[str, tf.Tensor]]  # A file's name, and some of its records, n
 
 
 class RecordSource(Source):
-    """Each chunk is made of runs of records from several files. A file is its path, and whether it is gzipped."""
+    """Each chunk is made of runs of records from several files."""
 
     is_text = False
 
     def __init__(
-        self,
-        files: Sequence[tuple[str, bool]],
-        fingerprint: str,
-        reader: records.RecordReader,
-        seed: int,
-        hosts: Hosts,
+        self, files: Sequence[records.FileFacts], reader: records.RecordReader, seed: int, hosts: Hosts
     ) -> None:
-        self.options, self.seed, self.fingerprint = reader.options, seed, fingerprint
+        self.options, self.seed = reader.options, seed
+        self.fingerprint = digest(*(file.fingerprint for file in files))
         self._files, self._reader, self._hosts = files, reader, hosts
-        logger.info("Reading %s%s as records.", files[0][0], f" and {len(files) - 1} more" * (len(files) > 1))
+        logger.info("Reading %d file(s) as records, first %s.", len(files), files[0].name)
 
     def lazy_chunks(self, epoch: int, skip: int = 0) -> Iterator[Chunk]:
         for index, runs in itertools.islice(enumerate(self._unparsed_chunks(epoch)), skip, None):
@@ -50,29 +47,31 @@ class RecordSource(Source):
     @functools.cached_property
     def num_examples(self) -> int:
         logger.info("Counting the records.")
-        return sum(self._hosts.map(lambda file: sum(map(len, records.read(*file, 4096))), self._files))
+        return sum(self._hosts.map(lambda file: sum(map(len, records.read(file, 4096))), self._files))
 
     def _parse(self, runs: _Runs, order: np.ndarray, rows: np.ndarray) -> Examples:
+        """Parses only the records that `rows` of the shuffled chunk stand for, as a worker needs no others."""
         wanted, places = np.unique(order[rows], return_inverse=True)
         parts, start = [], 0
         for path, run in runs:
-            if len(own := wanted[(wanted >= start) & (wanted < start + len(run))]):
+            own = wanted[(wanted >= start) & (wanted < start + len(run))]
+            if len(own):
                 parts.append(self._reader.parse(path, tf.gather(run, own - start)))
             start += len(run)
         examples = select(concatenate(parts), places)
         return examples if self.options.masked else unmask(examples)
 
     def _unparsed_chunks(self, epoch: int) -> Iterator[_Runs]:
+        """Takes a run of records from each open file in turn. When a file ends, the next one opens."""
         order = np.random.default_rng([self.seed, epoch]).permutation(len(self._files))
-        waiting = (
-            (path, records.read(path, is_compressed, RECORDS_PER_CHUNK // FILES_PER_CHUNK))
-            for path, is_compressed in map(self._files.__getitem__, order)
-        )
+        files = (self._files[at] for at in order)
+        waiting = ((file.name, records.read(file, RECORDS_PER_CHUNK // FILES_PER_CHUNK)) for file in files)
         reading = collections.deque(itertools.islice(waiting, FILES_PER_CHUNK))
         chunk, size = [], 0
         while reading:
             path, runs = reading.popleft()
-            if (run := next(runs, None)) is None:
+            run = next(runs, None)
+            if run is None:
                 reading.extend(itertools.islice(waiting, 1))
                 continue
             reading.append((path, runs))

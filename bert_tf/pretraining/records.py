@@ -3,12 +3,12 @@
 import contextlib
 import dataclasses
 import gzip
-import io
+import itertools
 import json
 import os
 import zlib
-from collections.abc import Iterable, Iterator
-from typing import IO, Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -16,8 +16,10 @@ from google.protobuf.message import DecodeError
 
 from bert_tf import files
 from bert_tf.data.batching import Examples
+from bert_tf.data.tfds import is_tfds
 from bert_tf.errors import UserError
 from bert_tf.options.data import InstanceOptions
+from bert_tf.pretraining.fingerprints import sample_file
 from bert_tf.text import vocabulary
 from bert_tf.text.tokenizer import TextTokenizer
 
@@ -54,28 +56,42 @@ def write_records(path: str, chunks: Iterable[list[bytes]], stamp: dict[str, Any
     return count
 
 
-def is_compressed(head: bytes) -> bool:
-    return head.startswith(_GZIP)
+class FileFacts(NamedTuple):
+    """What the start of an input file shows."""
+
+    name: str
+    is_empty: bool = False
+    holds_records: bool = False
+    is_compressed: bool = False
+    settings: Mapping[str, Any] = {}  # Those that it was made with, if it has our stamp.
+    fingerprint: str = ""
 
 
 def starts_as_records(head: bytes) -> bool:
     """A TFRecord file opens with a small 64-bit length, and no text has four zero bytes there."""
-    if is_compressed(head):
+    if head.startswith(_GZIP):
         with contextlib.suppress(zlib.error):
             head = zlib.decompressobj(wbits=31).decompress(head[:4096], 8)
-    return head[4:8] == bytes(4) and any(head[:4]) and not is_compressed(head)
+    return head[4:8] == bytes(4) and any(head[:4]) and not head.startswith(_GZIP)
 
 
-def read(path: str, is_compressed: bool, size: int) -> Iterator[tf.Tensor]:
+def is_ours(path: str) -> bool:
+    """Whether `write_records` made the file. One without records is empty, and has no stamp."""
+    with files.open_bytes(path) as file:
+        head = file.peek()
+    return not head or (starts_as_records(head) and b'{"format_version":' in head)
+
+
+def read(file: FileFacts, size: int) -> Iterator[tf.Tensor]:
     """A file's records, `size` at a time, not yet parsed."""
     try:
-        yield from tf.data.TFRecordDataset(path, "GZIP" if is_compressed else "").batch(size)
+        yield from tf.data.TFRecordDataset(file.name, "GZIP" if file.is_compressed else "").batch(size)
     except tf.errors.OpError as error:
         cause = error.message.rpartition("}} ")[2].partition(" [Op:")[0].partition(" (")[0]
-        raise UserError(f"{path} is cut short or damaged ({cause}). {_REMAKE}") from None
+        raise UserError(f"{file.name} is cut short or damaged ({cause}). {_REMAKE}") from None
 
 
-def check_end(path: str, file: IO[bytes], head: bytes) -> None:
+def _check_end(path: str, file: IO[bytes], head: bytes) -> None:
     """Some place near the end of an uncompressed file must hold a length that reaches exactly to the end."""
     reach = 4 * int.from_bytes(head[:8], "little") + (1 << 14)
     file.seek(max(file.seek(0, os.SEEK_END) - reach, 0))
@@ -85,14 +101,14 @@ def check_end(path: str, file: IO[bytes], head: bytes) -> None:
         raise _cut_short(path)
 
 
-def _first_records(path: str, file: io.BufferedReader) -> list[bytes]:
-    """Their checksums are left for `read` to verify."""
-    stream: Any = gzip.GzipFile(fileobj=file) if is_compressed(file.peek()) else file
+def _first_records(path: str, stream: Any) -> list[bytes]:
+    """Reads them from the open file, as TensorFlow's reader would fetch its start again from a bucket."""
     records: list[bytes] = []
     try:
-        while len(records) < _RECORDS_TO_CHECK and (header := stream.read(12)):
+        for header in itertools.islice(iter(lambda: stream.read(12), b""), _RECORDS_TO_CHECK):
             size = int.from_bytes(header[:8], "little")
-            if size > _LARGEST_RECORD or len(record := stream.read(size + 4)) < size + 4:
+            record = stream.read(min(size, _LARGEST_RECORD) + 4)  # With its checksum, which `read` verifies.
+            if len(record) < size + 4:
                 raise _cut_short(path)
             records.append(record[:size])
     except (EOFError, zlib.error, gzip.BadGzipFile):
@@ -115,12 +131,25 @@ class RecordReader:
     def vocab_size(self) -> int:
         return len(self.tokenizer.vocab)
 
-    def check_start(self, path: str, file: io.BufferedReader) -> dict[str, Any] | None:
-        """Looks at the first records of an open file, and returns its stamp if it has one."""
-        records = _first_records(path, file)
-        stamp = self._checked_stamp(path, self._features(path, records[0]))
-        self.parse(path, tf.constant(records))
-        return stamp
+    def inspect(self, path: str) -> FileFacts:
+        """Checks the first records and the end of a file, if it holds records.
+
+        It opens the file once and reads towards its end, since on gs:// each jump back fetches 64 MiB.
+        """
+        if is_tfds(path):
+            return FileFacts(path)
+        with files.open_bytes(path) as file:
+            head = file.peek()
+            if not starts_as_records(head):
+                return FileFacts(path, is_empty=not head)
+            is_compressed = head.startswith(_GZIP)
+            first = _first_records(path, gzip.GzipFile(fileobj=file) if is_compressed else file)
+            settings = self._stamped_settings(path, self._features(path, first[0]))
+            self.parse(path, tf.constant(first))
+            fingerprint = sample_file(file)
+            if not is_compressed:
+                _check_end(path, file, head)
+        return FileFacts(path, False, True, is_compressed, settings, fingerprint)
 
     def parse(self, path: str, records: tf.Tensor) -> Examples:
         spec = {
@@ -170,12 +199,14 @@ class RecordReader:
                     f"Pass --{flag}={found}, or make the records again."
                 )
 
-    def _checked_stamp(self, path: str, features: Any) -> dict[str, Any] | None:
+    def _stamped_settings(self, path: str, features: Any) -> dict[str, Any]:
+        """The settings in a first record's stamp, once that shows the file to fit this model."""
         if STAMP not in features:
-            return None
+            return {}
         try:
             stamp = json.loads(features[STAMP].bytes_list.value[0])
-            if (version := stamp["format_version"]) > FORMAT_VERSION:
+            version = stamp["format_version"]
+            if version > FORMAT_VERSION:
                 raise UserError(f"{path} has record format {version}, from a newer bert-tf. Upgrade bert-tf.")
             size, fingerprint = int(stamp["vocab_size"]), stamp["vocab_fingerprint"]
             lower_case = stamp["do_lower_case"]
@@ -189,11 +220,12 @@ class RecordReader:
                 f"{path} was made with --do_lower_case={lower_case}, and this run's model has the opposite. "
                 f"Pass --do_lower_case={lower_case}, or make the records again."
             )
-        return stamp
+        return stamp.get("settings", {})
 
     def _check_values(self, path: str, examples: Examples) -> None:
         for name in ("input_ids", "masked_lm_ids"):
-            if (largest := examples[name].max()) >= self.vocab_size:
+            largest = examples[name].max()
+            if largest >= self.vocab_size:
                 raise self._other_vocabulary(
                     path, f"it has the id {largest}, and this run has {self.vocab_size:,} tokens"
                 )

@@ -2,18 +2,37 @@
 
 import itertools
 import operator
-from collections.abc import Iterator, Sequence
+import os
+import re
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
+from bert_tf import files
+from bert_tf.errors import UserError
 from bert_tf.pretraining import records
 from bert_tf.pretraining.parallel import ordered_map
 from bert_tf.pretraining.serialization import serialize
 from bert_tf.pretraining.text_source import TextSource, split_into_chunks
 
 _FEWEST_BLOCKS = 16  # Fewer than these would make a poor mixture.
+
+
+def check_no_other_set(stem: str, paths: Collection[str]) -> None:
+    """Stops before a set of shards would replace files that are not ours, or be read together with older ones."""
+    folder, start = os.path.split(stem)
+    wanted = set(map(os.path.basename, paths))
+    for name in sorted(files.list_folder(folder or ".")):
+        path = os.path.join(folder, name)
+        if name in wanted and not records.is_ours(path):
+            raise UserError(f"{path} exists, and bert-tf did not make it. Choose another --output_file.")
+        if name not in wanted and re.fullmatch(rf"{re.escape(start)}-\d+-of-\d+", name):
+            raise UserError(
+                f"{path} is from a run with another --num_shards, and a glob would read both sets. "
+                "Delete that set, or choose another --output_file."
+            )
 
 
 def write_shards(

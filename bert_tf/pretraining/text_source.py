@@ -90,9 +90,11 @@ class TextSource(Source):
         All that is random is drawn now, so an example is the same whichever others are built with it.
         """
         options, loaded = self.options, np.unique(blocks)
-        if len(others := self._store.blocks_with_other_documents(loaded)):
+        others = self._store.blocks_with_other_documents(loaded)
+        if len(
+            others
+        ):  # The blocks hold one document, so a few more are loaded to draw random segments from.
             own = np.intersect1d(others, self._blocks)
-            # Only to draw random segments from.
             loaded = np.union1d(loaded, rng.choice(own if len(own) else others, 16))
         text = self._store.read(loaded, longest_sentence=options.max_seq_length - 3)
         repeats = np.bincount(np.searchsorted(loaded, blocks), minlength=len(loaded))[text.blocks]

@@ -78,9 +78,19 @@ def test_a_json_array_is_read_as_a_table(tmp_path, indent):
 def test_what_a_killed_writer_left_is_not_read(tmp_path):
     (tmp_path / "a").write_text(LAYOUTS["sentences"])
     (tmp_path / ".b.0123abcd.partial").write_text("Half a file")
-    assert read(tmp_path / "*") == DOCUMENTS
+    (tmp_path / ".DS_Store").write_bytes(b"\0\xff")
+    assert read(tmp_path / "*") == read(tmp_path) == DOCUMENTS
 
 
+def test_two_sets_of_text_shards_are_refused(tmp_path):
+    for name in ("wiki-00000-of-00002", "wiki-00000-of-00003"):
+        (tmp_path / name).write_text(LAYOUTS["sentences"])
+    assert read(tmp_path / name) == DOCUMENTS
+    with pytest.raises(UserError, match="come from two runs"):
+        read(tmp_path)
+
+
+@pytest.mark.slow
 def test_tfds_wikipedia(tmp_path):
     import tensorflow_datasets as tfds
 
@@ -140,6 +150,7 @@ def test_wikipedia_markup(line, text):
     assert running_text(line) == text
 
 
+@pytest.mark.slow
 @needs_shared
 @pytest.mark.parametrize(("name", "articles"), [("enwiki", 242), ("zhwiki", 64)])
 def test_real_wikipedia(name, articles):

@@ -53,7 +53,7 @@ def open_records(paths, tokenizer, **options):
 
 
 def raw(paths):
-    return list(tf.data.TFRecordDataset(list(map(str, paths))).as_numpy_iterator())
+    return list(next(tf.data.TFRecordDataset(list(map(str, paths))).batch(100_000).as_numpy_iterator()))
 
 
 def rewrite(source, target, change, index=0):
@@ -80,6 +80,7 @@ def test_serialization_equals_protobufs(ids, weights):
         assert record == example.SerializeToString(deterministic=True)
 
 
+@pytest.mark.slow
 def test_model_garden_reads_what_we_read(shards, tokenizer):
     command = [sys.executable, "-c", MODEL_GARDEN_READER, str(shards[0].parent / "*")]
     theirs = map(json.loads, subprocess.run(command, capture_output=True, check=True).stdout.splitlines())
@@ -90,6 +91,7 @@ def test_model_garden_reads_what_we_read(shards, tokenizer):
     assert sorted(map(list, zip(*(values.tolist() for values in ours.values()), strict=True))) == expected
 
 
+@pytest.mark.slow
 def test_the_bytes_depend_on_the_seed_but_not_on_workers_or_machines(create, tmp_path):
     flags = {"num_shards": 3, "dupe_factor": 8}
     whole = create(tmp_path / "a", num_workers=1, **flags)
@@ -214,19 +216,18 @@ def test_mistakes_on_the_command_line(capsys, corpus_file, vocab_file, shards, t
     assert not list(tmp_path.iterdir())
 
 
-def test_a_set_with_a_lost_shard_is_refused_unless_named_file_by_file(shards, tokenizer, tmp_path, caplog):
+def test_a_set_with_a_lost_shard_is_refused_unless_named_file_by_file(shards, tokenizer, tmp_path):
     copies = [shutil.copy(shard, tmp_path) for shard in shards[:2]]
     for pattern in (tmp_path, tmp_path / "out-*"):
         with pytest.raises(UserError, match=r"only 2 of the 3 shards.*out-00002-of-00003 does not exist"):
             open_records([pattern], tokenizer)
-    open_records(copies, tokenizer)
-    assert "only 2 of the 3 shards" in caplog.text
+    assert open_records(copies, tokenizer).num_examples == len(raw(copies))
 
 
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"num_shards": 2}, "different numbers of shards"),
+        ({"num_shards": 2}, "differ in the number of shards"),
         ({"random_seed": 1}, "differ in random_seed"),
         ({}, "differ in corpus"),
     ],
@@ -236,6 +237,26 @@ def test_shards_of_two_runs_are_refused(create, shards, write_corpus, tokenizer,
     shutil.copy(shards[0], tmp_path)
     with pytest.raises(UserError, match=cause):
         open_records([tmp_path], tokenizer)
+
+
+def test_shards_replace_only_their_own_set(create, capsys, corpus_file, vocab_file, tmp_path):
+    flags = {"input_file": corpus_file, "vocab_file": vocab_file, "output_file": tmp_path / "out"}
+    before = create(tmp_path, num_shards=2)
+    assert create(tmp_path, num_shards=2) == before
+    assert "another --num_shards" in refusal(capsys, "create_pretraining_data", **flags, num_shards=3)
+    first = tmp_path / "out-00000-of-00002"
+    rewrite(first, first, lambda features: features.pop("bert_tf"))
+    foreign = first.read_bytes()
+    assert "did not make it" in refusal(capsys, "create_pretraining_data", **flags, num_shards=2)
+    assert first.read_bytes() == foreign
+
+
+def test_a_cased_vocabulary_keeps_the_case(create, tokenizer, tmp_path):
+    cased = TextTokenizer([*tokenizer.vocab, *"ABCDEFGHW"], do_lower_case=False)
+    (tmp_path / "vocab.txt").write_text("\n".join(cased.vocab))
+    (tmp_path / "text.txt").write_text("W w .\nW W .\n\n" * 20)
+    create(tmp_path / "records", vocab_file=tmp_path / "vocab.txt", input_file=tmp_path / "text.txt")
+    assert cased.id_of("W") in next(open_records([tmp_path / "records"], cased).chunks(0))["input_ids"]
 
 
 def test_checking_a_shard_opens_it_once(shards, tokenizer, monkeypatch):

@@ -74,6 +74,7 @@ def test_rates(corpus_file, tokenizer, shares, whole):
     assert not np.isin(examples["masked_lm_ids"], [tokenizer.id_of("[CLS]"), tokenizer.id_of("[SEP]")]).any()
 
 
+@pytest.mark.slow
 @needs_shared
 def test_rates_on_wikipedia_are_the_papers():
     tokenizer = TextTokenizer(GOOGLE_TINY / "vocab.txt")
