@@ -46,9 +46,8 @@ _PAIRS = (
     ("#1 String", "#2 String"),
 )
 _ID_NAMES = ("id", "idx", "index", "qid", "guid", "uid", "row", "__index_level_0__")
-_IDS = (*_ID_NAMES, "annotation_status")
 TEXT_NAMES = [name for tier in _TEXTS for name in tier]
-FAMILIAR_NAMES = [name for names in (*_TEXTS, *_LABELS, *_PAIRS, _IDS) for name in names]
+FAMILIAR_NAMES = [name for names in (*_TEXTS, *_LABELS, *_PAIRS, _ID_NAMES, ["tokens"]) for name in names]
 
 
 def expected_names(options: TableOptions) -> list[str]:
@@ -177,7 +176,7 @@ def _guess(
             names = " or ".join(repr(table.columns[i]) for i in found)
             raise table.error(f"could have its {role} in {names}", f"Choose with --{role}_column.")
     # Beside columns whose purpose is plain, a single other one is what is missing.
-    spoken_for = {key(name) for names in (*others, *_PAIRS, _IDS, [""]) for name in names}
+    spoken_for = {key(name) for names in (*others, *_PAIRS, _ID_NAMES, [""]) for name in names}
     rest = [i for i, name in enumerate(table.columns) if i not in taken and key(name) not in spoken_for]
     if len(rest) == 1 < len(table.columns) and _could_be_a_name(table.columns[rest[0]]):
         return rest[0]

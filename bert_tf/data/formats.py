@@ -8,7 +8,6 @@ from bert_tf import files, textfiles
 from bert_tf.data.table import Format
 from bert_tf.errors import UserError
 
-FASTTEXT_PREFIX = "__label__"
 _JSON_START = re.compile(r'\{\s*"[^"]*"\s*:|\[\s*\{\s*(["}]|$)')
 _FIRST_BYTES = {
     b"PK\x03\x04": Format.WORKBOOK,
@@ -92,6 +91,4 @@ def format_of(path: str, encoding: str | None) -> Format:
         # A document that goes on has a comma or an open bracket at the end of its first line.
         goes_on = first.endswith((",", ":", "[", "{")) or second.startswith((",", "]", "}"))
         return Format.JSON if goes_on or not second else Format.JSON_LINES
-    if re.search(rf"(^|\s){FASTTEXT_PREFIX}[^\s,]+(\s|$)", first):
-        return Format.FASTTEXT
     return Format.TEXT

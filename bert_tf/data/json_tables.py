@@ -62,8 +62,3 @@ def _is_by_column(document: Any) -> bool:
     columns = list(document.values()) if isinstance(document, dict) else []
     are_alike = all(isinstance(cells, dict) and cells.keys() == columns[0].keys() for cells in columns)
     return bool(columns) and are_alike and "".join(columns[0]).isdigit()
-
-
-def read_json(path: str, encoding: str | None, in_lines: bool) -> Any:
-    table = read_table(path, encoding, Format.JSON_LINES if in_lines else Format.JSON)
-    return table.columns, table.rows

@@ -11,7 +11,6 @@ from bert_tf.data import columns, records
 from bert_tf.data.cells import FLAGS, as_text, is_blank, key
 from bert_tf.data.label_spelling import canonical
 from bert_tf.data.labels import LabelColumn
-from bert_tf.data.review import accepted_rows
 from bert_tf.data.rows import MULTI_LABEL, REGRESSION, LabelledRows, Row, Schema
 from bert_tf.data.table import Table
 from bert_tf.errors import UserError
@@ -37,7 +36,7 @@ def read_labelled(table: Table, options: TableOptions, schema: Schema | None) ->
 
     rows: list[Any] = []
     id_at, pair = columns.find_id(table), len(text_at) == 2
-    for where, cells in accepted_rows(table, [*text_at, *label_at]):
+    for where, cells in table.rows():
         texts = [as_text(cells[at], table.columns[at], where).strip() for at in text_at]
         id = None if id_at is None else records.kept(cells[id_at])
         rows.append((texts[0], texts[1] if pair else None, where, id))

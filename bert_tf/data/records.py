@@ -7,7 +7,6 @@ from typing import Any
 from bert_tf import textfiles
 from bert_tf.data import columns, formats, swag
 from bert_tf.data.cells import Unusable, as_text, is_blank
-from bert_tf.data.review import accepted_rows
 from bert_tf.data.table import Format, Table
 from bert_tf.data.tables import is_table, open_table
 from bert_tf.errors import UserError
@@ -80,8 +79,7 @@ def read_table_records(
     for at in table.log_roles(choices.roles if choices else texts_at | labels_at):
         name = table.columns[at]
         others[name if name and name not in others else f"{name or 'column'}_{at + 1}"] = at
-    used = [*texts_at.values(), *labels_at.values()]
-    for where, cells in accepted_rows(table, used) if labels else table.rows():
+    for where, cells in table.rows():
         record: Record = {
             field: as_text(cells[at], table.columns[at], where) for field, at in texts_at.items()
         }

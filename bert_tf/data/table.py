@@ -26,7 +26,7 @@ class Format(enum.Enum):
     TEXT = "text"  # Delimited, or anything else in lines.
     JSON = "JSON"
     JSON_LINES = "JSON Lines"
-    FASTTEXT = "fastText"
+    CONVERTED = "another program's format"
     WORKBOOK = "a workbook"
     PARQUET = "Parquet"
     ARROW = "Arrow"

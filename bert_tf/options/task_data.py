@@ -10,10 +10,13 @@ from bert_tf.options.fields import option
 class TagOptions(LabelNameOptions, FormatOptions):
     text_column: str | None = option(None, "The column of words or texts: its name, or its number from 1.")
     tag_column: str | None = option(None, "The column of tags or spans: its name, or its number from 1.")
+    keep_longest_spans: bool = option(
+        False, "Where many spans overlap, learn and score only the longest, as a word can have just one tag."
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PairOptions(TextColumnOptions):
+class PairOptions(LabelNameOptions, TextColumnOptions):
     label_column: str | None = option(None, "The column of a pair's score, or of a single text's label.")
     negative_column: str | None = option(None, "The column of hard negatives, or a,b for several.")
     decimal_mark: str | None = option(

@@ -227,47 +227,9 @@ def test_amounts_with_trailing_zeros_are_no_codes(tmp_path):
         assert load(column(tmp_path, cells)).schema.problem_type == REGRESSION
 
 
-def test_rejected_and_unannotated_rows_are_left_out(tmp_path, caplog):
-    verdicts = zip("abab", ("accept", "accept", "reject", "ignore"), strict=True)
-    rows = [{"text": "x", "label": label, "answer": verdict} for label, verdict in verdicts]
-    assert labels_of(load(forms.json_lines(tmp_path / "f.jsonl", rows), text_column="text")) == ["a", "b"]
-    tasks = [forms.label_studio({"text": "x"}, [{"choices": [label]}], "choices") for label in "ab"]
-    assert labels_of(load(forms.json_lines(tmp_path / "f.jsonl", [*tasks, {"data": {"text": "y"}}]))) == [
-        "a",
-        "b",
-    ]
-    assert "Leaving out 2 row(s)" in caplog.text and "Leaving out 1 row(s)" in caplog.text
-    tasks[0]["annotations"] += tasks[1]["annotations"]
-    with pytest.raises(UserError, match="line 1 has annotations that differ"):
-        load(forms.json_lines(tmp_path / "f.jsonl", tasks))
-
-
 def test_empty_lists_beside_single_labels_may_be_unlabelled_rows(tmp_path):
     path = column(tmp_path, [["a"], [], ["b"]], "f.jsonl")
     with pytest.raises(UserError, match=r"line 2 has no label.*--missing_labels=NaN.*--problem_type=multi"):
         load(path)
     assert labels_of(load(path, problem_type=MULTI_LABEL)) == [("a",), (), ("b",)]
     assert labels_of(load(path, **checked({"missing_labels": "NaN,-1"}, TableOptions))) == ["a", "b"]
-
-
-def test_label_studios_questions_stay_apart(tmp_path):
-    tasks = [forms.label_studio({"text": "x"}, [{"choices": [label]}], "choices") for label in "ab"]
-    for task, path in zip(tasks, (["A", "1"], ["B"]), strict=True):
-        task["annotations"][0]["result"].append({"from_name": "area", "value": {"taxonomy": [path]}})
-    path = forms.json_lines(tmp_path / "f.jsonl", tasks)
-    with pytest.raises(UserError, match=r"'kind', 'area'.*--label_column"):
-        load(path)
-    assert labels_of(load(path, label_column="area")) == ["A > 1", "B"]
-    flat = save(tmp_path / "f.csv", "annotation_id,annotator,text,topic\n1,1,x,a\n,,y,\n2,1,z,b\n")
-    assert labels_of(load(flat)) == ["a", "b"]
-
-
-def test_prodigys_no_is_an_answer(tmp_path):
-    rows = [
-        {"text": "x", "label": "a", "_view_id": "classification", "answer": each}
-        for each in ("accept", "reject", "ignore")
-    ]
-    path = forms.json_lines(tmp_path / "f.jsonl", rows)
-    with pytest.raises(UserError, match=r"line 2 is Prodigy's yes or no.*--label_column=answer"):
-        load(path)
-    assert labels_of(load(path, label_column="answer", missing_labels=["ignore"])) == ["accept", "reject"]

@@ -2,13 +2,9 @@
 
 import gzip
 import json
-import re
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from seqeval.metrics.sequence_labeling import get_entities
 
 from bert_tf.data.records import read_records
 from bert_tf.data.swag import read_swag
@@ -16,9 +12,8 @@ from bert_tf.errors import UserError
 from bert_tf.options.data import FormatOptions, TableOptions
 from bert_tf.options.task_data import TagOptions
 from bert_tf.tasks.classification import glue
-from bert_tf.tasks.question_answering.data import Answer, read_squad
+from bert_tf.tasks.question_answering.data import read_squad
 from bert_tf.tasks.tagging.data import read_tagged
-from bert_tf.tasks.tagging.tags import to_iob2
 from bert_tf.text.vocabulary import read_vocabulary
 from tests.data.saving import content, load, save
 from tests.support import SHARED, needs_shared
@@ -129,33 +124,6 @@ def test_submissions(tmp_path):
     assert (tmp_path / "STS-B.tsv").read_text() == "index\tprediction\n0\t0.000\n1\t2.346\n2\t5.000\n"
 
 
-def test_squad(tmp_path):
-    impossible = {"id": "b", "question": "Who?", "is_impossible": True, "answers": []}
-    path = save(tmp_path / "f.json", squad_json(QUESTION, impossible, {"id": "c", "question": "Why?"}))
-    assert [(q.id, q.question, q.context, q.answers, q.is_impossible) for q in read_squad(path)] == [
-        ("7", "What?", "Un café.", (Answer("café", 3),), False),
-        ("b", "Who?", "Un café.", (), True),
-        ("c", "Why?", "Un café.", (), False),
-    ]
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ('{"rows": 1}', "has no column 'question'"),
-        (squad_json(), "has no questions"),
-        (squad_json(QUESTION, QUESTION), "two questions with the id '7'"),
-        (squad_json({"question": "a"}), "data[0].paragraphs[0].qas[0] has no 'id'"),
-        (squad_json(QUESTION | {"is_impossible": "false"}), "It should be true or false"),
-        (squad_json(QUESTION).replace('"3"', "3.5"), "answers[0]: 'answer_start' is '3.5'"),
-    ],
-    ids=range(6),
-)
-def test_squad_refusals(tmp_path, text, message):
-    with pytest.raises(UserError, match=re.escape(message)):
-        read_squad(save(tmp_path / "f.json", text))
-
-
 @pytest.mark.parametrize(
     ("name", "text", "expected"),
     [
@@ -182,53 +150,6 @@ def test_swag(tmp_path, name, text, expected):
 def test_swag_refusals(tmp_path, text, message):
     with pytest.raises(UserError, match=message):
         read_swag(save(tmp_path / "f.csv", text))
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "Ann N I-PER\nBo N B-PER\nLee N I-PER\n\n# # O\n#nyc N I-LOC\n",
-        "# id = 1\nAnn\tB-PER\nBo\tB-PER\nLee\tI-PER\n\t\n\n# two\n#\tO\n#nyc\tB-LOC",
-        "Ann  S-PER \nBo\tB-PER\nLee E-PER\n \n# O\n#nyc U-LOC\n\n",
-        "1\tAnn\tB-PER\n2\tBo\tB-PER\n3\tLee\tI-PER\n\n1\t#\tO\n2\t#nyc\tB-LOC\n",
-    ],
-    ids=["iob1", "iob2 with comments", "bioes", "numbered words"],
-)
-def test_conll(tmp_path, text):
-    assert [
-        [(s.words, s.tags) for s in document] for document in read_tagged(save(tmp_path / "f", text))
-    ] == [
-        [(("Ann", "Bo", "Lee"), ("B-PER", "B-PER", "I-PER"))],
-        [(("#", "#nyc"), ("O", "B-LOC"))],
-    ]
-
-
-def test_conll_documents_without_tags(tmp_path):
-    path = save(tmp_path / "f", "-DOCSTART- -X- O\n\na\n#\n\n# a comment\nb\n-DOCSTART-\nc\n")
-    assert [[(s.words, s.tags, s.where[-1]) for s in document] for document in read_tagged(path)] == [
-        [(("a", "#"), None, "3"), (("b",), None, "7")],
-        [(("c",), None, "9")],
-    ]
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("a O\nb\nc O\n", "line 2 has 1 column"),
-        ("a O\nb PER\n", "line 2 has 'PER', which is not a tag"),
-        ("\n", "no sentences"),
-    ],
-)
-def test_conll_refusals(tmp_path, text, message):
-    with pytest.raises(UserError, match=message):
-        read_tagged(save(tmp_path / "f", text))
-
-
-@given(st.lists(st.sampled_from(["O", *(f"{prefix}-{kind}" for prefix in "BIES" for kind in "XY")])))
-def test_iob2_keeps_the_entities_that_seqeval_finds(tags):
-    converted = list(to_iob2(tags))
-    assert get_entities(converted) == get_entities(tags)
-    assert sum(tag.startswith("B-") for tag in converted) == len(get_entities(tags))
 
 
 @needs_shared

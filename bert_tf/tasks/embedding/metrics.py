@@ -83,13 +83,15 @@ class Scorer:
 
     def _by_search(self, similarity: str, queries: np.ndarray, documents: np.ndarray) -> _Scored:
         queries, documents = (ranking.comparable(each, similarity) for each in (queries, documents))
-        return self._ranked(ranking.nearest(queries, documents, ranking.DEPTH, similarity))
+        return self._ranked(ranking.nearest(queries, documents, ranking.DEPTH + 1, similarity))
 
     def _ranked(self, hits: list[ranking.Hits]) -> _Scored:
         assert self._search
-        queries, documents, judged = self._search
+        queries, documents, judged, own_ids = self._search
         ids = list(documents)
         run = {query: [ids[row] for row, _ in each] for query, each in zip(queries, hits, strict=True)}
+        for query in queries.keys() & own_ids:
+            run[query] = [id for id in run[query] if id != query]
         values = ranking.by_query(run, judged)
 
         def mistakes() -> Rows:
@@ -112,7 +114,9 @@ class Scorer:
         if self._metrics_before:
             found.baselines["start"] = self._metrics_before
         if search:
-            hits = ranking.Bm25.of(search.documents.values()).search(search.queries.values(), ranking.DEPTH)
+            hits = ranking.Bm25.of(search.documents.values()).search(
+                search.queries.values(), ranking.DEPTH + 1
+            )
             found.baselines["bm25"] = self._ranked(hits)[0]
             if len(search.documents) <= ranking.DEPTH:
                 found.warnings.append(

@@ -7,27 +7,40 @@ import logging
 import os
 import random
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple, Self
 
-from bert_tf.data import columns
-from bert_tf.data.cells import as_text, is_blank, key
+from bert_tf.data import columns, literals, unread_columns
+from bert_tf.data.cells import key
+from bert_tf.data.converters import beir, nli, passages
 from bert_tf.data.hold_out import scoring_split
 from bert_tf.data.labelled_table import read_labelled
 from bert_tf.data.rows import REGRESSION, SINGLE_LABEL
-from bert_tf.data.tables import Table, open_table
+from bert_tf.data.table import Table
+from bert_tf.data.tables import open_table
 from bert_tf.errors import UserError
 from bert_tf.options.data import TableOptions
 from bert_tf.tasks.embedding import documents
-from bert_tf.tasks.embedding.documents import Judgements, beir_file
+from bert_tf.tasks.embedding.documents import Judgements
+from bert_tf.text.wordpiece import words_of
 
 log = logging.getLogger(__name__)
 
 _ANCHORS = ("anchor", "query", "question")
-_POSITIVES = ("positive", "pos", "positives", "passage", "document", "answer", "context")
-_NEGATIVE = re.compile(r"(hard)?neg(atives?)?\d*")
+_POSITIVES = (
+    "positive", "pos", "positives", "positive_ctxs", "positive_passages", "positive_text", "positive_passage",
+    "passage", "document", "answer", "context",
+)  # fmt: skip
+_NEGATIVE = re.compile(r"(hard)?neg(atives?)?(text|passage|ctx|context|doc|document|answer|sentence)?s?\d*")
+_LIKE_NEGATIVE = re.compile(r"neg|wrong|distract|reject|irrelevant", re.IGNORECASE)
+# Columns of texts that say more about a pair, and are known to be no negatives.
+_BACKGROUND = re.compile(
+    r"title|^answers?$|^context$|source|note|comment|meta|instruction|prompt|parse", re.IGNORECASE
+)
+_NO_TEXT = re.compile(r"https?://|[-+]?[0-9]")  # An address, a date or a number.
 _SCORES = ("score", "similarity", "label", "gold_label", "relevance", "is_duplicate", "quality")
 _MOST_LABELLED_QUERIES = 1000
+beir_judgements = beir.judgements_file
 
 
 class Kind(enum.Enum):
@@ -60,6 +73,7 @@ class Retrieval(NamedTuple):
     queries: dict[str, str]
     documents: dict[str, str]
     judged: Judgements
+    own_ids: Collection[str] = ()  # The queries that are in the corpus themselves, under the same id.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -101,21 +115,16 @@ class Pairs:
     def retrieval(self) -> Retrieval:
         groups = self.groups()
         if self.beir:
-            queries, judged = self.beir.queries, self.beir.judged
-            return Retrieval(
-                {id: queries[id] for id in groups}, self.beir.documents, {id: judged[id] for id in groups}
-            )
+            queries = {id: self.beir.queries[id] for id in groups}
+            return self.beir._replace(queries=queries, judged={id: self.beir.judged[id] for id in groups})
         if self.kind is Kind.LABELLED:
             return _labels_as_retrieval(list(groups.values()))
         ids = {text: str(number) for number, text in enumerate(self.corpus())}
-        return Retrieval(
-            {str(number): anchor for number, anchor in enumerate(groups)},
-            {id: text for text, id in ids.items()},
-            {
-                str(number): {ids[row.positive]: 1 for row in rows}
-                for number, rows in enumerate(groups.values())
-            },
-        )
+        search = Retrieval({}, {id: text for text, id in ids.items()}, {})
+        for number, (anchor, rows) in enumerate(groups.items()):
+            search.queries[str(number)] = anchor
+            search.judged[str(number)] = {ids[row.positive]: 1 for row in rows}
+        return search
 
 
 def _labels_as_retrieval(groups: list[list[Pair]]) -> Retrieval:
@@ -133,138 +142,173 @@ def _labels_as_retrieval(groups: list[list[Pair]]) -> Retrieval:
     return found
 
 
-def beir_judgements(source: str | Table, split: str) -> str | None:
-    """A BEIR folder's file for `split`, or `source` itself if it is one of those files."""
-    if not isinstance(source, str):
-        return None
-    if beir_file(source, "corpus.jsonl"):
-        if not (path := beir_file(source, f"qrels/{split}.tsv")):
-            raise UserError(
-                f"{source} has no qrels/{split}.tsv. Name the file in its qrels folder that you mean."
-            )
-        return path
-    folder, name = os.path.split(os.path.dirname(source))
-    return source if name == "qrels" and beir_file(folder or ".", "corpus.jsonl") else None
-
-
 def is_for_ranking(source: str | Table, options: TableOptions, split: str) -> bool:
     """Whether it plainly holds queries and their documents, and no labels."""
-    if beir_judgements(source, split):
+    if beir.judgements_file(source, split):
         return True
-    table = _open(source, options)
-    has_roles = table.find_any(_ANCHORS[:2]) is not None or table.find_any(_POSITIVES[:3]) is not None
-    return (
-        has_roles
-        and None not in map(table.find_any, (_ANCHORS, _POSITIVES))
-        and not columns.may_have_labels(table, options)
-    )
+    table = open_table(source, options, _expected_names(options))
+    if table.find_any(_ANCHORS) is None or table.find_any(_POSITIVES) is None:
+        return False
+    # A question and its answer could as well be a pair that is to get a label.
+    has_plain_names = table.find_any(("anchor", "query", *_POSITIVES[:5])) is not None
+    return has_plain_names and not columns.may_have_labels(table, options)
 
 
 def read_splits(
-    train_file: Any,
-    eval_file: Any,
+    train_file: str | Table | None,
+    eval_file: str | Table | None,
     options: TableOptions,
     holds_out: bool,
     seed: int,
     negative_column: str | None = None,
 ) -> tuple[Pairs | None, Pairs | None]:
     """To train on and to score on. With `holds_out`, the second is BEIR's test split, or a part of the first."""
-    eval_file = eval_file or (beir_file(train_file, "qrels/test.tsv") if holds_out else None)
-    train, dev = (
-        read_pairs(source, options, split, negative_column) if source else None
-        for source, split in ((train_file, "train"), (eval_file, "test"))
-    )
-    return train.held_out(seed) if train and holds_out and not dev else (train, dev)
+    if holds_out and not eval_file:
+        eval_file = beir.file_in(train_file, "qrels/test.tsv")
+    train = read_pairs(train_file, options, "train", negative_column) if train_file else None
+    if eval_file:
+        return train, read_pairs(eval_file, options, "test", negative_column)
+    return train.held_out(seed) if train and holds_out else (train, None)
 
 
 def read_pairs(
     source: str | Table, options: TableOptions, split: str, negative_column: str | None = None
 ) -> Pairs:
-    """`split` chooses a BEIR folder's judgements."""
-    if path := beir_judgements(source, split):
-        return _read_beir(path, options)
-    table = _open(source, options)
+    """The pairs of a table, or of a BEIR folder with its judgements for `split`.
+
+    Example:
+        pairs = read_pairs("faq.csv", TableOptions(), "train")
+        pairs.kind, pairs.rows[0].anchor
+    """
+    qrels = beir.judgements_file(source, split)
+    if qrels:
+        return _read_beir(qrels, options.encoding)
+    table = open_table(source, options, _expected_names(options), labelled=True)
     options = columns.as_in_training(table, options)
     first, second = table.find_any(_ANCHORS), table.find_any(_POSITIVES)
     if first is None or second is None or options.text_column or options.text_b_column:
         texts = columns.find_texts(table, options, None)
     else:
         texts = [first, second]
-    negatives = [
-        table.require(name, "Correct --negative_column.")
-        for name in (negative_column or "").split(",")
-        if name
-    ]
-    negatives = negatives or [at for at, name in enumerate(table.columns) if _NEGATIVE.fullmatch(key(name))]
-    score = table.find_any(_SCORES)
-    if texts[1:] and not options.label_column and (score is None or negatives):
-        return _read_matched(table, texts, negatives)
+    if len(texts) == 1:
+        return _read_labelled(table, options, texts[0], negative_column)
+
     if negative_column:
-        raise UserError(
-            "--negative_column is for pairs of texts that have no score. Leave it out, or give --text_b_column."
+        negatives = [table.require(name, "Correct --negative_column.") for name in negative_column.split(",")]
+    else:
+        negatives = [
+            at for at, name in enumerate(table.columns) if at not in texts and _NEGATIVE.fullmatch(key(name))
+        ]
+    score_at = None if negatives else table.find_any(_SCORES)
+    if options.label_column:
+        score_at = table.require(options.label_column, "Correct --label_column.")
+    if score_at is None:
+        _check_unread(
+            table, table.log_roles({"query": texts[0], "positive": texts[1], "negatives": negatives})
         )
-    if not (texts[1:] or columns.may_have_labels(table, options)):
+        return _read_matched(table, texts, negatives)
+    if negatives:
         raise table.error(
-            "has neither a second text nor a label", "Name one in --text_b_column or --label_column."
+            "has both negatives and a score, and only one kind can be learnt",
+            f"Leave out --label_column, or give --ignore_columns={','.join(table.columns[at] for at in negatives)}.",
         )
-    named: dict[str, Any] = dict(
-        zip(("text_column", "text_b_column"), (table.columns[at] for at in texts), strict=False)
-    )
-    if texts[1:]:
-        named["label_column"] = options.label_column or table.columns[int(score or 0)]
-    named["problem_type"] = REGRESSION if texts[1:] else SINGLE_LABEL
-    rows: list[Any] = read_labelled(table, dataclasses.replace(options, **named), None)[1]
-    if texts[1:]:
-        return Pairs(
-            Kind.SCORED, [Pair(row.text, row.text_b, row.text, row.where, score=row.label) for row in rows]
-        )
-    return Pairs(Kind.LABELLED, [Pair(row.text, "", row.label, row.where) for row in rows])
+    inferences = nli.as_pairs(table, texts, score_at, options.label_names)
+    if inferences:
+        return _read_matched(inferences, [0, 1], [2])
+    nli.check_numbers(table, texts, score_at, is_chosen=bool(options.label_column))
+    return _read_scored(table, options, texts, score_at)
 
 
-def _open(source: str | Table, options: TableOptions) -> Table:
-    return open_table(source, options, [*columns.expected_names(options), *_ANCHORS, *_POSITIVES, "negative"])
+def _expected_names(options: TableOptions) -> list[str]:
+    return [*columns.expected_names(options), *_ANCHORS, *_POSITIVES, "negative"]
+
+
+def _check_unread(table: Table, unread: list[int]) -> None:
+    """Each row will be learnt as a match, so no other column may say that it is none, or hold a negative."""
+    for at in unread:
+        name, cells = table.columns[at], unread_columns.filled_cells(table, at)
+        has_texts = 2 * sum(
+            len(words_of(str(cell)[:200])) > 3 and not _NO_TEXT.match(str(cell)) for cell in cells
+        ) > len(cells)
+        if key(name).endswith(("id", "ids")):
+            continue
+        if unread_columns.could_be_score(table, at) and not has_texts:
+            remedy = f"If it says how well the texts match, give --label_column={name}."
+        elif (cells and _LIKE_NEGATIVE.search(name)) or (has_texts and not _BACKGROUND.search(name)):
+            remedy = f"If it holds texts that don't match, add it to the negatives, as in --negative_column={name}."
+        else:
+            continue
+        raise table.error(
+            f"has the column {name!r}, which is not read", f"{remedy} Otherwise give --ignore_columns={name}."
+        )
 
 
 def _read_matched(table: Table, texts: list[int], negatives: list[int]) -> Pairs:
-    def listed(cells: list[Any], at: int, where: str) -> list[str]:
-        items = cells[at] if isinstance(cells[at], list) else [cells[at]]
-        return [as_text(item, table.columns[at], where).strip() for item in items if not is_blank(item)]
-
-    rows = []
+    rows, unanswered = [], []
     for where, cells in table.rows():
-        anchors, positives = (listed(cells, at, where) for at in texts)
-        if not (anchors and positives):
-            raise UserError(
-                f"{where} has no {table.columns[texts[bool(anchors)]]!r}. Fill it in or delete the row."
-            )
-        wrong = tuple(text for at in negatives for text in listed(cells, at, where))
+        found = {at: passages.texts_in(cells[at], table.columns[at], where) for at in (*texts, *negatives)}
+        anchors, positives = found[texts[0]], found[texts[1]]
+        if anchors and literals.parse(cells[texts[1]]) == []:  # DPR's files list such questions too.
+            unanswered.append(where)
+        elif not (anchors and positives):
+            missing = table.columns[texts[1] if anchors else texts[0]]
+            raise UserError(f"{where} has no {missing!r}. Fill it in or delete the row.")
+        wrong = tuple(text for at in negatives for text in found[at])
         rows += [Pair(anchor, positive, anchor, where, wrong) for anchor in anchors for positive in positives]
     if not rows:
-        raise UserError(f"{table} has a header but no rows. Check the file.")
-    flags = zip(
-        ("text_column", "text_b_column", "negative_column"), ([texts[0]], [texts[1]], negatives), strict=True
-    )
-    read = " ".join(f"--{flag}={','.join(table.columns[at] for at in each)}" for flag, each in flags if each)
-    log.info("%s: %d pairs that belong together, read as %s", table, len(rows), read)
+        raise UserError(f"{table} has a header but no rows with a positive. Check the file.")
+    if unanswered:
+        log.warning("Leaving out %d queries that list no positive, first %s.", len(unanswered), unanswered[0])
+    log.info("%s: %d pairs that belong together.", table, len(rows))
     return Pairs(Kind.MATCHED, rows)
 
 
-def _read_beir(path: str, options: TableOptions) -> Pairs:
-    folder = os.path.dirname(os.path.dirname(path)) or "."
-    queries, corpus = (
-        documents.by_id(documents.read_documents(source, TableOptions(encoding=options.encoding)))
-        for source in (beir_file(folder, "queries.jsonl") or os.path.join(folder, "queries.jsonl"), folder)
+def _read_scored(table: Table, options: TableOptions, texts: list[int], score_at: int) -> Pairs:
+    for at, name in enumerate(table.columns):
+        if (
+            not options.label_column
+            and at not in (*texts, score_at)
+            and unread_columns.could_be_score(table, at)
+        ):
+            names = f"{table.columns[score_at]!r} or {name!r}"
+            raise table.error(f"could have its score in {names}", "Choose with --label_column.")
+    first, second, score = (table.columns[at] for at in (*texts, score_at))
+    options = dataclasses.replace(
+        options, text_column=first, text_b_column=second, label_column=score, problem_type=REGRESSION
     )
-    judged = documents.read_judgements(path, options.encoding)
-    documents.check_judged_queries(judged, set(queries), path)
-    documents.check_judged_documents(judged, set(corpus), path)
+    rows: list[Any] = read_labelled(table, options, None).rows
+    return Pairs(
+        Kind.SCORED, [Pair(row.text, row.text_b, row.text, row.where, score=row.label) for row in rows]
+    )
+
+
+def _read_labelled(table: Table, options: TableOptions, text_at: int, negative_column: str | None) -> Pairs:
+    if negative_column:
+        raise UserError("--negative_column is for pairs of texts. Leave it out, or give --text_b_column.")
+    if not columns.may_have_labels(table, options):
+        raise table.error(
+            "has neither a second text nor a label", "Name one in --text_b_column or --label_column."
+        )
+    options = dataclasses.replace(options, text_column=table.columns[text_at], problem_type=SINGLE_LABEL)
+    rows: list[Any] = read_labelled(table, options, None).rows
+    return Pairs(Kind.LABELLED, [Pair(row.text, "", row.label, row.where) for row in rows])
+
+
+def _read_beir(qrels: str, encoding: str | None) -> Pairs:
+    folder, options = beir.folder_of(qrels) or ".", TableOptions(encoding=encoding)
+    queries_file = beir.file_in(folder, "queries.jsonl") or os.path.join(folder, "queries.jsonl")
+    queries = documents.by_id(documents.read_documents(queries_file, options))
+    corpus = documents.by_id(documents.read_documents(folder, options))
+    judged = documents.read_judgements(qrels, encoding)
+    documents.check_judged_queries(judged, set(queries), qrels)
+    documents.check_judged_documents(judged, set(corpus), qrels)
     rows = [
-        Pair(queries[query], corpus[document], query, f"{path}, query {query}")
+        Pair(queries[query], corpus[document], query, f"{qrels}, query {query}")
         for query, relevant in judged.items()
         for document in relevant
         if document in corpus
     ]
     log.info(
-        "%s: %d queries with %d relevant documents, among %d.", path, len(judged), len(rows), len(corpus)
+        "%s: %d queries with %d relevant documents, among %d.", qrels, len(judged), len(rows), len(corpus)
     )
-    return Pairs(Kind.MATCHED, rows, Retrieval(queries, corpus, judged))
+    return Pairs(Kind.MATCHED, rows, Retrieval(queries, corpus, judged, beir.own_ids(judged, qrels)))

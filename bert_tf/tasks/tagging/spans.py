@@ -1,6 +1,7 @@
-"""Entities as spans of characters, as Doccano, Prodigy, Label Studio and spaCy write them."""
+"""Entities as spans of characters, as labelling tools write them, and the tags that they give to words."""
 
 import bisect
+import collections
 import functools
 import logging
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,6 +22,12 @@ _KEYS = {
     "type": ("label", "labels", "type", "entity_group", "entity", "tag"),
     "text": ("text", "word"),
 }
+# What can happen to a span on its way to tags.
+_MOVED = "don't have their text at their offsets, and were found nearby"
+_WIDENED = "don't meet the boundaries of words, and take the whole words that they touch"
+_EMPTY = "hold no word, so no tag can stand for them"
+_OVERLAPPING = "overlap one that is at least as long, so no tag can stand for them"
+_MOST_LOST = 0.02  # The share of spans that may get no tag, as slips of the annotators.
 
 
 class Span(NamedTuple):
@@ -36,49 +43,57 @@ class Annotated(NamedTuple):
     where: str
 
 
-def holds_spans(cell: Any) -> bool:
-    value = literals.parse(cell)
-    return isinstance(value, dict) or (
-        isinstance(value, list) and bool(value) and isinstance(value[0], list | dict)
-    )
-
-
-def items_in(cell: Any, where: str) -> list[Any]:
+def items_in(cell: Any) -> list[Any]:
+    """The spans of a cell as they are written: a list of them, one alone, or spaCy's `{"entities": [...]}`."""
     value = [] if is_blank(cell) else literals.parse(cell)
-    value = value.get("entities", [value]) if isinstance(value, dict) else value
-    if not isinstance(value, list):
-        raise UserError(
-            f'{where} has {str(value)[:40]!r} where spans should be. Write a list of [start, end, "TYPE"].'
-        )
-    return value
+    if isinstance(value, dict):
+        value = value.get("entities", value)
+    return value if isinstance(value, list) else [value]
+
+
+def is_typed_span(item: Any) -> bool:
+    parts = _parts(item)
+    return as_whole_number(parts.get("start")) is not None and "end" in parts and "type" in parts
 
 
 def read_span(item: Any, where: str) -> Span:
-    parts = [*item, None] if isinstance(item, list) and len(item) == 3 else [None] * 4
-    if isinstance(item, dict):
-        parts = [
-            next((item[key] for key in keys if item.get(key) is not None), None) for keys in _KEYS.values()
-        ]
-    start, end, kind = as_whole_number(parts[0]), as_whole_number(parts[1]), parts[2]
+    parts = _parts(item)
+    start, end = as_whole_number(parts.get("start")), as_whole_number(parts.get("end"))
     if start is None or end is None:
         raise UserError(
             f"{where} has the span {str(item)[:60]}, without a start and an end in characters. "
             'Write it as [start, end, "TYPE"], or as an object with start, end and label.'
         )
-    if isinstance(kind, list) and len(kind) > 1:
-        raise UserError(f"{where} has two labels for one span: {str(kind)[:60]}. Keep one.")
-    kind = next(iter(kind), None) if isinstance(kind, list) else kind
+    kind, text = parts.get("type"), parts.get("text")
+    if isinstance(kind, list):
+        if len(kind) > 1:
+            raise UserError(f"{where} has two labels for one span: {str(kind)[:60]}. Keep one.")
+        kind = kind[0] if kind else None
     name = UNTYPED if is_blank(kind) else as_text(kind, "label", where).strip()
-    return Span(start, end, name, parts[3] if isinstance(parts[3], str) else None)
+    return Span(start, end, name, text if isinstance(text, str) else None)
+
+
+def _parts(item: Any) -> dict[str, Any]:
+    """Those parts of a span that it has, by the names in `_KEYS`."""
+    if isinstance(item, list) and len(item) == 3:
+        return dict(zip(_KEYS, item, strict=False))
+    if not isinstance(item, dict):
+        return {}
+    return {
+        part: item[key] for part, keys in _KEYS.items() for key in keys[::-1] if item.get(key) is not None
+    }
 
 
 def written_like(example: Any, span: Span) -> Any:
     """`span` in the shape of `example`, which is one of the file's."""
     if isinstance(example, list):
-        return list(span[:3])
-    keys = [next((key for key in keys if key in example), None) for keys in _KEYS.values()]
-    item = {key: value for key, value in zip(keys, span, strict=True) if key}
-    return item | ({"labels": [span.type]} if "labels" in item else {} if keys[2] else {"label": span.type})
+        return [span.start, span.end, span.type]
+    item = {}
+    for part, value in span._asdict().items():
+        key = next((key for key in _KEYS[part] if key in example), "label" if part == "type" else None)
+        if key:
+            item[key] = [value] if key == "labels" else value
+    return item
 
 
 def unit_of(rows: Iterable[Annotated]) -> str:
@@ -88,60 +103,72 @@ def unit_of(rows: Iterable[Annotated]) -> str:
 
 def _are_right(row: Annotated, convert: offsets.Converter) -> list[bool]:
     words = word_spans(row.text)
-    starts, ends = ({word[side] for word in words} for side in (0, 1))
-    places = ((span, convert(span.start), convert(span.end)) for span in row.spans)
+    starts, ends = {start for start, _ in words}, {end for _, end in words}
     return [
-        row.text[start:end] == span.text if span.text else start in starts and end in ends
-        for span, start, end in places
+        row.text[convert(span.start) : convert(span.end)] == span.text
+        if span.text
+        else convert(span.start) in starts and convert(span.end) in ends
+        for span in row.spans
     ]
 
 
-def as_sentences(rows: Sequence[Annotated]) -> Iterator[Sentence]:
+def as_sentences(rows: Sequence[Annotated], keeps_longest: bool) -> Iterator[Sentence]:
     """Each text's words, as the model will find them in raw text, tagged by the spans that touch them."""
-    if (unit := unit_of(rows)) != offsets.CHARACTERS:
+    unit = unit_of(rows)
+    if unit != offsets.CHARACTERS:
         log.info("From %s on, the spans' offsets count %s.", rows[0].where, unit)
-    outcomes = {
-        "moved": "don't have their text at their offsets, and were found nearby",
-        "widened": "don't meet the boundaries of words, and take the whole words that they touch",
-        "empty": "hold no word, and are left out",
-        "overlaps": "overlap one that is at least as long, and are left out",
-    }
-    affected: dict[str, list[str]] = {name: [] for name in outcomes}
+    affected = collections.defaultdict(list)  # The places of the spans, by what happened to them.
     for row in rows:
-        words, convert = word_spans(row.text), offsets.converter(row.text, unit)
-        starts, ends, tags = [start for start, _ in words], [end for _, end in words], ["O"] * len(words)
-        for span in sorted(dict.fromkeys(row.spans), key=lambda span: (span.start - span.end, span.start)):
-            start, end = convert(span.start), convert(span.end)
-            if (
-                span.text
-                and row.text[start:end].strip() != span.text.strip()
-                and (found := offsets.find(row.text, span.text, start))
-            ):
-                start, end = found
-                affected["moved"].append(row.where)
-            if not 0 <= start <= end <= len(row.text):
-                raise UserError(
-                    f"{row.where} has a span from {span.start} to {span.end}, but its text has "
-                    f"{len(row.text)} characters. Correct it."
-                )
-            first, stop = bisect.bisect_right(ends, start), bisect.bisect_left(starts, end)
-            if first >= stop or start == end:
-                affected["empty"].append(row.where)
-            elif tags[first] != "O" or tags[stop - 1] != "O":  # Longer spans came first, so none lies within.
-                affected["overlaps"].append(row.where)
-            else:
-                tags[first:stop] = [f"B-{span.type}", *[f"I-{span.type}"] * (stop - first - 1)]
-                affected["widened"] += [row.where] * (starts[first] < start or ends[stop - 1] > end)
-        yield Sentence(tuple(row.text[start:end] for start, end in words), tuple(tags), row.where)
+        sentence, outcomes = _tagged(row, offsets.converter(row.text, unit))
+        for outcome in outcomes:
+            affected[outcome].append(row.where)
+        yield sentence
+
     total = sum(len(row.spans) for row in rows)
-    misfits = sum(len(affected[name]) for name in ("widened", "empty", "overlaps"))
-    if 4 * misfits > 3 * total > 3 and all(
-        span.end <= len(word_spans(row.text)) for row in rows for span in row.spans
-    ):
+    misfits = sum(len(places) for outcome, places in affected.items() if outcome != _MOVED)
+    could_count_tokens = (span.end <= len(word_spans(row.text)) for row in rows for span in row.spans)
+    if total > 1 and misfits > 0.75 * total and all(could_count_tokens):
         raise UserError(
             f"From {rows[0].where} on, {misfits} of {total} spans don't fit the words. Their offsets seem to "
             "count tokens. Give offsets in characters, or a tag for each token."
         )
-    for name, places in affected.items():
-        if places:
-            log.warning("%d of %d spans %s. The first: %s.", len(places), total, outcomes[name], places[0])
+    for outcome, places in affected.items():
+        is_lost = outcome == _EMPTY or (outcome == _OVERLAPPING and not keeps_longest)
+        if is_lost and len(places) > max(2, _MOST_LOST * total):
+            remedy = (
+                "Check the offsets."
+                if outcome == _EMPTY
+                else "To go on without them, give --keep_longest_spans."
+            )
+            raise UserError(f"{len(places)} of {total} spans {outcome}. The first: {places[0]}. {remedy}")
+        log.warning("%d of %d spans %s. The first: %s.", len(places), total, outcome, places[0])
+
+
+def _tagged(row: Annotated, convert: offsets.Converter) -> tuple[Sentence, list[str]]:
+    """The row as a sentence, and what happened to those of its spans that didn't fit."""
+    words = word_spans(row.text)
+    starts, ends = [start for start, _ in words], [end for _, end in words]
+    tags, outcomes = ["O"] * len(words), []
+    longest_first = sorted(dict.fromkeys(row.spans), key=lambda span: (span.start - span.end, span.start))
+    for span in longest_first:
+        start, end = convert(span.start), convert(span.end)
+        if span.text and row.text[start:end].strip() != span.text.strip():
+            found = offsets.find(row.text, span.text, start)
+            if found:
+                start, end = found
+                outcomes.append(_MOVED)
+        if not 0 <= start <= end <= len(row.text):
+            raise UserError(
+                f"{row.where} has a span from {span.start} to {span.end}, but its text has "
+                f"{len(row.text)} characters. Correct it."
+            )
+        first, stop = bisect.bisect_right(ends, start), bisect.bisect_left(starts, end)
+        if first >= stop or start == end:
+            outcomes.append(_EMPTY)
+        elif tags[first] != "O" or tags[stop - 1] != "O":  # Longer spans came first, so none lies within.
+            outcomes.append(_OVERLAPPING)
+        else:
+            tags[first:stop] = [f"B-{span.type}"] + [f"I-{span.type}"] * (stop - first - 1)
+            if starts[first] < start or ends[stop - 1] > end:
+                outcomes.append(_WIDENED)
+    return Sentence(tuple(row.text[start:end] for start, end in words), tuple(tags), row.where), outcomes

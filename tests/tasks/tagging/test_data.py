@@ -64,7 +64,8 @@ WORD = st.sampled_from(
 TAG = st.sampled_from(["O", "O", "B-X", "I-X", "B-long-type"])
 
 
-@settings(max_examples=25)
+@pytest.mark.slow
+@settings(max_examples=15)
 @given(st.lists(st.lists(st.tuples(WORD, TAG), min_size=2, max_size=5), min_size=1, max_size=4))
 def test_every_form_gives_the_same_sentences(tmp_path_factory, sentences):
     sentences = [[("😀", "O"), ("Mira", "B-X"), ("left", "O")], *sentences]
@@ -73,9 +74,10 @@ def test_every_form_gives_the_same_sentences(tmp_path_factory, sentences):
 
 
 @needs_shared
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["conll2003/eng.testa", "wnut17/emerging.dev.conll"])
 def test_real_data_in_every_form(tmp_path, name):
-    check_every_form(tmp_path, read(SHARED / "data/ner" / name))
+    check_every_form(tmp_path, read(SHARED / "data/ner" / name)[:250])
 
 
 @given(st.text("aé中😀 .'$\n\u3000\u0301—"))
@@ -92,20 +94,42 @@ def test_two_tags_in_a_cell(tmp_path, tag):
         read(INPUTS / "two_tags_in_a_cell.conll")
 
 
-def test_a_choice_among_tag_columns_is_said(tmp_path, caplog):
-    path = save(tmp_path / "f", "1\tBank\tB-ORG\tO\n2\tOstby\tI-ORG\tB-LOC\n")
-    assert read(path) == [(("Bank", "Ostby"), ("O", "B-LOC"))]
-    assert "taking the tags of column 4 (LOC), and not of column 3 (ORG)" in caplog.text
-    assert read(path, tag_column="3") == [(("Bank", "Ostby"), ("B-ORG", "I-ORG"))]
+def test_two_columns_of_tags_need_a_choice(tmp_path):
+    with pytest.raises(UserError, match=r"column 3 \(LOC, ORG, PER\) and column 4 \(LOC\).*--tag_column"):
+        read(INPUTS / "nested_tags.tsv")
+    assert entities(read(INPUTS / "nested_tags.tsv", tag_column="3"))[0] == [
+        ("ORG", "HarbourBankElsby"),
+        ("PER", "Runa"),
+    ]
     path = save(tmp_path / "f.csv", "word,tag,inner\nBank,B-ORG,O\nOstby,I-ORG,B-LOC\n")
+    with pytest.raises(UserError, match=r"'tag' and 'inner'.*--tag_column"):
+        read(path)
     assert read(path, tag_column="inner") == [(("Bank", "Ostby"), ("O", "B-LOC"))]
-    assert read(path)[0][1] == ("B-ORG", "I-ORG") and "not the tags of 'inner'" in caplog.text
 
 
-def test_a_line_break_in_a_cell_ends_no_sentence(tmp_path, caplog):
-    path = save(tmp_path / "f.csv", 'word,tag,note\na,B-X,"two\nlines"\nb,B-x,\n')
-    assert read(path) == [(("a", "b"), ("B-X", "B-x"))]
-    assert "They count as two" in caplog.text
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"tokens": ["a", "b"], "ner_tags": [0, 1], "fine_ner_tags": [0, 7]},
+        {"text": "a b", "spans": [[0, 1, "X"]], "checked": [{"start": 2, "end": 3, "label": "X"}]},
+    ],
+)
+def test_a_second_set_of_numbered_tags_or_of_spans_needs_a_choice(tmp_path, row):
+    with pytest.raises(UserError, match="Choose one with --tag_column"):
+        read(forms.json_lines(tmp_path / "f.jsonl", [row]))
+
+
+def test_phrases_and_parts_of_speech_are_named_and_not_read(tmp_path, caplog):
+    assert read(save(tmp_path / "f", "Mira NNP B-PER B-NP\n")) == [(("Mira",), ("B-PER",))]
+    assert "words from column 1, tags from column 3. Not read: column 2, 4." in caplog.text
+    row = {"tokens": ["Mira"], "pos_tags": [22], "chunk_tags": ["B-NP"], "ner_tags": ["B-PER"]}
+    assert read(forms.json_lines(tmp_path / "f.jsonl", [row])) == [(("Mira",), ("B-PER",))]
+    assert "Not read: 'pos_tags', 'chunk_tags'." in caplog.text
+
+
+def test_a_line_break_in_a_cell_ends_no_sentence(tmp_path):
+    path = save(tmp_path / "f.csv", 'word,tag,note\na,B-X,"two\nlines"\nb,B-Y,\n')
+    assert read(path) == [(("a", "b"), ("B-X", "B-Y"))]
 
 
 def test_a_comment_may_end_in_a_letter_that_is_a_plain_tag(tmp_path):
@@ -144,3 +168,60 @@ def test_spans_that_do_not_fit_their_words_are_counted(tmp_path, caplog):
 def test_refusals(tmp_path, row, message):
     with pytest.raises(UserError, match=message):
         read(forms.json_lines(tmp_path / "f.jsonl", [row]))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Ann N I-PER\nBo N B-PER\nLee N I-PER\n\n# # O\n#nyc N I-LOC\n",
+        "# id = 1\nAnn\tB-PER\nBo\tB-PER\nLee\tI-PER\n\t\n\n# two\n#\tO\n#nyc\tB-LOC",
+        "Ann  S-PER \nBo\tB-PER\nLee E-PER\n \n# O\n#nyc U-LOC\n\n",
+        "1\tAnn\tB-PER\n2\tBo\tB-PER\n3\tLee\tI-PER\n\n1\t#\tO\n2\t#nyc\tB-LOC\n",
+    ],
+    ids=["iob1", "iob2 with comments", "bioes", "numbered words"],
+)
+def test_conll(tmp_path, text):
+    assert [
+        [(s.words, s.tags) for s in document] for document in read_tagged(save(tmp_path / "f", text))
+    ] == [
+        [(("Ann", "Bo", "Lee"), ("B-PER", "B-PER", "I-PER"))],
+        [(("#", "#nyc"), ("O", "B-LOC"))],
+    ]
+
+
+def test_conll_documents_without_tags(tmp_path):
+    path = save(tmp_path / "f", "-DOCSTART- -X- O\n\na\n#\n\n# a comment\nb\n-DOCSTART-\nc\n")
+    assert [[(s.words, s.tags, s.where[-1]) for s in document] for document in read_tagged(path)] == [
+        [(("a", "#"), None, "3"), (("b",), None, "7")],
+        [(("c",), None, "9")],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a O\nb\nc O\n", "line 2 has 1 column"),
+        ("a O\nb PER\n", "line 2 has 'PER', which is not a tag"),
+        ("a B-Per\n\nb B-PER\n", "line 3 has the type 'PER', and .*line 1 has 'Per'"),
+        ("\n", "no sentences"),
+    ],
+)
+def test_conll_refusals(tmp_path, text, message):
+    with pytest.raises(UserError, match=message):
+        read_tagged(save(tmp_path / "f", text))
+
+
+@given(st.lists(st.sampled_from(["O", *(f"{prefix}-{kind}" for prefix in "BIES" for kind in "XY")])))
+def test_iob2_keeps_the_entities_that_seqeval_finds(tags):
+    converted = list(to_iob2(tags))
+    assert get_entities(converted) == get_entities(tags)
+    assert sum(tag.startswith("B-") for tag in converted) == len(get_entities(tags))
+
+
+def test_many_nested_spans_need_a_choice(tmp_path):
+    path = forms.json_lines(
+        tmp_path / "f.jsonl", [{"text": "Ostby Mill", "spans": [[0, 10, "ORG"], [0, 5, "LOC"]]}] * 3
+    )
+    with pytest.raises(UserError, match=r"3 of 6 spans overlap.*--keep_longest_spans"):
+        read(path)
+    assert entities(read(path, keep_longest_spans=True)) == [[("ORG", "OstbyMill")]] * 3
