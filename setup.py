@@ -4,8 +4,8 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
-LITERT = ["ai-edge-litert>=2"]  # The converter is TensorFlow's.
-ONNX = ["onnx>=1.17", "onnxruntime>=1.20", "tf2onnx>=1.17"]
+LITERT = ["ai-edge-litert>=2", "tokenizers>=1"]  # The converter is TensorFlow's.
+ONNX = ["onnx>=1.17", "onnxruntime>=1.20", "tf2onnx>=1.17", "tokenizers>=1"]
 
 setup(
     name="bert-tf",
@@ -14,7 +14,7 @@ setup(
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     license="Apache-2.0",
-    python_requires=">=3.11",
+    python_requires=">=3.11,<3.14",
     packages=find_packages(include=["bert_tf", "bert_tf.*"]),
     package_data={"bert_tf": ["py.typed"]},
     entry_points={"console_scripts": ["bert-tf = bert_tf.binaries.cli:main"]},
@@ -30,11 +30,12 @@ setup(
         "importlib-resources>=6",  # TFDS builders import it without declaring it.
         "setuptools<81",  # tensorflow-hub needs pkg_resources.
         "absl-py>=1.4",
+        "apsw>=3.50",  # TensorFlow exports its own SQLite, without FTS5, to the standard sqlite3 module.
         "bm25s>=0.3",
         "faiss-cpu>=1.11",
         "filelock>=3.13",
         "h5py>=3.11",
-        "huggingface-hub>=2.8,<3",
+        "huggingface-hub>=0.34,<3",
         "matplotlib>=3.9",
         "numpy>=2,<3",
         "openpyxl>=3.1",
@@ -43,8 +44,10 @@ setup(
         "protobuf>=5.28",
         "psutil>=5.9",
         "py-cpuinfo>=9",
+        "py3langid>=0.4",
         "pyarrow>=17",
         "pystemmer>=2.2",
+        "python-calamine>=0.12",
         "pytrec-eval-terrier>=0.5.7",
         "pyyaml>=6",
         "regex>=2024.4",

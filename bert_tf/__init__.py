@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from bert_tf import startup
+
 if TYPE_CHECKING:
     from bert_tf.api import train
     from bert_tf.errors import UserError
@@ -27,8 +29,12 @@ _MODULES = {
     "train": "api",
 }
 
+startup.set_defaults()
+
 
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'bert_tf' has no attribute {name!r}")
+    if name != "UserError":
+        startup.quieten_libraries()
     return getattr(importlib.import_module(f"bert_tf.{_MODULES[name]}"), name)

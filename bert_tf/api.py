@@ -6,19 +6,19 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from bert_tf import train_run as training
 from bert_tf.data import in_memory
 from bert_tf.errors import UserError
 from bert_tf.inference.predictor import Predictor
+from bert_tf.options import fine_tuning, pretraining
 from bert_tf.options.data import CorpusOptions
 from bert_tf.options.fields import Given, checked, fill, options_of, refuse_unknown, require
-from bert_tf.options.pretraining import PRETRAINING, PretrainingOptions
-from bert_tf.options.training import FINE_TUNING
+from bert_tf.pretraining.run import pretrain
 from bert_tf.pretraining.table_text import as_corpus
 from bert_tf.pretraining.task import Pretraining
 from bert_tf.tasks import catalog
 from bert_tf.tasks.base import IN_THEIR_OWN_FILES
 from bert_tf.tasks.task import Task
+from bert_tf.training.fine_tune import fine_tune
 
 
 def train(
@@ -48,53 +48,58 @@ def train(
         output_dir: where the model, its checkpoints and the results go.
         **options: the binary's flags by name, such as `learning_rate=2e-5`, and the fields of your `Task`.
     """
-    stated = {"init_checkpoint": init_checkpoint, "output_dir": output_dir, "do_train": True}
-    stated |= {"do_eval": eval_data is not None} | options
-    stated = {name: value for name, value in stated.items() if value is not None}
+    keywords = {"init_checkpoint": init_checkpoint, "output_dir": output_dir, "do_train": True}
+    keywords |= {"do_eval": eval_data is not None} | options
+    keywords = {name: value for name, value in keywords.items() if value is not None}
     if task == Pretraining.name:
-        _pretrain(stated, train_data, eval_data)
+        _pretrain(keywords, train_data, eval_data)
         return Predictor(output_dir)
-    cls = catalog.task_class(task, catalog.TRAINABLE, also=[Pretraining.name])
-    unlabelled, for_teacher = stated.pop("predict_file", None), stated.get("unlabelled_file")
-    stated |= {"unlabelled_file": ""} if for_teacher is not None else {}  # A table would not pass as a flag.
-    own_fields = [] if isinstance(task, str) else [field.name for field in dataclasses.fields(cls)]
-    given = _checked_keywords(stated, (*FINE_TUNING, cls.file_options, cls), own_fields)
-    for option, name, data in (
-        ("train_file", "train_data", train_data),
-        ("eval_file", "eval_data", eval_data),
-        ("predict_file", "predict_file", unlabelled),
-    ):
-        if data is not None:
-            given[option] = in_memory.as_source(data, name)
-    if for_teacher is not None:
-        given["unlabelled_file"] = in_memory.as_texts(for_teacher, "unlabelled_file")
-    given.setdefault("do_predict", unlabelled is not None)
-    cls.file_options.check_all(given)
-    training.run(cls, given)
-    return Predictor(output_dir, cls)
+    task_type = catalog.task_class(task, catalog.TRAINABLE, also=[Pretraining.name])
+    # A built-in task has fields that follow from the data and are no options. All of a user's task's are options.
+    fields = list(options_of(task_type)) if isinstance(task, str) else _own_fields(task_type)
+    _fine_tune(task_type, fields, keywords, train_data, eval_data)
+    return Predictor(output_dir, task_type)
 
 
-def _pretrain(stated: Given, train_data: Any, eval_data: Any) -> None:
-    given = _checked_keywords(stated, PRETRAINING)
+def _fine_tune(
+    task_type: type[Task], fields: list[str], keywords: dict[str, Any], train_data: Any, eval_data: Any
+) -> None:
+    # These two may be tables, which would not pass for the value of a flag.
+    to_predict, unlabelled = keywords.pop("predict_file", None), keywords.pop("unlabelled_file", None)
+    given = _checked(keywords, (*fine_tuning.GROUPS, task_type.file_options, task_type), fields)
+    if train_data is not None:
+        given["train_file"] = in_memory.as_source(train_data, "train_data")
+    if eval_data is not None:
+        given["eval_file"] = in_memory.as_source(eval_data, "eval_data")
+    if to_predict is not None:
+        given["predict_file"] = in_memory.as_source(to_predict, "predict_file")
+        given.setdefault("do_predict", True)
+    if unlabelled is not None:
+        given["unlabelled_file"] = in_memory.as_texts(unlabelled, "unlabelled_file")
+    fine_tune(task_type, fine_tuning.FineTuningOptions.parse(given, task_type.file_options, fields))
+
+
+def _pretrain(keywords: Given, train_data: Any, eval_data: Any) -> None:
+    given = _checked(keywords, pretraining.GROUPS)
     with contextlib.ExitStack() as stack:
         corpus = fill(CorpusOptions, given)
         given["input_file"] = stack.enter_context(as_corpus(train_data, "train_data", corpus))
         if eval_data is not None:
             given["eval_file"] = stack.enter_context(as_corpus(eval_data, "eval_data", corpus))
-        fill(PretrainingOptions, given).check(given)
-        training.run(Pretraining.name, given)
+        pretrain(pretraining.PretrainingOptions.parse(given))
 
 
-def _checked_keywords(stated: Given, groups: Sequence[type], others: Sequence[str] = ()) -> dict[str, Any]:
-    for name in {"train_file", "input_file", "eval_file", "predict_file"} & set(stated):
-        raise UserError(f"{name} is given as train_data or eval_data. Leave it out.")
-    refuse_unknown(
-        stated,
-        [
-            name
-            for name in (*options_of(*groups), *others)
-            if name == "labels" or name not in IN_THEIR_OWN_FILES
-        ],
-    )
-    require(stated, "output_dir", True, "Training")
-    return checked(stated, *groups)
+def _own_fields(task_type: type[Task]) -> list[str]:
+    names = [field.name for field in dataclasses.fields(task_type)]
+    return [name for name in names if name == "labels" or name not in IN_THEIR_OWN_FILES]
+
+
+def _checked(keywords: Given, groups: Sequence[type], others: Sequence[str] = ()) -> dict[str, Any]:
+    misplaced = [
+        name for name in ("train_file", "input_file", "eval_file", "predict_file") if name in keywords
+    ]
+    if misplaced:
+        raise UserError(f"{misplaced[0]} is given as train_data or eval_data. Leave it out.")
+    refuse_unknown(keywords, [*options_of(*groups), *others])
+    require(keywords, "output_dir", True, "Training")
+    return checked(keywords, *groups)

@@ -20,10 +20,10 @@ from bert_tf.tasks.embedding.pairs import Kind, Pair, Pairs
 from bert_tf.tasks.embedding.task import Embedding
 from bert_tf.tasks.multiple_choice.task import MultipleChoice
 from bert_tf.tasks.question_answering.data import read_squad
-from bert_tf.tasks.question_answering.task import Squad
+from bert_tf.tasks.question_answering.task import QuestionAnswering
 from bert_tf.tasks.tagging.data import read_tagged
 from bert_tf.tasks.tagging.feature_based import FeatureTagging
-from bert_tf.tasks.tagging.task import Tagging, labels_of
+from bert_tf.tasks.tagging.task import Tagging
 from tests.support import SMALL_CLASSIFIER, SMALL_SQUAD, SMALL_VOCAB
 
 WORDS = [
@@ -154,7 +154,7 @@ def task_with_examples(name, checkpoint, folder):
         task = Classification.for_checkpoint(checkpoint, labels=("坏", "=good"), max_seq_length=24)
         return task, task.examples([Row(text, None, label, "") for text, label in reviews(16)])
     if name == "squad":
-        task = Squad.for_checkpoint(
+        task = QuestionAnswering.for_checkpoint(
             checkpoint, doc_stride=24, max_query_length=16, version_2_with_negative=True
         )
         return task, task.examples(read_squad(str(SQUAD_FILE)))
@@ -164,9 +164,9 @@ def task_with_examples(name, checkpoint, folder):
     if name == "embedding":
         task = Embedding.for_checkpoint(checkpoint, max_seq_length=24, dimensions="32,8")
         rows = [Pair(a, b, a, "", (wrong,) * (n % 2)) for n, (a, b, wrong) in enumerate(matches(24))]
-        return task, task.pair_examples(Pairs(Kind.MATCHED, rows))
+        return task, task.examples(Pairs(Kind.MATCHED, rows))
     documents = read_tagged(str(write_conll(folder / "train.conll")))
-    options = {"labels": labels_of(documents), "max_seq_length": 16}
+    options = Tagging.options_from_data(documents) | {"max_seq_length": 16}
     if name == "tagging":
         task = Tagging.for_checkpoint(checkpoint, **options)
     else:

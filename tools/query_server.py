@@ -100,7 +100,7 @@ def ask_grpc(flags: Flags, inputs: Rows) -> Rows:
     import tensorflow as tf
     from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 
-    from bert_tf.tasks.task import to_rows
+    from bert_tf.tasks.answering import to_rows
 
     request = predict_pb2.PredictRequest()
     request.model_spec.name, request.model_spec.signature_name = flags.model, flags.signature

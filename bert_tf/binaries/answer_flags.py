@@ -28,8 +28,6 @@ def task_from_flags(flags: Flags, checkpoint: "Checkpoint", default: str | None 
     from bert_tf.tasks import catalog
 
     options = given(flags, "pair", "labels", *_OPTIONS)
-    if checkpoint.settings.get("pair", flags.pair) != options.get(
-        "pair", checkpoint.settings.get("pair", False)
-    ):
+    if "pair" in options and checkpoint.settings.get("pair", flags.pair) != flags.pair:
         raise UserError("--pair contradicts what the model was trained on. Leave it out.")
     return catalog.text_task(checkpoint, flags.task or default, **options)

@@ -1,22 +1,22 @@
 """`bert-tf BINARY --flags`: picks the binary, parses its flags and reports mistakes.
 
 A binary is a module here with a docstring, `define_flags(define)` and `main(flags)`. It may
-also have `check_flags(flags)`, which runs before TensorFlow is imported.
+also have `check_flags(flags)`, which runs before TensorFlow is imported, and `COMMON_FLAGS`, which
+are those that --help shows.
 """
 
 import difflib
-import importlib
+import importlib.metadata
 import logging
 import os
 import sys
-import textwrap
 from collections.abc import Sequence
 from types import ModuleType
 from typing import NoReturn
 
 from absl import flags as absl_flags
 
-from bert_tf.binaries import memory, process
+from bert_tf.binaries import help, memory, process
 from bert_tf.binaries.flagset import Define, Flags, given
 from bert_tf.errors import Stopped, UserError
 from bert_tf.options.fields import closest_names, expand_home, fill
@@ -46,6 +46,9 @@ def main() -> NoReturn:
 
 def run(arguments: Sequence[str]) -> int:
     """Runs one command line and returns its exit status."""
+    if "--version" in arguments[:1]:
+        print(f"bert-tf {importlib.metadata.version('bert-tf')}")
+        return 0
     if not arguments or arguments[0] in _HELP:
         print("Usage: bert-tf BINARY --flags    (bert-tf BINARY --help lists the flags)\n")
         for name in BINARIES:
@@ -62,7 +65,7 @@ def run(arguments: Sequence[str]) -> int:
 def run_module(binary: ModuleType, arguments: Sequence[str], needs_tensorflow: bool = False) -> int:
     """Runs a binary, or a script in tools/ that has the same three parts."""
     if _HELP & set(arguments):
-        print(_help(binary))
+        print(help.text(binary, full="--helpfull" in arguments))
         return 0
     try:
         flags = _checked_flags(binary, arguments)
@@ -101,14 +104,9 @@ def _binary(name: str) -> ModuleType:
     return importlib.import_module(f"bert_tf.binaries.{name}")
 
 
-def _flags_of(binary: ModuleType) -> Flags:
+def _checked_flags(binary: ModuleType, arguments: Sequence[str]) -> Flags:
     flags = Flags()
     binary.define_flags(Define(flags))
-    return flags
-
-
-def _checked_flags(binary: ModuleType, arguments: Sequence[str]) -> Flags:
-    flags = _flags_of(binary)
     _parse(flags, arguments)
     _expand_home(flags)
     if hasattr(binary, "check_flags"):
@@ -122,10 +120,10 @@ def _parse(flags: Flags, arguments: Sequence[str]) -> None:
         stray = flags(["bert-tf", *arguments])[1:]
     except absl_flags.UnrecognizedFlagError as error:
         closest = closest_names(error.flagname, flags)
-        hint = f"Did you mean --{' or --'.join(closest)}?" if closest else "--help lists the flags."
+        hint = f"Did you mean --{' or --'.join(closest)}?" if closest else "--helpfull lists the flags."
         raise UserError(f"There is no flag --{error.flagname}. {hint}") from None
     except absl_flags.Error as error:
-        raise UserError(f"{str(error).rstrip('.?')}. --help lists the flags.") from None
+        raise UserError(f"{str(error).rstrip('.?')}. --helpfull lists the flags.") from None
     except UnicodeDecodeError:
         raise UserError("A --flagfile is not UTF-8 text. Save it as UTF-8.") from None
     if stray:
@@ -138,13 +136,3 @@ def _expand_home(flags: Flags) -> None:
             flags[name].value = [expand_home(name, item) for item in value]
         elif isinstance(value, str):
             flags[name].value = expand_home(name, value)
-
-
-def _help(binary: ModuleType) -> str:
-    flags = _flags_of(binary)
-    lines = [str(binary.__doc__).strip(), "", "Flags (--flagfile=FILE reads more, one on each line):"]
-    for name in flags:
-        default = flags[name].default_unparsed
-        lines.append(f"  --{name}" if default is None else f"  --{name}={default}")
-        lines += textwrap.wrap(flags[name].help, 100, initial_indent=" " * 6, subsequent_indent=" " * 6)
-    return "\n".join(lines)

@@ -64,6 +64,7 @@ def main(flags: Flags) -> None:
     from bert_tf.export.loaded_task import LoadedTask
     from bert_tf.tasks import mean_layer
     from bert_tf.tasks.embedding.extraction import SentenceVectors, TokenFeatures
+    from bert_tf.tasks.task import makers_length
 
     inputs = functools.partial(read_texts, flags.input_file, fill(TableOptions, given(flags)))
     devices = Devices(fill(DeviceOptions, given(flags)))
@@ -79,7 +80,7 @@ def main(flags: Flags) -> None:
     layers = tuple(map(int, flags.layers or range(-1, -depth - 1, -1)))
     options = given(flags, "max_seq_length", *_OF_VECTORS)
     if as_vectors:
-        options.setdefault("max_seq_length", SentenceVectors.makers_length(checkpoint))
+        options.setdefault("max_seq_length", makers_length(SentenceVectors, checkpoint))
     task = (SentenceVectors if as_vectors else TokenFeatures).for_checkpoint(
         checkpoint, layers=layers, **options
     )

@@ -12,9 +12,13 @@ Flags: TypeAlias = absl_flags.FlagValues
 
 
 class Define:
-    """absl's `DEFINE_*` functions, bound to one binary's flags."""
+    """absl's `DEFINE_*` functions, bound to one binary's flags. It also keeps what --help shows beside them."""
 
     def __init__(self, flags: Flags) -> None:
+        self.flags = flags
+        self.titles: dict[str, str] = {}  # Of each flag's group.
+        self.shown_defaults: dict[str, Any] = {}
+        self.chosen_by_recipe: set[str] = set()
         self._into: dict[str, Any] = {"flag_values": flags}
 
     def string(self, name: str, default: str | None, help: str, required: bool = False) -> None:
@@ -26,7 +30,7 @@ class Define:
 
     def repeated(self, name: str, help: str) -> None:
         flag = absl_flags.DEFINE_multi_string(name, None, help, **self._into)
-        self._into["flag_values"][flag.name].help = help  # Without absl's own sentence about repeating.
+        self.flags[flag.name].help = help  # Without absl's own sentence about repeating.
 
     def boolean(self, name: str, default: bool | None, help: str) -> None:
         absl_flags.DEFINE_boolean(name, default, help, **self._into)
@@ -57,18 +61,27 @@ class Define:
 
     def options(self, *groups: type, only: Collection[str] = (), required: Collection[str] = ()) -> None:
         """A flag for each option of these dataclasses, or for `only` some. A later group's declaration wins."""
-        for name, (kind, default, help, minimum, maximum, choices) in options_of(*groups).items():
+        for name, option in options_of(*groups).items():
             if only and name not in only:
                 continue
-            if choices:
-                self.choice(name, default, choices, help)
-            elif kind is bool:
-                self.boolean(name, default, help)
-            elif kind in (int, float):
-                number: Any = self.integer if kind is int else self.real
-                number(name, default, help, minimum, maximum)
+            if option.choices:
+                self.choice(name, option.default, option.choices, option.help)
+            elif option.kind is bool:
+                self.boolean(name, option.default, option.help)
+            elif option.kind in (int, float):
+                number: Any = self.integer if option.kind is int else self.real
+                number(name, option.default, option.help, option.minimum, option.maximum)
+            elif option.kind is tuple:
+                self.strings(name, option.default, option.help, name in required)
             else:
-                (self.strings if kind is tuple else self.string)(name, default, help, name in required)
+                self.string(name, option.default, option.help, name in required)
+            self.titles[name] = option.title
+            if option.auto:
+                self.chosen_by_recipe.add(name)
+
+    def show_default(self, name: str, value: Any) -> None:
+        """Shows a default that is applied later than the flags are parsed."""
+        self.shown_defaults[name] = value
 
 
 def given(flags: Flags, *names: str) -> dict[str, Any]:

@@ -73,8 +73,9 @@ def main(flags: Flags) -> None:
     from bert_tf.data.records import OTHERS, read_records
     from bert_tf.devices.strategy import Devices
     from bert_tf.export.loaded_task import ExportedTask, LoadedTask
-    from bert_tf.tasks.predictions import with_columns
-    from bert_tf.tasks.task import CHUNK_SIZE
+    from bert_tf.tasks.answering import CHUNK_SIZE
+    from bert_tf.tasks.base import trained_columns
+    from bert_tf.tasks.predictions import as_cells, with_columns
 
     if flags.output_file:
         files.check_outputs([flags.output_file], formats.expand(flags.input_file or "-"))
@@ -87,7 +88,7 @@ def main(flags: Flags) -> None:
         mask in text for text in flags.text or () for mask in masks
     )
     task = answer_flags.task_from_flags(flags, checkpoint, default="fill_mask" if fills else None)
-    options = fill(TableOptions, given(flags), trained_columns=task.trained_columns(checkpoint))
+    options = fill(TableOptions, given(flags), trained_columns=trained_columns(type(task), checkpoint))
     names, chunk_size = list(task.input_specs), CHUNK_SIZE
     if given(flags, *_INPUT_FLAGS.values()):
         inputs: Any = _from_flags(flags, names)
@@ -111,7 +112,10 @@ def main(flags: Flags) -> None:
     answered = zip(loaded.answer(inputs, chunk_size), again, strict=True)
     if to_file and flags.output_file.lower().endswith(output_tables.EXTENSIONS):
         rows = (
-            with_columns({name: record[name] for name in names} | task.cells(answer), record.get(OTHERS, {}))
+            with_columns(
+                {name: record[name] for name in names} | as_cells(answer, bool(getattr(task, "top_k", None))),
+                record.get(OTHERS, {}),
+            )
             for answer, record in answered
         )
         output_tables.write_records(flags.output_file, rows)

@@ -3,20 +3,35 @@
 bert-tf run_classifier --train_file=reviews.csv --do_train --do_eval --output_dir=out
 """
 
-from bert_tf.binaries.flagset import Define, Flags, given
-from bert_tf.options.tasks import ClassificationFiles, ClassifierOptions
-from bert_tf.options.training import FINE_TUNING
+from bert_tf.binaries import fine_tuning_flags
+from bert_tf.binaries.flagset import Define, Flags
+from bert_tf.options.files import ClassificationFiles
+from bert_tf.options.fine_tuning import FineTuningOptions
+from bert_tf.options.tasks import DEFAULT_MODEL, ClassifierOptions
+
+COMMON_FLAGS = (
+    *fine_tuning_flags.COMMON,
+    "text_column",
+    "text_b_column",
+    "label_column",
+    "truncation",
+    "min_confidence",
+    "teacher",
+    "task_name",
+    "data_dir",
+)
 
 
 def define_flags(define: Define) -> None:
-    define.options(ClassificationFiles, ClassifierOptions, *FINE_TUNING, required=["output_dir"])
+    fine_tuning_flags.define_flags(define, ClassificationFiles, ClassifierOptions, DEFAULT_MODEL)
 
 
-def check_flags(flags: Flags) -> None:
-    ClassificationFiles.check_all(given(flags))
+def check_flags(flags: Flags) -> FineTuningOptions:
+    return fine_tuning_flags.parse(flags, ClassificationFiles, ClassifierOptions)
 
 
 def main(flags: Flags) -> None:
-    from bert_tf import train_run
+    from bert_tf.tasks.classification.task import Classification
+    from bert_tf.training.fine_tune import fine_tune
 
-    train_run.run("classification", given(flags))
+    fine_tune(Classification, check_flags(flags))

@@ -3,22 +3,36 @@
 bert-tf run_embedding --train_file=pairs.csv --do_train --do_eval --output_dir=out
 """
 
-from bert_tf.binaries.flagset import Define, Flags, given
-from bert_tf.options.fields import options_of
-from bert_tf.options.tasks import EmbeddingFiles, EmbeddingTrainingOptions
-from bert_tf.options.training import FINE_TUNING
+from bert_tf.binaries import fine_tuning_flags
+from bert_tf.binaries.flagset import Define, Flags
+from bert_tf.options.files import EmbeddingFiles
+from bert_tf.options.fine_tuning import FineTuningOptions
+from bert_tf.options.tasks import DEFAULT_MODEL, EmbeddingTrainingOptions
+
+COMMON_FLAGS = (
+    *fine_tuning_flags.COMMON,
+    "text_column",
+    "text_b_column",
+    "label_column",
+    "negative_column",
+    "mine_negatives",
+    "dimensions",
+    "teacher",
+)
 
 
 def define_flags(define: Define) -> None:
-    groups = (EmbeddingFiles, EmbeddingTrainingOptions, *FINE_TUNING)
-    define.options(*groups, only=options_of(*groups).keys() - {"bilstm"}, required=["output_dir"])
+    fine_tuning_flags.define_flags(
+        define, EmbeddingFiles, EmbeddingTrainingOptions, DEFAULT_MODEL, without=["bilstm"]
+    )
 
 
-def check_flags(flags: Flags) -> None:
-    EmbeddingFiles.check_all(given(flags))
+def check_flags(flags: Flags) -> FineTuningOptions:
+    return fine_tuning_flags.parse(flags, EmbeddingFiles, EmbeddingTrainingOptions)
 
 
 def main(flags: Flags) -> None:
-    from bert_tf import train_run
+    from bert_tf.tasks.embedding.task import Embedding
+    from bert_tf.training.fine_tune import fine_tune
 
-    train_run.run("embedding", given(flags))
+    fine_tune(Embedding, check_flags(flags))

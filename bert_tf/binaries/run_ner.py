@@ -4,20 +4,25 @@
       --train_file=eng.train --eval_file=eng.testa --output_dir=out
 """
 
-from bert_tf.binaries.flagset import Define, Flags, given
-from bert_tf.options.tasks import TaggingFiles, TaggingOptions
-from bert_tf.options.training import FINE_TUNING
+from bert_tf.binaries import fine_tuning_flags
+from bert_tf.binaries.flagset import Define, Flags
+from bert_tf.options.files import TaggingFiles
+from bert_tf.options.fine_tuning import FineTuningOptions
+from bert_tf.options.tasks import DEFAULT_TAGGER, TaggingOptions
+
+COMMON_FLAGS = (*fine_tuning_flags.COMMON, "text_column", "tag_column", "document_context", "teacher")
 
 
 def define_flags(define: Define) -> None:
-    define.options(TaggingFiles, TaggingOptions, *FINE_TUNING, required=["output_dir"])
+    fine_tuning_flags.define_flags(define, TaggingFiles, TaggingOptions, DEFAULT_TAGGER)
 
 
-def check_flags(flags: Flags) -> None:
-    TaggingFiles.check_all(given(flags))
+def check_flags(flags: Flags) -> FineTuningOptions:
+    return fine_tuning_flags.parse(flags, TaggingFiles, TaggingOptions)
 
 
 def main(flags: Flags) -> None:
-    from bert_tf import train_run
+    from bert_tf.tasks.tagging.task import Tagging
+    from bert_tf.training.fine_tune import fine_tune
 
-    train_run.run("tagging", given(flags))
+    fine_tune(Tagging, check_flags(flags))

@@ -4,20 +4,31 @@
       --train_file=train-v1.1.json --predict_file=dev-v1.1.json --output_dir=out
 """
 
-from bert_tf.binaries.flagset import Define, Flags, given
-from bert_tf.options.tasks import SquadFiles, SquadOptions
-from bert_tf.options.training import FINE_TUNING
+from bert_tf.binaries import fine_tuning_flags
+from bert_tf.binaries.flagset import Define, Flags
+from bert_tf.options.files import QuestionFiles
+from bert_tf.options.fine_tuning import FineTuningOptions
+from bert_tf.options.tasks import DEFAULT_READER, QuestionOptions
+
+COMMON_FLAGS = (
+    *fine_tuning_flags.COMMON,
+    "doc_stride",
+    "max_answer_length",
+    "version_2_with_negative",
+    "teacher",
+)
 
 
 def define_flags(define: Define) -> None:
-    define.options(SquadFiles, SquadOptions, *FINE_TUNING, required=["output_dir"])
+    fine_tuning_flags.define_flags(define, QuestionFiles, QuestionOptions, DEFAULT_READER)
 
 
-def check_flags(flags: Flags) -> None:
-    SquadFiles.check_all(given(flags))
+def check_flags(flags: Flags) -> FineTuningOptions:
+    return fine_tuning_flags.parse(flags, QuestionFiles, QuestionOptions)
 
 
 def main(flags: Flags) -> None:
-    from bert_tf import train_run
+    from bert_tf.tasks.question_answering.task import QuestionAnswering
+    from bert_tf.training.fine_tune import fine_tune
 
-    train_run.run("question_answering", given(flags))
+    fine_tune(QuestionAnswering, check_flags(flags))

@@ -4,20 +4,27 @@
       --train_file=train_run.csv --eval_file=val.csv --output_dir=out
 """
 
-from bert_tf.binaries.flagset import Define, Flags, given
-from bert_tf.options.tasks import ChoiceFiles, TruncationOptions
-from bert_tf.options.training import FINE_TUNING
+from bert_tf.binaries import fine_tuning_flags
+from bert_tf.binaries.flagset import Define, Flags
+from bert_tf.options.files import ChoiceFiles
+from bert_tf.options.fine_tuning import FineTuningOptions
+from bert_tf.options.tasks import DEFAULT_CHOOSER, TruncationOptions
+
+COMMON_FLAGS = (*fine_tuning_flags.COMMON, "truncation")
 
 
 def define_flags(define: Define) -> None:
-    define.options(ChoiceFiles, TruncationOptions, *FINE_TUNING, required=["output_dir"])
+    fine_tuning_flags.define_flags(
+        define, ChoiceFiles, TruncationOptions, DEFAULT_CHOOSER, without=["teacher", "unlabelled_file"]
+    )
 
 
-def check_flags(flags: Flags) -> None:
-    ChoiceFiles.check_all(given(flags))
+def check_flags(flags: Flags) -> FineTuningOptions:
+    return fine_tuning_flags.parse(flags, ChoiceFiles, TruncationOptions)
 
 
 def main(flags: Flags) -> None:
-    from bert_tf import train_run
+    from bert_tf.tasks.multiple_choice.task import MultipleChoice
+    from bert_tf.training.fine_tune import fine_tune
 
-    train_run.run("multiple_choice", given(flags))
+    fine_tune(MultipleChoice, check_flags(flags))

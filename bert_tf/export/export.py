@@ -16,6 +16,7 @@ from bert_tf.export.export_report import Comparison
 from bert_tf.export.loaded_task import ExportedTask, LoadedTask
 from bert_tf.options.export import ExportOptions
 from bert_tf.options.fields import Given
+from bert_tf.tasks.base import trained_columns
 from bert_tf.tasks.task import Task
 from bert_tf.tasks.weights import digest, load_model, snapshot
 
@@ -84,7 +85,7 @@ def _described(source: LoadedTask, checkpoint: Checkpoint) -> Checkpoint:
     """With the task as it is exported. Of the weights it keeps the biases, which show what heads there are."""
     taken, columns = (
         snapshot(source.task, source.model, checkpoint.global_step),
-        source.task.trained_columns(checkpoint),
+        trained_columns(type(source.task), checkpoint),
     )
     return dataclasses.replace(
         taken,

@@ -16,8 +16,8 @@ from bert_tf.export import samples
 from bert_tf.export.engine import threads
 from bert_tf.export.loaded_task import ExportedTask, LoadedTask
 from bert_tf.options.export import READING, ExportOptions
-from bert_tf.options.fields import Given, options_of, refuse
-from bert_tf.tasks import agreement
+from bert_tf.options.fields import Given, fill, options_of, refuse
+from bert_tf.tasks import agreement, catalog
 from bert_tf.tasks.base import signed_score
 from bert_tf.tasks.fill_mask.task import FillMask
 
@@ -47,7 +47,9 @@ class Comparison:
             refuse(
                 reading, sorted(set(reading) - set(options_of(task.file_options))), f"on the task {task.name}"
             )
-            self._prepared = task.for_scoring(checkpoint, {**reading, "eval_file": options.eval_file})
+            self._prepared = catalog.read_eval_data(
+                task, checkpoint, fill(task.file_options, reading, eval_file=options.eval_file)
+            )
         self._answers, self._source = self._measure(source, "source")
         self._source["megabytes"] = round(
             sum(4 * math.prod(each.shape) for each in source.model.weights) / 1e6, 2
@@ -68,7 +70,7 @@ class Comparison:
         figures: dict[str, Any] = {"milliseconds": round(1000 * statistics.median(seconds), 2)}
         if self._prepared:
             log.info("Scoring the %s on %s.", name, self._options.eval_file)
-            figures["metrics"] = self._prepared.evaluate(self._prepared.task, loaded.infer).metrics
+            figures["metrics"] = self._prepared[0].evaluate(self._prepared[1], loaded.infer).metrics
         return answers, figures
 
     def with_export(self, exported: ExportedTask, folder: str) -> dict[str, Any]:

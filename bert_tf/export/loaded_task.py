@@ -26,16 +26,18 @@ from bert_tf.export.traced_steps import TracedSteps, is_built_in
 from bert_tf.options.export import check_installed
 from bert_tf.options.fields import options_of, pick
 from bert_tf.options.model import DeviceOptions
-from bert_tf.options.tasks import ClassifierAnswerOptions, SquadOptions
-from bert_tf.tasks.base import Record
+from bert_tf.options.tasks import ClassifierAnswerOptions, QuestionOptions
+from bert_tf.tasks import answering
+from bert_tf.tasks.answering import CHUNK_SIZE
+from bert_tf.tasks.base import Record, settings_of
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.fill_mask.task import FillMask
 from bert_tf.tasks.tagging.task import Tagging
-from bert_tf.tasks.task import CHUNK_SIZE, Task
+from bert_tf.tasks.task import Task
 from bert_tf.tasks.weights import load_model
 
 # Only `encode` and `decode` read these, so they may differ from what a model was exported with.
-_OUTSIDE_THE_MODEL = {*options_of(ClassifierAnswerOptions, SquadOptions), "prompt", "prompt_name"} - {
+_OUTSIDE_THE_MODEL = {*options_of(ClassifierAnswerOptions, QuestionOptions), "prompt", "prompt_name"} - {
     "bilstm"
 }
 
@@ -58,7 +60,7 @@ class LoadedTask:
         return cls(task, checkpoint, Devices(DeviceOptions(distribution_strategy="one_device")), batch_size)
 
     def answer(self, inputs: Iterable[Record], chunk_size: int = CHUNK_SIZE) -> Iterator[dict[str, Any]]:
-        return self.task.answer(inputs, self.infer, chunk_size, self._traced)
+        return answering.answer(self.task, inputs, self.infer, chunk_size, self._traced)
 
 
 class ExportedTask:
@@ -108,11 +110,11 @@ class ExportedTask:
 
     def answer(self, inputs: Iterable[Record], chunk_size: int = CHUNK_SIZE) -> Iterator[dict[str, Any]]:
         if not self._takes_text:
-            return self.task.answer(inputs, self.infer, chunk_size, self._traced)
+            return answering.answer(self.task, inputs, self.infer, chunk_size, self._traced)
         return (
             record
             for chunk in batching.in_chunks(inputs, min(chunk_size, self._batch_size))
-            for record in self.task.records(chunk, self.engine.answer(self.task.tensors(chunk)))
+            for record in self.task.records(chunk, self.engine.answer(answering.as_tensors(self.task, chunk)))
         )
 
     def _check_options(self, checkpoint: Checkpoint) -> None:
@@ -124,8 +126,8 @@ class ExportedTask:
         free = set() if self._takes_text else set(_OUTSIDE_THE_MODEL)
         free -= {"top_k"} if isinstance(task, FillMask) and self._export.format == "saved_model" else set()
         stored = pick(type(task), checkpoint.settings) | {"labels": checkpoint.labels}
-        for name in (name for name in (*task.settings(), *stored) if name not in free):
-            asked = task.settings().get(name, getattr(task, name))
+        for name in (name for name in (*settings_of(task), *stored) if name not in free):
+            asked = settings_of(task).get(name, getattr(task, name))
             if json.dumps(asked) != json.dumps(stored.get(name, getattr(type(task), name, None))):
                 raise UserError(
                     f"--{name} was fixed when {folder} was exported. Leave it out, or export again."

@@ -20,6 +20,7 @@ from bert_tf.modeling.layout import Layout
 from bert_tf.modeling.model import Bert, Tensors
 from bert_tf.modeling.ops import Mode, activate
 from bert_tf.modeling.weights import named_weights
+from bert_tf.tasks import answering
 from bert_tf.tasks.base import TOKEN_INPUTS
 from bert_tf.tasks.embedding.task import Embedding
 from bert_tf.tasks.fill_mask.task import FillMask
@@ -61,7 +62,10 @@ def traced(
 
     `smooths` is for an engine that gives all of a call's activations one int8 scale.
     """
-    features, layers = task.encode(task.tensors(samples.inputs(task, 20))), _freeze(model, is_int8)
+    features, layers = (
+        task.encode(answering.as_tensors(task, samples.inputs(task, 20))),
+        _freeze(model, is_int8),
+    )
     if smooths:
         _outputs(task, model, features, Mode())
         for product in (product for layer in layers for product in layer.products):
@@ -87,7 +91,7 @@ def _outputs(task: Task, model: Bert, tokens: Tensors, mode: Mode) -> Tensors:
     """What the exported model gives, under the names that Transformers has for such a head."""
     if isinstance(task, Embedding):
         states, layout = task.states(model, tokens, mode)
-        vectors = task._pooled(model, tokens, states, layout)
+        vectors = task.pooled(model, tokens, states, layout)
         return {"last_hidden_state": layout.unflatten(states), "sentence_embedding": vectors}
     if isinstance(task, Tagging | FillMask):  # Their `forward` keeps only the words, or the masks.
         layout = model.lay_out(tokens, mode)

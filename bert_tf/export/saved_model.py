@@ -23,7 +23,7 @@ from bert_tf.export.engine import Engine
 from bert_tf.export.signatures import Signature, text_signature, token_signature
 from bert_tf.modeling.model import Tensors
 from bert_tf.modeling.weights import named_weights
-from bert_tf.tasks.base import TOKEN_INPUTS
+from bert_tf.tasks.base import TOKEN_INPUTS, settings_of
 from bert_tf.tasks.embedding.task import Embedding
 from bert_tf.tasks.fill_mask.task import FillMask
 from bert_tf.tasks.task import Task
@@ -55,7 +55,7 @@ def task_servable(task: Task, checkpoint: Checkpoint, precision: str = "float32"
     signatures = {"serving_default": text_signature(task, model), "tokens": token_signature(task, model)}
     if fill_mask:
         signatures["fill_mask"] = text_signature(fill_mask, model)
-    notes = {"task": task.name, "labels": task.labels, "settings": task.settings()}
+    notes = {"task": task.name, "labels": task.labels, "settings": settings_of(task)}
     if precision == "float32":
         weights = [weight.value for weight in named_weights(model).values()]
     else:

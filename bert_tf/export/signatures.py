@@ -10,6 +10,7 @@ from bert_tf.export import guards, samples
 from bert_tf.modeling.layout import shape_of
 from bert_tf.modeling.model import Bert, Tensors
 from bert_tf.modeling.ops import Mode
+from bert_tf.tasks import answering
 from bert_tf.tasks.base import TOKEN_INPUTS
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.tagging.task import Tagging
@@ -54,7 +55,7 @@ def text_signature(task: Task, model: Bert) -> Signature:
         outputs = forward({name: features[name] for name in task.forward_inputs if name in features})
         return task.decode(texts, features, outputs)
 
-    sample = task.tensors(samples.inputs(task, _WARM_UP_INPUTS))
+    sample = answering.as_tensors(task, samples.inputs(task, _WARM_UP_INPUTS))
     return Signature(task.input_specs, answer, lambda batch: task.forward(model, batch, Mode()), sample)
 
 

@@ -20,12 +20,12 @@ from bert_tf.options.data import CorpusOptions, InstanceOptions, TableOptions
 from bert_tf.options.export import READING, ExportOptions
 from bert_tf.options.fields import Given, checked, fill, options_of, refuse, refuse_unknown
 from bert_tf.options.model import ModelOptions
-from bert_tf.options.pretraining import PretrainingOptions
+from bert_tf.options.pretraining import PretrainingRun
 from bert_tf.pretraining.sources import open_source
 from bert_tf.pretraining.table_text import as_corpus
 from bert_tf.pretraining.task import Pretraining
 from bert_tf.tasks import catalog
-from bert_tf.tasks.base import Record
+from bert_tf.tasks.base import Record, settings_of, trained_columns
 from bert_tf.tasks.task import Task
 from bert_tf.tasks.weights import snapshot
 
@@ -64,7 +64,7 @@ class Predictor:
         self._load = functools.partial(load_task, batch_size=batch_size)
         self._loaded = self._load(catalog.text_task(checkpoint, cls, **options), checkpoint)
         self._columns, self._specs = (
-            self._loaded.task.trained_columns(checkpoint),
+            trained_columns(type(self._loaded.task), checkpoint),
             self._loaded.task.input_specs,
         )
         used = named_weights(self._loaded.model) if isinstance(self._loaded, LoadedTask) else {}
@@ -113,8 +113,9 @@ class Predictor:
             )
         else:
             source = {"eval_file": in_memory.as_source(data, "data")}
-            prepared = task.for_scoring(checkpoint, _reading(task.file_options, options) | source)
-            metrics = prepared.evaluate(prepared.task, self._loaded.infer).metrics
+            files = fill(task.file_options, _reading(task.file_options, options) | source)
+            task, eval_data = catalog.read_eval_data(task, checkpoint, files)
+            metrics = task.evaluate(eval_data, self._loaded.infer).metrics
         return metrics | {"global_step": checkpoint.global_step}
 
     def export(
@@ -148,7 +149,7 @@ class Predictor:
         given |= {} if eval_data is None else {"eval_file": in_memory.as_source(eval_data, "eval_file")}
         chosen = fill(ExportOptions, given)
         chosen.check(given)
-        task = task.for_checkpoint(checkpoint, **task.settings() | options)
+        task = task.for_checkpoint(checkpoint, **settings_of(task) | options)
         exported = export.export(task, checkpoint, folder, chosen, given)
         log.info("Wrote %s.\n%s", exported.folder, export_report.as_text(exported.report))
         return exported.folder
@@ -171,8 +172,8 @@ class Predictor:
         instances = InstanceOptions(task.max_seq_length, next_sentence=task.next_sentence, masked=masked)
         with as_corpus(data, "data", corpus) as patterns:
             source = open_source(patterns, task.tokenizer, instances, 0, corpus)
-            count = PretrainingOptions.max_eval_steps * PretrainingOptions.eval_batch_size
-            examples = task.scored_examples(source, count, recipe)
+            count = PretrainingRun.max_eval_steps * PretrainingRun.eval_batch_size
+            examples = task.scored_examples(source, count, recipe == "auto")
         return task.evaluate(examples, self._load(task, checkpoint).infer).metrics
 
     def _record(self, item: Any, number: int) -> Record:

@@ -7,12 +7,12 @@ import numbers
 import os
 import shlex
 import typing
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from bert_tf.errors import UserError
 
-Given = Mapping[str, Any]  # The options that the user set, by name.
+Given = Mapping[str, Any]  # The flags or keywords that the user set, by name.
 Group = TypeVar("Group")
 
 
@@ -23,6 +23,8 @@ class Option(NamedTuple):
     minimum: float | None
     maximum: float | None
     choices: Sequence[str]
+    auto: bool
+    title: str  # Of its group in --help.
 
 
 def option(
@@ -32,31 +34,48 @@ def option(
     minimum: float | None = None,
     maximum: float | None = None,
     choices: Sequence[str] = (),
+    auto: bool = False,
 ) -> Any:
-    """A dataclass field that users may set. With no `minimum`, an int starts at 1 and a float at 0."""
-    return dataclasses.field(default=default, metadata={"option": (help, minimum, maximum, choices)})
+    """A dataclass field that users may set.
+
+    With no `minimum`, an int starts at 1 and a float at 0. `auto` marks an option that `--recipe=auto` may
+    choose in training, so that `default` is only that of `--recipe=original`.
+    """
+    declared = {"help": help, "minimum": minimum, "maximum": maximum, "choices": choices, "auto": auto}
+    return dataclasses.field(default=default, metadata=declared)
 
 
 def options_of(*groups: type) -> dict[str, Option]:
-    """The options that some dataclasses declare."""
+    """The options that some dataclasses declare. A later group's declaration wins."""
     found = {}
-    for field in (field for group in groups for field in dataclasses.fields(group)):
-        if "option" in field.metadata:
-            help, minimum, maximum, choices = field.metadata["option"]
-            types = [typing.get_origin(each) or each for each in (field.type, *typing.get_args(field.type))]
-            kind = next((kind for kind in (bool, int, float, tuple) if kind in types), str)
-            least = {int: 1, float: 0}.get(kind) if minimum is None else minimum
-            found[field.name] = Option(kind, field.default, help, least, maximum, choices)
+    for group in groups:
+        for field in dataclasses.fields(group):
+            if "help" not in field.metadata:
+                continue
+            kind, declared = _kind(field.type), dict(field.metadata)
+            if declared["minimum"] is None:
+                declared["minimum"] = {int: 1, float: 0}.get(kind)
+            owner = next(base for base in group.__mro__ if field.name in vars(base))
+            title = getattr(owner, "title", "Other flags")
+            found[field.name] = Option(kind, field.default, title=title, **declared)
     return found
+
+
+def _kind(annotation: Any) -> type:
+    """The type in an annotation such as `int | None` or `tuple[str, ...]`."""
+    types = [typing.get_origin(each) or each for each in (annotation, *typing.get_args(annotation))]
+    return next((kind for kind in (bool, int, float, tuple) if kind in types), str)
 
 
 def checked(given: Given, *groups: type) -> dict[str, Any]:
     """`given`, with the values of the groups' options as their flags would give them."""
     options = options_of(*groups)
-    return {
-        name: _checked(name, value, options[name]) if name in options else value
-        for name, value in given.items()
-    }
+    values = dict(given)
+    for name, value in given.items():
+        is_unset = value is None and name in options and options[name].default is None
+        if name in options and not is_unset:
+            values[name] = _checked(name, value, options[name])
+    return values
 
 
 def _checked(name: str, value: Any, option: Option) -> Any:
@@ -71,8 +90,9 @@ def _checked(name: str, value: Any, option: Option) -> Any:
         low, high = option.minimum, math.inf if option.maximum is None else option.maximum
         is_number = isinstance(value, numbers.Integral if option.kind is int else numbers.Real)
         if isinstance(value, bool) or not (is_number and math.isfinite(value) and low <= value <= high):
+            noun = "whole number" if option.kind is int else "number"
             limits = f"from {low:g} to {high:g}" if high < math.inf else f"of {low:g} or more"
-            raise wrong(f"a {'whole ' * (option.kind is int)}number {limits}")
+            raise wrong(f"a {noun} {limits}")
         return option.kind(value)
     if option.choices:
         if str(value).lower() not in option.choices:
@@ -89,23 +109,25 @@ def _checked(name: str, value: Any, option: Option) -> Any:
 
 def expand_home(name: str, value: str) -> str:
     """A shell leaves the `~` in `--output_dir=~/out` as it is."""
-    return os.path.expanduser(value) if name.endswith(("_file", "_dir", "_checkpoint")) else value
+    is_path = name.endswith(("_file", "_dir", "_checkpoint")) or name == "teacher"
+    return os.path.expanduser(value) if is_path else value
 
 
-def pick(group: type, given: Given) -> dict[str, Any]:
+def pick(group: type, values: Mapping[str, Any]) -> dict[str, Any]:
     """The values that are fields of the dataclass `group`."""
-    return {field.name: given[field.name] for field in dataclasses.fields(group) if field.name in given}
+    return {field.name: values[field.name] for field in dataclasses.fields(group) if field.name in values}
 
 
-def fill(group: type[Group], given: Given, **others: Any) -> Group:
-    """The dataclass `group`, with each field from `others`, or else from `given`, or else its default."""
-    return group(**pick(group, given) | others)
+def fill(group: type[Group], values: Mapping[str, Any], **others: Any) -> Group:
+    """The dataclass `group`, with each field from `others`, or else from `values`, or else its default."""
+    return group(**pick(group, values) | others)
 
 
-def refuse(given: Given, names: Iterable[str], reason: str) -> None:
-    """Stops if the user set an option that would have no effect."""
-    for name in filter(given.__contains__, names):
-        raise UserError(f"--{name} has no effect {reason}. Leave it out.")
+def refuse(given: Container[str], names: Iterable[str], reason: str) -> None:
+    """Stops if the user set one of `names`, which would have no effect."""
+    useless = [name for name in names if name in given]
+    if useless:
+        raise UserError(f"--{useless[0]} has no effect {reason}. Leave it out.")
 
 
 def require(given: Given, name: str, when: Any, purpose: str) -> None:
@@ -113,11 +135,12 @@ def require(given: Given, name: str, when: Any, purpose: str) -> None:
         raise UserError(f"{purpose} needs --{name}.")
 
 
-def refuse_unknown(given: Given, known: Sequence[str]) -> None:
-    for name in (name for name in given if name not in known):
-        closest = closest_names(name, known)
-        hint = f"Did you mean {' or '.join(closest)}?" if closest else "The binary's --help lists them."
-        raise UserError(f"There is no option {name} here. {hint}")
+def refuse_unknown(given: Iterable[str], known: Sequence[str]) -> None:
+    unknown = [name for name in given if name not in known]
+    if unknown:
+        closest = closest_names(unknown[0], known)
+        hint = f"Did you mean {' or '.join(closest)}?" if closest else "The binary's --helpfull lists them."
+        raise UserError(f"There is no option {unknown[0]} here. {hint}")
 
 
 def closest_names(name: str, known: Iterable[str]) -> list[str]:
@@ -126,9 +149,10 @@ def closest_names(name: str, known: Iterable[str]) -> list[str]:
 
 
 def as_flags(settings: Mapping[str, Any]) -> list[str]:
-    """As they could be pasted into a shell."""
-    shown = {
-        name: str(value).lower() if isinstance(value, bool) else str(value)
-        for name, value in settings.items()
-    }
-    return [f"--{name}={shlex.quote(text)}" for name, text in shown.items() if settings[name] is not None]
+    """The settings as they could be pasted into a shell."""
+    flags = []
+    for name, value in settings.items():
+        if value is not None:
+            text = str(value).lower() if isinstance(value, bool) else str(value)
+            flags.append(f"--{name}={shlex.quote(text)}")
+    return flags

@@ -5,6 +5,7 @@ import difflib
 import glob
 import os
 from collections.abc import Iterable
+from typing import ClassVar
 
 from bert_tf.errors import UserError
 from bert_tf.options.data import check_exists
@@ -13,11 +14,12 @@ from bert_tf.options.fields import option
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelOptions:
+    title: ClassVar[str] = "The model"
+
     init_checkpoint: str | None = option(
         None,
         "The model: a Google checkpoint or its zip, a Hub name (NAME@REVISION pins it), a Hugging Face folder, "
-        "a KerasHub preset, a Model Garden checkpoint, or a folder trained here. "
-        "Training on your own files has a default.",
+        "a KerasHub preset, a Model Garden checkpoint, or a folder trained here.",
     )
     bert_config_file: str | None = option(
         None, "The model's bert_config.json, if it is not beside the checkpoint."
@@ -58,6 +60,8 @@ def missing_checkpoint(source: str, neighbours: Iterable[str]) -> UserError:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DeviceOptions:
+    title: ClassVar[str] = "Devices"
+
     distribution_strategy: str | None = option(
         None,
         "The default uses every worker in TF_CONFIG and every visible GPU.",

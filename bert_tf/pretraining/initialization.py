@@ -21,6 +21,11 @@ _POSITION_AMPLITUDE = 3  # Of the waves, in deviations of the word embeddings.
 _PEAK_SCORE = 38  # Of a local head's attention. The tokens beside its target score about 7 less.
 
 
+def suits(config: BertConfig) -> bool:
+    """Whether the model has the table of positions that the local heads read."""
+    return "embeddings/position/embeddings" in weight_shapes(config, outputs=0)
+
+
 def initial_weights(
     config: BertConfig, sample: Iterable[Examples], markers: Collection[int], seed: int
 ) -> dict[str, np.ndarray]:
@@ -46,7 +51,8 @@ def initial_weights(
     positions[:, : 2 * waves] = _POSITION_AMPLITUDE * np.hstack([np.sin(phases), np.cos(phases)])
     words *= deviation
     positions *= deviation
-    weights["embeddings/segment/embeddings"] *= deviation / 4
+    if "embeddings/segment/embeddings" in weights:
+        weights["embeddings/segment/embeddings"] *= deviation / 4
     _make_heads_local(weights, config, angles)
 
     # The first guesses are by frequency, and the large embeddings must not drown them.

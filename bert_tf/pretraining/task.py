@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.data import batching
 from bert_tf.data.batching import Examples
 from bert_tf.modeling.config import BertConfig
@@ -17,19 +18,20 @@ from bert_tf.modeling.layout import shape_of
 from bert_tf.modeling.model import Bert, Tensors
 from bert_tf.modeling.ops import Mode, vocabulary_cross_entropy
 from bert_tf.pretraining.examples import Source
-from bert_tf.tasks.base import TOKEN_INPUTS, BaseTask, Evaluation, Infer, cross_entropy
+from bert_tf.tasks.base import TOKEN_INPUTS, BaseTask, Evaluation, Infer, cross_entropy, mean_losses
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Pretraining(BaseTask):
     name = "pretraining"
     forward_inputs = (*TOKEN_INPUTS, "masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
+    sparse_losses = ("masked_lm",)
 
     next_sentence: bool = True
 
     @classmethod
-    def defaults(cls, config: BertConfig) -> dict[str, Any]:
-        return super().defaults(config) | {"next_sentence": config.family == "bert"}
+    def _defaults(cls, checkpoint: Checkpoint) -> dict[str, Any]:
+        return super()._defaults(checkpoint) | {"next_sentence": checkpoint.config.family == "bert"}
 
     def build_model(self, config: BertConfig) -> Bert:
         heads: list[keras.layers.Layer] = [MaskedLm(config, name="masked_lm")]
@@ -50,19 +52,16 @@ class Pretraining(BaseTask):
         return examples | {"next_sentence_weights": np.ones(len(records["input_ids"]), np.float32)}
 
     def scored_examples(
-        self, source: Source, count: int, recipe: str, masked_lm_prob: float | None = None
+        self, source: Source, count: int, is_auto: bool, masked_lm_prob: float | None = None
     ) -> Examples:
         """The first `count` examples of a fixed shuffle, so that every run is scored on the same pairs and masks."""
         options = source.options
-        if recipe == "auto" and source.is_text:  # The original's cap would cut the masks of a long sequence.
+        if is_auto and source.is_text:  # The original's cap would cut the masks of a long sequence.
             fraction = masked_lm_prob or options.masked_lm_prob
             most = max(options.max_predictions_per_seq, math.ceil(fraction * options.max_seq_length))
             options = dataclasses.replace(options, masked_lm_prob=fraction, max_predictions_per_seq=most)
         records = batching.concatenate(list(source.with_options(options, seed=0).first(count)))
         return self.examples(records, left_to_right=not options.masked)
-
-    def indices(self, batch: Examples) -> Examples:
-        return {"masked_lm_slots": np.flatnonzero(batch["masked_lm_weights"]).astype(np.int32)}
 
     def forward(self, model: Bert, batch: Tensors, mode: Mode) -> Tensors:
         """Logits exist only for the positions to predict, and are too large to return."""
@@ -100,7 +99,7 @@ class Pretraining(BaseTask):
 
     def evaluate(self, examples: Examples, infer: Infer) -> Evaluation:
         outputs = infer(examples)
-        losses = self.mean_losses(examples, outputs)
+        losses = mean_losses(self, examples, outputs)
         metrics = {"loss": sum(losses.values())} | {f"{name}_loss": loss for name, loss in losses.items()}
         counted = examples["masked_lm_weights"] > 0
         metrics["masked_lm_accuracy"] = float(

@@ -16,10 +16,10 @@ from bert_tf.options.fields import Given, checked, fill, options_of, refuse_unkn
 from bert_tf.options.search import CorpusTableOptions, SearchOptions
 from bert_tf.search import store
 from bert_tf.search.models import Encoder, Reranker, is_same_model
+from bert_tf.tasks.answering import to_python
 from bert_tf.tasks.embedding import documents, ranking
 from bert_tf.tasks.embedding.ranking import Hits
 from bert_tf.tasks.embedding.task import Embedding
-from bert_tf.tasks.task import to_python
 
 Model = str | os.PathLike[str] | Predictor
 

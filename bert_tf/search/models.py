@@ -19,7 +19,8 @@ from bert_tf.options.tasks import EmbeddingOptions, RoleOptions
 from bert_tf.tasks import catalog
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.embedding import ranking
-from bert_tf.tasks.embedding.task import Embedding
+from bert_tf.tasks.embedding.encoder import embed
+from bert_tf.tasks.embedding.task import Embedding, embed_in_role
 from bert_tf.tasks.weights import digest, with_numbered_labels
 from bert_tf.text import sequences
 from bert_tf.text.strings import as_tensor
@@ -64,12 +65,14 @@ class Encoder:
         self._loaded, self._export = load_task(self.task, checkpoint), checkpoint.export
 
     def queries(self, texts: Sequence[str]) -> np.ndarray:
-        return ranking.comparable(self.task.embedder(self._loaded.infer)(texts, "query"), self.similarity)
+        return ranking.comparable(
+            embed_in_role(self.task, self._loaded.infer, texts, "query"), self.similarity
+        )
 
     def documents(self, texts: Sequence[str]) -> Embedded:
         task = self.task.in_role("document")
         parts = _windows(task, texts) if self.in_windows else [[text] for text in texts]
-        vectors, truncated = task.vectors([part for each in parts for part in each], self._loaded.infer)
+        vectors, truncated = embed(task, [part for each in parts for part in each], self._loaded.infer)
         owners = np.repeat(np.arange(len(texts)), list(map(len, parts)))
         return Embedded(ranking.comparable(vectors, self.similarity), owners, truncated)
 
@@ -79,7 +82,7 @@ class Encoder:
         weights = digest(loaded.model) if isinstance(loaded, LoadedTask) else export and export.weights_sha256
         rounding = f"{export.format} {export.precision}" if export and export.precision != "float32" else None
         probes = (
-            self.task.in_role(role).vectors([_PROBE], self._loaded.infer)[0] for role in ("query", "document")
+            embed(self.task.in_role(role), [_PROBE], self._loaded.infer)[0] for role in ("query", "document")
         )
         return {
             "source": self.source,

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,28 +18,31 @@ from bert_tf.modeling.model import Bert, Tensors
 from bert_tf.modeling.ops import Mode
 from bert_tf.options.fields import checked, pick, refuse
 from bert_tf.options.tasks import SequenceOptions
-from bert_tf.tasks import mean_layer
 from bert_tf.text.tokenizer import TextTokenizer
 
 Infer = Callable[[Examples], Examples]  # The task's `forward`, over any number of examples.
 Record = Mapping[str, Any]  # One input or labelled row, by column.
+Rows = tuple[Sequence[str], Sequence[Sequence[Any]]]  # A table's header and rows.
+
 TOKEN_INPUTS = ("input_ids", "input_mask", "segment_ids")
-IN_THEIR_OWN_FILES = ("tokenizer", "labels", "sentence_modules", "base_model")  # Fields that are no settings.
-METRICS_BEFORE = "metrics_before.json"  # The starting model's.
+# A model folder has other places for these fields of a task than the settings in config.json.
+IN_THEIR_OWN_FILES = ("tokenizer", "labels", "sentence_modules", "base_model")
+METRICS_BEFORE = "metrics_before.json"  # The starting model's scores.
 ABSENT = -1e30  # The logit of what cannot be chosen. Two of them still add up to a finite number.
 
 
-Rows = tuple[Sequence[str], Sequence[Sequence[Any]]]  # A table's header and rows.
-
-
 @dataclasses.dataclass(frozen=True)
-class Findings:
-    """What lies behind a score."""
+class Diagnostics:
+    """What lies behind a score.
 
-    tables: dict[str, Rows] = dataclasses.field(default_factory=dict)  # By file name.
-    baselines: dict[str, dict[str, float]] = dataclasses.field(
-        default_factory=dict
-    )  # Simple models' metrics.
+    Attributes:
+        tables: by the name of their file, such as mistakes.csv.
+        baselines: the metrics of simple models, by their names.
+        warnings: reasons to doubt the score.
+    """
+
+    tables: dict[str, Rows] = dataclasses.field(default_factory=dict)
+    baselines: dict[str, dict[str, float]] = dataclasses.field(default_factory=dict)
     warnings: list[str] = dataclasses.field(default_factory=list)
 
 
@@ -50,20 +53,25 @@ class Evaluation:
     confusion: np.ndarray | None = None  # [true label, predicted label]
     files: dict[str, str] = dataclasses.field(default_factory=dict)  # Contents by file name.
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)  # To store with the model.
-    explain: Callable[[], Findings] = Findings  # Slower, and called only for the final report.
-
-
-Evaluate = Callable[[Infer], Evaluation]
+    explain: Callable[[], Diagnostics] = Diagnostics  # Slower, and called only for the final report.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BaseTask(SequenceOptions, abc.ABC):
-    """Every field is stored with the model, and comes back with it."""
+    """A model and its losses. Every field is stored with the trained model, and comes back with it."""
 
     name: ClassVar[str]
-    forward_inputs: ClassVar[tuple[str, ...]] = TOKEN_INPUTS
+    forward_inputs: ClassVar[tuple[str, ...]] = TOKEN_INPUTS  # The arrays of a batch that `forward` reads.
     metric_prefix: ClassVar[str] = ""  # In eval_results.txt, as the original has it.
+    # If set, the other fields are stored only where they differ from their defaults.
+    always_stored: ClassVar[tuple[str, ...] | None] = None
     training_only: ClassVar[tuple[str, ...]] = ()  # Fields that are stored, but don't come back.
+    kept_layers: ClassVar[tuple[str, ...]] = ()  # Layers that go unused, and are saved as the start had them.
+    # Losses that count few positions. Training lists those in `NAME_slots`, so that `forward` need not search.
+    sparse_losses: ClassVar[tuple[str, ...]] = ()
+    # The output of which each example's loss needs the whole batch's, as in-batch negatives do.
+    compared_output = None
+    keeps_mean_layer = False  # Whether the model uses a classifier's mean layer. See mean_layer.py.
 
     tokenizer: TextTokenizer
     labels: tuple[str, ...] = ()
@@ -73,15 +81,15 @@ class BaseTask(SequenceOptions, abc.ABC):
 
     @classmethod
     def for_checkpoint(cls, checkpoint: Checkpoint, **options: Any) -> Self:
-        """Options come from `options`, then from a checkpoint of the same task, then from the defaults."""
-        positions = checkpoint.config.max_position_embeddings
+        """The task for this model. Each field comes from `options`, or from the model, or is its default."""
         refuse(options, sorted(set(options) - set(pick(cls, options))), f"on the task {cls.name}")
-        values = cls.defaults(checkpoint.config) | cls.makers_options(checkpoint)
+        values = cls._defaults(checkpoint)
         if checkpoint.task == cls.name:
             stored = pick(cls, checkpoint.settings) | {"labels": checkpoint.labels}
             values |= {name: value for name, value in stored.items() if name not in cls.training_only}
         values = checked(values | options, cls)
         values |= {name: tuple(value) for name, value in values.items() if isinstance(value, list)}
+        positions = checkpoint.config.max_position_embeddings
         if values["max_seq_length"] > positions:
             raise UserError(
                 f"--max_seq_length is {values['max_seq_length']}, but the model has only {positions} "
@@ -89,51 +97,18 @@ class BaseTask(SequenceOptions, abc.ABC):
             )
         values |= {"sentence_modules": checkpoint.sentence, "base_model": checkpoint.origin}
         task = cls(tokenizer=checkpoint.tokenizer(), **values)
-        if task.segments > checkpoint.config.type_vocab_size and checkpoint.tokenizer_spec.marks_segments:
+        segments = len(getattr(task, "input_specs", ("first", "second")))  # Pretraining always reads pairs.
+        if segments > checkpoint.config.type_vocab_size and checkpoint.tokenizer_spec.marks_segments:
             raise UserError(
                 "The model has one segment embedding (type_vocab_size), so it cannot read pairs of texts."
             )
         return task
 
-    @property
-    def segments(self) -> int:
-        return 2
-
     @classmethod
-    def defaults(cls, config: BertConfig) -> dict[str, Any]:
-        """The defaults that must shrink to fit a model with few positions."""
-        return {"max_seq_length": min(cls.max_seq_length, config.max_position_embeddings)}
-
-    @classmethod
-    def makers_options(cls, checkpoint: Checkpoint) -> dict[str, Any]:
-        """The options that the model's own files imply."""
-        return pick(cls, {"truncation": checkpoint.tokenizer_spec.truncation})
-
-    @classmethod
-    def makers_length(cls, checkpoint: Checkpoint) -> int:
-        """As far as the model was trained to read here or, if it was not, as far as its makers say."""
-        trained, positions = (
-            checkpoint.settings.get("max_seq_length"),
-            checkpoint.config.max_position_embeddings,
-        )
-        if trained and checkpoint.task == cls.name:
-            return trained
-        stated = (
-            cls.defaults(checkpoint.config)["max_seq_length"]
-            if trained
-            else checkpoint.tokenizer_spec.max_length
-        )
-        if checkpoint.sentence:
-            stated = checkpoint.sentence.max_seq_length or checkpoint.tokenizer_spec.max_length
-        return min(stated or positions, positions)
-
-    def settings(self) -> dict[str, Any]:
-        names = [field.name for field in dataclasses.fields(self) if field.name not in IN_THEIR_OWN_FILES]
-        return {name: getattr(self, name) for name in names}
-
-    def body_of(self, checkpoint: Checkpoint) -> Checkpoint:
-        """The checkpoint without the layers that serve only another task."""
-        return mean_layer.removed(checkpoint)
+    def _defaults(cls, checkpoint: Checkpoint) -> dict[str, Any]:
+        """The defaults that depend on the model."""
+        length = min(cls.max_seq_length, checkpoint.config.max_position_embeddings)
+        return pick(cls, {"max_seq_length": length, "truncation": checkpoint.tokenizer_spec.truncation})
 
     @abc.abstractmethod
     def build_model(self, config: BertConfig) -> Bert:
@@ -141,32 +116,51 @@ class BaseTask(SequenceOptions, abc.ABC):
 
     @abc.abstractmethod
     def forward(self, model: Bert, batch: Tensors, mode: Mode) -> Tensors:
-        """Outputs with the batch first, from the features in `forward_inputs`."""
+        """The model's outputs by name, each with the batch first. It runs as a TensorFlow graph.
 
-    def indices(self, batch: Examples) -> Examples:
-        """Int32 arrays, of any shape, that spare `forward` work. Training adds them where shapes need not be fixed."""
-        return {}
-
-    def compared_output(self, features: Collection[str]) -> str | None:
-        """The output of which each example's loss needs the whole batch's, as in-batch negatives do, if any."""
-        return None
+        Args:
+            model: has `pooled_output`, `sequence_output`, `dropout` and the task's `heads`.
+            batch: the arrays in `forward_inputs`, each `[batch, length]`.
+            mode: says whether this is training, and with which dropout seed. Pass it on to the model.
+        """
 
     def losses(self, batch: Tensors, outputs: Tensors) -> Tensors:
-        """Losses by name, not yet reduced. Each has the shape of its weights, `batch[f"{name}_weights"]`."""
+        """Losses by the names of their targets, with one value for each example.
+
+        The trainer takes the mean of the loss `x`, weighted by `batch["x_weights"]`, and adds the losses up.
+        """
         return {}
 
-    def mean_losses(self, examples: Examples, outputs: Examples) -> dict[str, float]:
-        labels = {
-            name: values
-            for name, values in examples.items()
-            if name not in self.forward_inputs or name.endswith("_weights")
-        }
-        batch = batching.as_batch(labels, 0, batching.count(examples))
-        return {
-            name: float(np.sum(loss * batch[f"{name}_weights"], dtype=np.float64))
-            / (float(batch[f"{name}_weights"].sum()) or 1)
-            for name, loss in self.losses(batch, outputs).items()
-        }
+
+def settings_of(task: BaseTask) -> dict[str, Any]:
+    """The fields that config.json stores."""
+    settings = {}
+    for field in dataclasses.fields(task):
+        value = getattr(task, field.name)
+        is_stored = task.always_stored is None or field.name in task.always_stored or value != field.default
+        if is_stored and field.name not in IN_THEIR_OWN_FILES and field.metadata.get("stored", True):
+            settings[field.name] = value
+    return settings
+
+
+def trained_columns(task_type: type[BaseTask], checkpoint: Checkpoint) -> dict[str, str]:
+    """The column options that were given when this model was trained for this task."""
+    return checkpoint.settings.get("columns", {}) if checkpoint.task == task_type.name else {}
+
+
+def mean_losses(task: BaseTask, examples: Examples, outputs: Examples) -> dict[str, float]:
+    """Each loss over all the examples, weighted as in training."""
+    targets = {
+        name: values
+        for name, values in examples.items()
+        if name not in task.forward_inputs or name.endswith("_weights")
+    }
+    batch = batching.as_batch(targets, 0, batching.count(examples))
+    means = {}
+    for name, loss in task.losses(batch, outputs).items():
+        weights = batch[f"{name}_weights"]
+        means[name] = float(np.sum(loss * weights, dtype=np.float64)) / (float(weights.sum()) or 1)
+    return means
 
 
 def signed_score(metric: str, value: float) -> float:

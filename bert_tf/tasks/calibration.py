@@ -1,9 +1,14 @@
 """Making a trained head's probabilities true, and choosing its thresholds, by examples that it has not seen."""
 
 import dataclasses
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+
+from bert_tf.modeling.model import Bert
+from bert_tf.tasks.base import BaseTask
+
+TaskType = TypeVar("TaskType", bound=BaseTask)
 
 _SCALES = (0.1, 10.0)  # The range of 1 / temperature.
 _FEWEST_FOR_THRESHOLD = 10  # A label with fewer examples takes the threshold that suits all labels together.
@@ -17,6 +22,18 @@ class Calibration:
     scale: float | list[float] | None = None
     shift: float | list[float] = 0.0
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)  # New values of the task's fields.
+
+    def apply(self, task: TaskType, model: Bert) -> TaskType:
+        """Folds the scale and the shift into the model's head, and returns the task with the new settings."""
+        if self.scale is not None:
+            head = model.heads["classifier"]
+            scale, shift = np.asarray(self.scale, np.float32), np.asarray(self.shift, np.float32)
+            head.kernel.assign(head.kernel.numpy() * scale)
+            head.bias.assign(head.bias.numpy() * scale + shift)
+        settings: dict[str, Any] = {
+            name: tuple(value) if isinstance(value, list) else value for name, value in self.settings.items()
+        }
+        return dataclasses.replace(task, **settings)
 
 
 def softmax_scale(logits: np.ndarray, labels: np.ndarray) -> float:

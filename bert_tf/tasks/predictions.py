@@ -53,3 +53,21 @@ def with_columns(answer: Answer, columns: Mapping[str, Any]) -> Answer:
             name = f"input_{name}"
         row[name] = value
     return row
+
+
+def as_cells(answer: Mapping[str, Any], ranked: bool = False) -> Answer:
+    """An answer as a table's row. A classifier's has a column for each label or, if `ranked`, two for each rank."""
+    if isinstance(answer.get("scores"), dict):
+        return {f"score_{name}": value for name, value in answer["scores"].items()}
+    if not isinstance(answer.get("probabilities"), dict):
+        return dict(answer)
+    label = answer["label"]
+    row = {"label": "|".join(label) if isinstance(label, list) else label}
+    for rank, (name, probability) in enumerate(answer["probabilities"].items(), 1):
+        if ranked:
+            row |= {f"label_{rank}": name, f"probability_{rank}": probability}
+        else:
+            row[f"probability_{name}"] = probability
+    if "confidence" in answer:
+        row["confidence"] = answer["confidence"]
+    return row

@@ -2,22 +2,27 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import logging
 import random
-from collections.abc import Callable, Iterator, Mapping
-from typing import TypeVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 import keras
 import numpy as np
 
 from bert_tf.checkpoints.checkpoint import STANDARD_HEADS, Checkpoint
 from bert_tf.checkpoints.name_table import is_head, top_layer
+from bert_tf.devices.inference import Inference
+from bert_tf.devices.strategy import Devices
 from bert_tf.errors import UserError
 from bert_tf.modeling.layers import MatrixInitializer
-from bert_tf.modeling.model import Bert
+from bert_tf.modeling.model import Bert, Tensors
+from bert_tf.modeling.ops import Mode
 from bert_tf.modeling.weights import merged_weights, named_layers, named_weights
-from bert_tf.tasks.base import BaseTask, untrained
+from bert_tf.tasks import mean_layer
+from bert_tf.tasks.base import BaseTask, settings_of, untrained
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +37,7 @@ def load_model(
     task: BaseTask, checkpoint: Checkpoint, for_training: bool = False, seed: int | None = None
 ) -> Bert:
     """The task's model with the checkpoint's weights. Only training may start a new head, which `seed` decides."""
-    checkpoint = task.body_of(checkpoint)
+    checkpoint = checkpoint if task.keeps_mean_layer else mean_layer.removed(checkpoint)
     checkpoint = checkpoint if for_training else with_glue_labels(checkpoint, task)
     weights = _usable_weights(task, checkpoint) | (
         checkpoint.sentence.weights() if checkpoint.sentence else {}
@@ -52,6 +57,28 @@ def load_model(
     if unused:
         log.info("In the checkpoint, but not used by this task: %s.", ", ".join(sorted(unused)))
     return model
+
+
+def load_inference(
+    task: BaseTask, checkpoint: Checkpoint, devices: Devices, batch_size: int, is_trained: bool = True
+) -> Inference:
+    """Loads the task's model onto the devices, ready to run over examples."""
+    with devices.scope():
+        model = load_model(task, checkpoint, for_training=not is_trained, seed=0)
+    return Inference(devices, functools.partial(task.forward, model), task.forward_inputs, batch_size)
+
+
+def encoder_inference(
+    checkpoint: Checkpoint,
+    devices: Devices,
+    batch_size: int,
+    forward: Callable[[Bert, Tensors, Mode], Tensors],
+    inputs: Sequence[str],
+) -> Inference:
+    """Loads the encoder with no head, ready to run `forward`, which reads the arrays `inputs`, over examples."""
+    with devices.scope(), seeded():
+        model, _ = build_with_weights(lambda: Bert(checkpoint.config, [], pooler=False), checkpoint.weights)
+    return Inference(devices, functools.partial(forward, model), inputs, batch_size)
 
 
 @contextlib.contextmanager
@@ -99,12 +126,20 @@ def _matrix_initializers(model: keras.layers.Layer) -> dict[str, MatrixInitializ
     }
 
 
-def snapshot(task: BaseTask, model: Bert, global_step: int) -> Checkpoint:
+def snapshot(
+    task: BaseTask,
+    model: Bert,
+    global_step: int,
+    other_weights: Mapping[str, np.ndarray] | None = None,
+    notes: Mapping[str, Any] | None = None,
+) -> Checkpoint:
+    """The model as a checkpoint. It also gets `other_weights`, and `notes` beside the task's settings."""
     weights, modules = merged_weights(model), task.sentence_modules
     in_modules = modules.weights() if modules else {}
     return Checkpoint(
         config=model.config,
-        weights={name: value for name, value in weights.items() if name not in in_modules},
+        weights={name: value for name, value in weights.items() if name not in in_modules}
+        | dict(other_weights or {}),
         tokenizer_spec=task.tokenizer.spec,
         sentence=modules.with_weights(weights) if modules else None,
         origin=dict(task.base_model),
@@ -112,7 +147,7 @@ def snapshot(task: BaseTask, model: Bert, global_step: int) -> Checkpoint:
         do_lower_case=task.tokenizer.do_lower_case,
         task=task.name,
         labels=task.labels,
-        settings=task.settings(),
+        settings=settings_of(task) | dict(notes or {}),
         global_step=global_step,
     )
 
@@ -142,6 +177,14 @@ def keeps_head(task: BaseTask, checkpoint: Checkpoint) -> bool:
     """Whether training goes on with a head of the checkpoint's."""
     same_size = len(with_numbered_labels(checkpoint).labels) == len(task.labels)
     return same_size and any(map(is_head, _usable_weights(task, checkpoint)))
+
+
+def dropped_labels(task: BaseTask, checkpoint: Checkpoint) -> list[str]:
+    """The labels that the checkpoint was trained to give in this task, and that the task has no output for."""
+    if checkpoint.task != task.name:
+        return []
+    ours = {label.lower() for label in task.labels}
+    return [label for label in checkpoint.labels if label.lower() not in ours]
 
 
 def _usable_weights(task: BaseTask, checkpoint: Checkpoint) -> dict[str, np.ndarray]:

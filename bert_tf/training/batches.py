@@ -17,7 +17,7 @@ from bert_tf.data.batching import DataPosition, Examples, Stream, TrainingData
 from bert_tf.devices.strategy import Devices
 from bert_tf.modeling import packing
 from bert_tf.modeling.packing import Capacity
-from bert_tf.options.training import Recipe
+from bert_tf.options.training import Hyperparameters
 from bert_tf.tasks.base import BaseTask
 
 log = logging.getLogger(__name__)
@@ -52,15 +52,18 @@ class Batches:
         self,
         task: BaseTask,
         data: TrainingData,
-        recipe: Recipe,
+        hyperparameters: Hyperparameters,
         devices: Devices,
         accumulation_steps: int = 1,
         place: DataPosition = DataPosition(),  # noqa: B008
     ) -> None:
-        self._task, self._recipe, self._devices = task, recipe, devices
-        self._stream, self._accumulation_steps = Stream(data, recipe.random_seed, place), accumulation_steps
-        self._size = -(-recipe.train_batch_size // (accumulation_steps * devices.replicas))
-        owners = np.arange(recipe.train_batch_size) // self._size % devices.replicas
+        self._task, self._hyperparameters, self._devices = task, hyperparameters, devices
+        self._stream, self._accumulation_steps = (
+            Stream(data, hyperparameters.random_seed, place),
+            accumulation_steps,
+        )
+        self._size = -(-hyperparameters.train_batch_size // (accumulation_steps * devices.replicas))
+        owners = np.arange(hyperparameters.train_batch_size) // self._size % devices.replicas
         self._is_local = np.isin(owners, devices.local_replicas)
         self._is_local[0] |= not self._is_local.any()  # Empty microbatches take their shapes from an example.
         self._most_microbatches = accumulation_steps
@@ -85,7 +88,7 @@ class Batches:
         microbatches, most = list(self._microbatches(batch, replica)), self._most_microbatches
         indices = list(map(self._indices, microbatches))
         features = {name: _stack([each[name] for each in microbatches], most) for name in batch}
-        seed = self._recipe.random_seed + replica * _REPLICA_SEED_STRIDE
+        seed = self._hyperparameters.random_seed + replica * _REPLICA_SEED_STRIDE
         return ReplicaInputs(
             features,
             {name: _stack([each[name] for each in indices], most) for name in indices[0]},
@@ -123,7 +126,11 @@ class Batches:
         mask = microbatch["input_mask"].reshape(-1, microbatch["input_mask"].shape[-1])
         if self._devices.mode.fixed_shapes:
             return packing.pack(mask, self.capacity)._asdict() if self.capacity else {}
-        return packing.pack(mask)._asdict() | self._task.indices(microbatch)
+        slots = {
+            f"{name}_slots": np.flatnonzero(microbatch[f"{name}_weights"]).astype(np.int32)
+            for name in self._task.sparse_losses
+        }
+        return packing.pack(mask)._asdict() | slots
 
     def _choose_capacity(self, sample: Examples) -> None:
         """Room for about 98 microbatches in 100. A larger margin would cost more than the rare split does."""

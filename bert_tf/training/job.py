@@ -6,25 +6,23 @@ import functools
 import gc
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bert_tf import files
+from bert_tf import files, outputs
 from bert_tf.checkpoints.checkpoint import RUN_NOTES, Checkpoint
 from bert_tf.checkpoints.loading import load_checkpoint
 from bert_tf.checkpoints.model_folder import write_model_folder
 from bert_tf.devices.inference import Inference
 from bert_tf.devices.strategy import Devices
 from bert_tf.errors import UserError
-from bert_tf.modeling.model import Bert, Tensors
-from bert_tf.modeling.ops import Mode
-from bert_tf.options.model import DeviceOptions
-from bert_tf.tasks.base import METRICS_BEFORE, BaseTask, Evaluation, Findings, signed_score
-from bert_tf.tasks.calibration import Calibration
-from bert_tf.tasks.weights import build_with_weights, load_model, seeded, snapshot
-from bert_tf.training import freezing, ownership, plots, reports
+from bert_tf.modeling.model import Bert
+from bert_tf.options.training import TrainingOptions
+from bert_tf.tasks.base import METRICS_BEFORE, BaseTask, Diagnostics, Evaluation, signed_score
+from bert_tf.tasks.weights import load_model, seeded, snapshot
+from bert_tf.training import freezing, identity, plots, reports
 from bert_tf.training.plan import Plan
 from bert_tf.training.resume import TRIAL, Checkpoints, RunState
 from bert_tf.training.trainer import Trainer
@@ -32,8 +30,13 @@ from bert_tf.training.trainer import Trainer
 log = logging.getLogger(__name__)
 
 
+class BegunRun(NamedTuple):
+    folder: str
+    recipe: dict[str, Any]  # As its checkpoints note it: the `name`, and the values that were `chosen`.
+
+
 class Job:
-    """`load` or `train` sets the model that `infer` runs and `report` describes. Only the chief writes.
+    """`load` or `train` sets the model that `infer` runs and `publish` writes. Of several workers, the chief writes.
 
     Both empty the weights of the checkpoint that they start from, so that a model is in memory only once.
     """
@@ -49,163 +52,159 @@ class Job:
 
     @classmethod
     @contextlib.contextmanager
-    def open(cls, output_dir: str, options: DeviceOptions) -> Iterator["Job"]:
-        devices = Devices(options)
-        with (
-            devices.explaining_lost_workers(),
-            files.locked(output_dir, "--output_dir") if devices.is_chief else contextlib.nullcontext(),
-        ):
-            yield cls(output_dir, devices)
+    def open(cls, options: TrainingOptions, inputs: Iterable[Any], **writes: bool) -> Iterator["Job"]:
+        """Connects the devices, and claims the output folder. The arguments are those of `outputs.claim`."""
+        folder, devices = options.run.output_dir, Devices(options.devices)
+        claim = outputs.claim(folder, inputs, **writes) if devices.is_chief else contextlib.nullcontext()
+        with devices.explaining_lost_workers(), claim:
+            yield cls(folder, devices)
             devices.from_chief(0)  # No worker leaves while another still needs it.
 
     def path(self, name: str) -> str:
         return os.path.join(self.output_dir, name)
 
-    def load(
-        self, task: BaseTask, checkpoint: Checkpoint, for_training: bool = False, seed: int | None = None
-    ) -> None:
+    def load(self, task: BaseTask, checkpoint: Checkpoint) -> None:
+        """Loads a trained model."""
         with self.devices.scope():
-            self.model = load_model(task, checkpoint, for_training, seed)
-        if not for_training:
-            checkpoint.weights.clear()
-            self.notes = self.notes or {
-                name: checkpoint.settings[name] for name in RUN_NOTES if name in checkpoint.settings
-            }
+            self.model = load_model(task, checkpoint)
+        checkpoint.weights.clear()
         self.task, self.global_step = task, checkpoint.global_step
+        self.notes = {name: checkpoint.settings[name] for name in RUN_NOTES if name in checkpoint.settings}
 
     def infer(self, batch_size: int) -> Inference:
         forward = functools.partial(self.task.forward, self.model)
         return Inference(self.devices, forward, self.task.forward_inputs, batch_size)
 
-    def encoder_inference(
-        self,
-        start: Checkpoint,
-        batch_size: int,
-        forward: Callable[[Bert, Tensors, Mode], Tensors],
-        inputs: Sequence[str],
-    ) -> Inference:
-        """Runs `forward` on the encoder of `start`, with no head."""
-        with self.devices.scope(), seeded():
-            model, _ = build_with_weights(lambda: Bert(start.config, [], pooler=False), start.weights)
-        return Inference(self.devices, functools.partial(forward, model), inputs, batch_size)
+    def begun_run(self, seed: int) -> BegunRun | None:
+        """The run that has checkpoints in the output folder, in its trial or in its first restart."""
+        for folder in (self.output_dir, self.path(TRIAL), self._restart_folder(seed)):
+            notes = self.devices.from_chief(Checkpoints(folder).notes())
+            if notes is not None:
+                return BegunRun(folder, notes.get("recipe", {"name": "original"}))
+        return None
 
-    def inference_of(
-        self, batch_size: int, task: BaseTask, checkpoint: Checkpoint, is_trained: bool = True
-    ) -> Inference:
-        """Runs another model than the job's own."""
-        with self.devices.scope():
-            model = load_model(task, checkpoint, for_training=not is_trained, seed=0)
-        return Inference(
-            self.devices, functools.partial(task.forward, model), task.forward_inputs, batch_size
-        )
+    def would_resume(self, folder: str, plan: Plan) -> bool:
+        state = Checkpoints(folder).latest()
+        is_same = state is not None and not identity.differences(state.identity, identity.identity_of(plan))
+        return self.devices.from_chief(is_same)
 
-    def train(self, plan: Plan) -> None:
+    def train(self, plan: Plan, restarts: int = 1) -> None:
         """Trains or resumes. `publish` then writes the model."""
-        self.notes, self._kept_weights = plan.notes, plan.kept_weights
-        if plan.options.num_restarts == 1:
-            self._train_once(plan, self.output_dir, needs_start_again=False)
+        if restarts == 1:
+            self._train_in(self.output_dir, plan, needs_start_again=False)
         else:
-            self._train_restarts(plan)
+            self._train_restarts(plan, restarts)
+        self.notes, self._kept_weights = plan.notes, plan.kept_weights
 
     def try_out(self, plan: Plan) -> None:
         """Trains or resumes in a subfolder, ahead of the real run."""
-        if self.devices.is_chief:
-            ownership.claim_for_restarts(self.output_dir, self.path(TRIAL), plan.options.overwrite_output_dir)
-        self._train_once(plan, self.path(TRIAL), needs_start_again=True)
+        self._make_room_unless_begun(self.path(TRIAL), plan)
+        self._train_in(self.path(TRIAL), plan, needs_start_again=True)
 
-    def calibrate(self, calibration: Calibration) -> None:
-        if calibration.scale is not None:
-            head = self.model.heads["classifier"]
-            scale, shift = (
-                np.asarray(values, np.float32) for values in (calibration.scale, calibration.shift)
-            )
-            head.kernel.assign(head.kernel.numpy() * scale)
-            head.bias.assign(head.bias.numpy() * scale + shift)
-        settings: Any = {
-            name: tuple(v) if isinstance(v, list) else v for name, v in calibration.settings.items()
-        }
-        self.task = dataclasses.replace(self.task, **settings)
-
-    def publish(self) -> None:
-        """Makes the output folder a model folder."""
+    def publish(self, task: BaseTask) -> None:
+        """Makes the output folder a model folder, of the job's model and of `task`."""
+        self.task = task
         if self.devices.is_chief:
-            taken = snapshot(self.task, self.model, self.global_step)
-            taken = dataclasses.replace(
-                taken, weights=taken.weights | self._kept_weights, settings=taken.settings | self.notes
-            )
-            write_model_folder(taken, self.output_dir)
+            checkpoint = snapshot(task, self.model, self.global_step, self._kept_weights, self.notes)
+            with outputs.replacing_model(self.output_dir) as folder:
+                write_model_folder(checkpoint, folder)
             log.info("Wrote the model to %s.", self.output_dir)
 
-    def report(self, evaluation: Evaluation) -> Findings:
-        """Writes the evaluation's files, and stores any settings that it chose with the model."""
-        if evaluation.settings:
-            self.task = dataclasses.replace(self.task, **evaluation.settings)
-            self.publish()
+    def report(self, evaluation: Evaluation) -> Diagnostics:
         if not self.devices.is_chief:
-            return Findings()
+            return Diagnostics()
         return reports.write_evaluation(
             self.output_dir, evaluation, self.global_step, self.task.metric_prefix
         )
 
-    def _train_once(self, plan: Plan, folder: str, needs_start_again: bool) -> None:
-        identity, checkpoints = ownership.identity_of(plan), Checkpoints(folder)
-        step = (
-            ownership.claim(folder, identity, plan.options.overwrite_output_dir, plan.may_grow)
-            if self.devices.is_chief
-            else 0
+    def _train_in(self, folder: str, plan: Plan, needs_start_again: bool) -> None:
+        state, seed = self._state_in(folder, plan), plan.hyperparameters.random_seed
+        first = (
+            load_checkpoint(Checkpoints(folder).path(state.step)) if state.step else _first_checkpoint(plan)
         )
-        step = self.devices.from_chief(step)
-        if step not in (0, *checkpoints.steps()):
-            raise UserError(
-                f"This worker cannot see {checkpoints.path(step)}. All workers must share --output_dir."
-            )
-        state = (
-            dataclasses.replace(checkpoints.state(step), identity=identity) if step else RunState(identity)
-        )
-
-        first = load_checkpoint(checkpoints.path(step)) if step else _first(plan)
-        self.load(plan.task, first, for_training=True, seed=plan.recipe.random_seed)
+        with self.devices.scope():
+            self.task, self.model = plan.task, load_model(plan.task, first, for_training=True, seed=seed)
+            with seeded(seed):
+                freezing.freeze(self.model, plan.hyperparameters)
         del first
-        with self.devices.scope(), seeded(plan.recipe.random_seed):
-            freezing.freeze(self.model, plan.recipe)
         if not needs_start_again:
             plan.start.weights.clear()
-        if plan.scores_start and not step:
-            metrics = plan.evaluate(self.infer(plan.options.eval_batch_size)).metrics
+
+        if plan.evaluate_start and not state.step:
+            metrics = plan.evaluate_start(self.infer(plan.run.eval_batch_size)).metrics
             log.info("Before training, the eval loss is %.4f.", metrics["loss"])
             if self.devices.is_chief:
                 files.write_json(os.path.join(folder, METRICS_BEFORE), metrics)
+        has_picture = state.step == plan.hyperparameters.num_train_steps and files.gfile.exists(
+            os.path.join(folder, "curves.png")
+        )
         self.global_step = Trainer(plan, self.model, self.devices, folder, state).run()
         gc.collect()  # Traced functions refer to themselves, and would keep the optimizer's slots alive.
-        if self.devices.is_chief and folder != self.path(TRIAL):
-            plots.plot_curves(os.path.join(folder, "curves.png"), state, plan.eval_name)
+        if self.devices.is_chief and folder != self.path(TRIAL) and not has_picture:
+            self._plot(folder, state, plan.eval_name)
 
-    def _train_restarts(self, plan: Plan) -> None:
-        """Trains with several seeds, and loads the model that evaluates best."""
-        seeds = range(plan.recipe.random_seed, plan.recipe.random_seed + plan.options.num_restarts)
-        folders = {seed: self.path(f"restarts/seed-{seed}") for seed in seeds}
+    def _plot(self, folder: str, state: RunState, eval_name: str) -> None:
+        """After a trial, the picture also has the trial's curves, since only that run has validation rows."""
+        trial = Checkpoints(self.path(TRIAL)).latest()
+        if trial:
+            losses = {
+                "training": trial.losses,
+                "validation": trial.eval_losses,
+                "training on all rows": state.losses,
+            }
+            scores = {f"validation {trial.metric}": trial.evaluations}
+        else:
+            losses = {"training": state.losses, eval_name: state.eval_losses}
+            scores = {f"{eval_name} {state.metric}": state.evaluations}
+        plots.plot_training(os.path.join(folder, "curves.png"), losses=losses, scores=scores)
+
+    def _state_in(self, folder: str, plan: Plan) -> RunState:
+        """The state to resume from, or a new one. The chief decides for all workers."""
+        ours, checkpoints, step = identity.identity_of(plan), Checkpoints(folder), 0
         if self.devices.is_chief:
-            ownership.claim_for_restarts(
-                self.output_dir, folders[seeds[0]], plan.options.overwrite_output_dir
+            step = identity.step_to_resume(folder, ours, plan.run.overwrite_output_dir, plan.may_grow)
+        step = self.devices.from_chief(step)
+        if not step:
+            return RunState(ours)
+        if step not in checkpoints.steps():
+            raise UserError(
+                f"This worker cannot see {checkpoints.path(step)}. All workers must share --output_dir."
             )
+        return dataclasses.replace(checkpoints.state(step), identity=ours)
+
+    def _make_room_unless_begun(self, subfolder: str, plan: Plan) -> None:
+        """For a run that begins in a subfolder. Once it has begun there, its identity decides."""
+        if self.devices.is_chief and not Checkpoints(subfolder).steps():
+            occupant = "a model" if Checkpoints(self.output_dir).steps() else None
+            outputs.make_room(self.output_dir, plan.run.overwrite_output_dir, occupant)
+
+    def _restart_folder(self, seed: int) -> str:
+        return self.path(f"restarts/seed-{seed}")
+
+    def _train_restarts(self, plan: Plan, restarts: int) -> None:
+        """Trains with consecutive seeds, and loads the model that scores best."""
+        seeds = range(plan.hyperparameters.random_seed, plan.hyperparameters.random_seed + restarts)
+        self._make_room_unless_begun(self._restart_folder(seeds[0]), plan)
         runs: list[dict[str, float]] = []
         for seed in seeds:
-            log.info("Restart %d of %d, with seed %d.", len(runs) + 1, len(seeds), seed)
-            reseeded = dataclasses.replace(plan, recipe=dataclasses.replace(plan.recipe, random_seed=seed))
-            self._train_once(reseeded, folders[seed], needs_start_again=seed != seeds[-1])
-            evaluation = plan.evaluate(self.infer(plan.options.eval_batch_size))
+            log.info("Restart %d of %d, with seed %d.", len(runs) + 1, restarts, seed)
+            hyperparameters = dataclasses.replace(plan.hyperparameters, random_seed=seed)
+            reseeded = dataclasses.replace(plan, hyperparameters=hyperparameters)
+            self._train_in(self._restart_folder(seed), reseeded, needs_start_again=seed != seeds[-1])
+            evaluation = plan.evaluate(self.infer(plan.run.eval_batch_size))
             runs.append({"seed": seed, "global_step": self.global_step, **evaluation.metrics})
         metric = plan.deciding_metric(evaluation)
         best = max(runs, key=lambda run: signed_score(metric, run[metric]))
         seed, step = int(best["seed"]), int(best["global_step"])
         log.info("Keeping seed %d, which had the best %s.", seed, metric)
-        self.load(plan.task, load_checkpoint(Checkpoints(folders[seed]).path(step)))
+        self.load(plan.task, load_checkpoint(Checkpoints(self._restart_folder(seed)).path(step)))
         if self.devices.is_chief:
             files.write_json(self.path("restarts.json"), {"metric": metric, "best_seed": seed, "runs": runs})
 
 
-def _first(plan: Plan) -> Checkpoint:
-    if not plan.initial_weights:
+def _first_checkpoint(plan: Plan) -> Checkpoint:
+    if not plan.first_weights:
         return plan.start
-    weights = plan.initial_weights()
-    return dataclasses.replace(plan.start, weights=weights, task=plan.task.name, labels=plan.task.labels)
+    return dataclasses.replace(
+        plan.start, weights=plan.first_weights(), task=plan.task.name, labels=plan.task.labels
+    )

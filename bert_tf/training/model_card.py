@@ -10,7 +10,7 @@ from huggingface_hub import EvalResult, ModelCardData
 
 from bert_tf import files
 from bert_tf.options.fields import as_flags
-from bert_tf.tasks.base import BaseTask, Findings
+from bert_tf.tasks.base import BaseTask, Diagnostics
 from bert_tf.training import reports
 
 log = logging.getLogger(__name__)
@@ -34,7 +34,7 @@ _MOST_ROWS = 50
 
 
 def write(
-    folder: str, task: BaseTask, notes: Mapping[str, Any], metrics: Mapping[str, float], findings: Findings
+    folder: str, task: BaseTask, notes: Mapping[str, Any], metrics: Mapping[str, float], findings: Diagnostics
 ) -> None:
     """The card quotes labels, but no text and no local path, so that it can be published with the model."""
     path = os.path.join(folder, "README.md")

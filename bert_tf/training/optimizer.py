@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
-from bert_tf.options.training import Recipe
+from bert_tf.options.training import Hyperparameters
 
 Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices
 
@@ -22,8 +22,8 @@ _NOT_DECAYED = ("bias", "gamma", "beta")
 class Optimizer:
     """Make it in the scope of the strategy that made `variables`."""
 
-    def __init__(self, variables: Mapping[str, tf.Variable], recipe: Recipe) -> None:
-        self.variables, self._recipe = dict(variables), recipe
+    def __init__(self, variables: Mapping[str, tf.Variable], hyperparameters: Hyperparameters) -> None:
+        self.variables, self._hyperparameters = dict(variables), hyperparameters
         self.slots = {
             f"{name}/{slot}": tf.Variable(tf.zeros(variable.shape), trainable=False)
             for name, variable in variables.items()
@@ -31,28 +31,28 @@ class Optimizer:
         }
 
     def _slots_of(self, name: str) -> tuple[str, ...]:
-        if name == _WORDS and self._recipe.sparse_embeddings:
+        if name == _WORDS and self._hyperparameters.sparse_embeddings:
             return ("adam_v",)
         return ("adam_m",) if self._uses_muon(name) else ("adam_m", "adam_v")
 
     def schedule(self, step: int) -> list[float]:
         """What `apply` needs to know of the step: the learning rate and the two bias corrections."""
         corrections = [
-            1 - beta ** (step + 1) if self._recipe.bias_correction else 1.0
-            for beta in (BETA_1, self._recipe.adam_beta_2)
+            1 - beta ** (step + 1) if self._hyperparameters.bias_correction else 1.0
+            for beta in (BETA_1, self._hyperparameters.adam_beta_2)
         ]
-        return [float(self._recipe.rate_at(step)), *corrections]
+        return [float(self._hyperparameters.rate_at(step)), *corrections]
 
     def apply(self, gradients: Sequence[Gradient], norm: tf.Tensor, schedule: tf.Tensor) -> None:
         """Clips by `norm`, which is the gradients' global norm, and takes one step."""
-        limit = self._recipe.clip_norm
+        limit = self._hyperparameters.clip_norm
         clip = limit / tf.maximum(norm, limit) if limit else tf.constant(1.0)
         rate, correction_1, correction_2 = tf.unstack(tf.convert_to_tensor(schedule))
         # Both bias corrections fold into the step size and epsilon.
         gain, epsilon = tf.sqrt(correction_2) / correction_1, EPSILON * tf.sqrt(correction_2)
-        step_size, shrinkage = rate * gain, 1 - rate * self._recipe.weight_decay
+        step_size, shrinkage = rate * gain, 1 - rate * self._hyperparameters.weight_decay
         for (name, variable), unclipped in zip(self.variables.items(), gradients, strict=True):
-            if name == _WORDS and self._recipe.sparse_embeddings:
+            if name == _WORDS and self._hyperparameters.sparse_embeddings:
                 self._update_rows(tf.math.scalar_mul(clip, unclipped), rate * tf.sqrt(correction_2), epsilon)
                 continue
             gradient = tf.convert_to_tensor(tf.math.scalar_mul(clip, unclipped))
@@ -65,13 +65,15 @@ class Optimizer:
                 _write(weight, _read(weight) * shrinkage - rate * size * update)
                 _write(m, momentum)
                 continue
-            v, beta_2 = self.slots[f"{name}/adam_v"].handle, self._recipe.adam_beta_2
+            v, beta_2 = self.slots[f"{name}/adam_v"].handle, self._hyperparameters.adam_beta_2
             decayed = not name.endswith(_NOT_DECAYED)
-            if decayed and self._recipe.optimizer == "lamb":
+            if decayed and self._hyperparameters.optimizer == "lamb":
                 new_m = BETA_1 * _read(m) + (1 - BETA_1) * gradient
                 new_v = beta_2 * _read(v) + (1 - beta_2) * tf.square(gradient)
                 value = _read(weight)
-                update = gain * new_m / (tf.sqrt(new_v) + epsilon) + self._recipe.weight_decay * value
+                update = (
+                    gain * new_m / (tf.sqrt(new_v) + epsilon) + self._hyperparameters.weight_decay * value
+                )
                 _write(weight, value - rate * _trust_ratio(value, update) * update)
                 _write(m, new_m)
                 _write(v, new_v)
@@ -88,7 +90,7 @@ class Optimizer:
     def _update_rows(self, gradient: Gradient, step_size: tf.Tensor, epsilon: tf.Tensor) -> None:
         """Moves the rows in use at once as far as Adam's momentum would in time, and leaves the others alone."""
         weight, v = self.variables[_WORDS].handle, self.slots[f"{_WORDS}/adam_v"].handle
-        is_sparse, beta_2 = isinstance(gradient, tf.IndexedSlices), self._recipe.adam_beta_2
+        is_sparse, beta_2 = isinstance(gradient, tf.IndexedSlices), self._hyperparameters.adam_beta_2
         values = gradient.values if is_sparse else gradient
         old = (
             tf.raw_ops.ResourceGather(resource=v, indices=gradient.indices, dtype=tf.float32)
@@ -108,7 +110,7 @@ class Optimizer:
     def _uses_muon(self, name: str) -> bool:
         """Muon is for the matrices between hidden states. Embeddings, heads and vectors take Adam's steps."""
         is_hidden = name.startswith(("layer_", "masked_lm/transform/")) and name.endswith("/kernel")
-        return is_hidden and self._recipe.optimizer == "muon"
+        return is_hidden and self._hyperparameters.optimizer == "muon"
 
 
 def merge_rows(gradient: Gradient) -> Gradient:

@@ -1,7 +1,7 @@
 """A run's pictures: its curves and its confusions."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,11 +17,7 @@ _DRAWN_CONFUSIONS = 25
 _MOST_MARKERS = 30
 
 
-def plot_curves(path: str, state: Any, eval_name: str = "eval") -> None:
-    plot_training(path, {"training": state.losses}, {f"{eval_name} {state.metric}": state.evaluations})
-
-
-def plot_training(path: str, losses: dict[str, Curve], scores: dict[str, Curve]) -> None:
+def plot_training(path: str, losses: Mapping[str, Curve], scores: Mapping[str, Curve]) -> None:
     """Draws the losses on one pair of axes and the scores on another. Empty curves are left out.
 
     >>> plot_training("curves.png", {"training": [(1, 0.7)], "validation": [(1, 0.8)]}, {"accuracy": [(1, 0.5)]})

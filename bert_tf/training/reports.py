@@ -10,17 +10,13 @@ from collections.abc import Mapping
 from bert_tf import files
 from bert_tf.data.output_tables import write_table
 from bert_tf.tasks import predictions
-from bert_tf.tasks.base import Evaluation, Findings
+from bert_tf.tasks.base import Diagnostics, Evaluation
 from bert_tf.training import plots
 
 log = logging.getLogger(__name__)
 
 Scores = Mapping[str, float]  # The first is the deciding metric.
 
-DETAILS = (
-    "confusion_matrix.csv", "confusion_matrix.png", "confusions.csv", "per_label.csv", "mistakes.csv",
-    "coverage.csv", "baselines.json",
-)  # fmt: skip
 BASELINE_NAMES = {
     "majority": "the commonest label",
     "lookup": "each word's commonest tag",
@@ -42,11 +38,11 @@ _REMEDY = (
 )
 
 
-def write_evaluation(folder: str, evaluation: Evaluation, global_step: int, prefix: str) -> Findings:
+def write_evaluation(folder: str, evaluation: Evaluation, global_step: int, prefix: str) -> Diagnostics:
     """Writes the report in `folder` and prints the scores. `prefix` is what the original puts before their names."""
     predictions.write_files(folder, evaluation.files)
     if not evaluation.metrics:
-        return Findings()
+        return Diagnostics()
     files.write_json(os.path.join(folder, "metrics.json"), evaluation.metrics | {"global_step": global_step})
     results = {prefix + name: f"{value:.8g}" for name, value in evaluation.metrics.items()}
     results["global_step"] = str(global_step)
@@ -116,7 +112,7 @@ def _write_baselines(path: str, baselines: Mapping[str, Scores]) -> None:
         files.write_json(path, baselines)
 
 
-def _write_tables(folder: str, evaluation: Evaluation, findings: Findings) -> None:
+def _write_tables(folder: str, evaluation: Evaluation, findings: Diagnostics) -> None:
     tables = dict(findings.tables)
     if evaluation.confusion is not None:
         counts = zip(evaluation.labels, evaluation.confusion.tolist(), strict=True)

@@ -42,6 +42,7 @@ class RunState:
     loss_scale: float | None = None
     losses: list[tuple[int, float]] = dataclasses.field(default_factory=list)
     evaluations: list[tuple[int, float]] = dataclasses.field(default_factory=list)  # Of the deciding metric.
+    eval_losses: list[tuple[int, float]] = dataclasses.field(default_factory=list)
     metric: str | None = None
     best_step: int | None = None
     stopped_early: bool = False
@@ -59,7 +60,7 @@ class Checkpoints:
         return [step for step in self._begun() if files.gfile.exists(os.path.join(self.path(step), _STATE))]
 
     def _begun(self) -> list[int]:
-        matches = (re.fullmatch(r"step-(\d+)/?", name) for name in self._names())
+        matches = (re.fullmatch(r"step-(\d+)/?", name) for name in files.list_folder(self.folder))
         return sorted((int(match[1]) for match in matches if match), reverse=True)
 
     def latest(self) -> RunState | None:
@@ -113,13 +114,9 @@ class Checkpoints:
         for step in list(kept):
             with contextlib.suppress(*_UNREADABLE):
                 kept.append(self.state(step).best_step or step)
-        doomed = [self.path(step) for step in self._begun() if step not in kept]
-        doomed += [os.path.join(self.folder, name) for name in self._names() if ".partial" in name]
-        for path in doomed:
-            files.remove(path)
-
-    def _names(self) -> list[str]:
-        return files.gfile.listdir(self.folder) if files.gfile.isdir(self.folder) else []
+        for step in self._begun():
+            if step not in kept:
+                files.remove(self.path(step))
 
     def _read(self, step: int) -> tuple[RunState, dict[str, int]]:
         with files.gfile.GFile(os.path.join(self.path(step), _STATE), "rb") as file:

@@ -16,7 +16,7 @@ from bert_tf.modeling.model import Bert, Tensors
 from bert_tf.modeling.ops import Mode
 from bert_tf.modeling.packing import Packing
 from bert_tf.modeling.weights import named_weights
-from bert_tf.options.training import Recipe
+from bert_tf.options.training import Hyperparameters
 from bert_tf.tasks.base import BaseTask
 from bert_tf.training.batches import LoopInputs, ReplicaInputs, weight_names
 from bert_tf.training.optimizer import Gradient, Optimizer, merge_rows
@@ -33,24 +33,31 @@ class StepResult(NamedTuple):
 class TrainStep:
     """Takes steps on the inputs that `Batches.take` makes, and returns each one's loss and gradient norm.
 
-    >>> results = TrainStep(task, model, devices, recipe)(batches.take(range(10)))
+    >>> results = TrainStep(task, model, devices, hyperparameters)(batches.take(range(10)))
 
     The update depends on the batch alone, not on how it is split over replicas and microbatches.
     With `recompute`, each layer runs again in the backward pass, which saves memory.
     """
 
     def __init__(
-        self, task: BaseTask, model: Bert, devices: Devices, recipe: Recipe, recompute: bool = False
+        self,
+        task: BaseTask,
+        model: Bert,
+        devices: Devices,
+        hyperparameters: Hyperparameters,
+        recompute: bool = False,
     ) -> None:
         self._task, self._model, self._devices = task, model, devices
-        self._mode = dataclasses.replace(devices.mode, recompute=recompute, dropout_rate=recipe.dropout)
+        self._mode = dataclasses.replace(
+            devices.mode, recompute=recompute, dropout_rate=hyperparameters.dropout
+        )
         self.scales_loss = devices.options.precision == "float16"
         self.loss_scale = _FIRST_LOSS_SCALE if self.scales_loss else 1.0
         trainable = {name: weight.value for name, weight in named_weights(model).items() if weight.trainable}
-        by_rows = recipe.sparse_embeddings and devices.keeps_gradients_sparse
+        by_rows = hyperparameters.sparse_embeddings and devices.keeps_gradients_sparse
         model.encoder.embeddings.word.is_updated_by_rows = by_rows
         with devices.strategy.scope():
-            self.optimizer = Optimizer(trainable, recipe)
+            self.optimizer = Optimizer(trainable, hyperparameters)
             # Turns NaN when float16 overflows, which makes the rest of that loop leave the weights alone.
             self._overflow = tf.Variable(0.0, trainable=False)
 
@@ -76,7 +83,7 @@ class TrainStep:
 
         A first pass keeps only the outputs. The second, with gradients, follows the slopes (Gao et al., 2021).
         """
-        name, parts = self._task.compared_output(inputs.features), inputs.seeds.shape[0]
+        name, parts = self._task.compared_output, inputs.seeds.shape[0]
         if name is None or parts == self._devices.replicas == 1:
             return None, {}
         context = tf.distribute.get_replica_context()

@@ -7,7 +7,6 @@ import io
 import logging
 import os
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -16,15 +15,11 @@ from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.loading import load_checkpoint
 from bert_tf.data import batching
 from bert_tf.data.batching import Examples
-from bert_tf.data.rows import MULTI_LABEL, SINGLE_LABEL
 from bert_tf.errors import UserError
 from bert_tf.tasks import catalog
-from bert_tf.tasks.base import Infer
-from bert_tf.tasks.classification.task import Classification
-from bert_tf.tasks.embedding.task import Embedding
-from bert_tf.tasks.lessons import LESSONS
+from bert_tf.tasks.base import Infer, settings_of
 from bert_tf.tasks.task import Task
-from bert_tf.tasks.weights import keeps_head, with_glue_labels, with_numbered_labels
+from bert_tf.tasks.weights import keeps_head, load_inference, with_glue_labels, with_numbered_labels
 from bert_tf.training.job import Job
 
 log = logging.getLogger(__name__)
@@ -34,42 +29,37 @@ _FORMAT_VERSION = 1  # A part of the files' names, so that those of another vers
 _EXAMPLES_AT_ONCE, BATCH_SIZE = 4096, 32
 
 
-def load(source: str, cls: type[Task]) -> Checkpoint:
-    """Any encoder has vectors to teach. The other tasks need their head."""
-    if cls not in LESSONS:
-        raise UserError(f"A teacher's outputs have no loss in {cls.__name__}. Leave out teacher.")
+def load(source: str, task_type: type[Task]) -> Checkpoint:
+    if task_type not in catalog.DISTILLERS:
+        raise UserError(f"A teacher's outputs have no loss in {task_type.__name__}. Leave out teacher.")
     checkpoint = load_checkpoint(source)
-    if cls is not Embedding and checkpoint.task != cls.name:
+    if catalog.DISTILLERS[task_type].needs_head and checkpoint.task != task_type.name:
         trained = f"was trained for {checkpoint.task}" if checkpoint.task else "has no trained head"
-        raise UserError(f"--teacher {trained}, so it cannot teach {cls.name}. Fine-tune it for that first.")
+        raise UserError(
+            f"--teacher {trained}, so it cannot teach {task_type.name}. Fine-tune it for that first."
+        )
     return checkpoint
 
 
-def task_like(student: Any, checkpoint: Checkpoint) -> Task:
+def lend_labels(teacher: Checkpoint, start: Checkpoint) -> Checkpoint:
+    """`start`, as if it had been trained for the teacher's problem and labels."""
+    lent = ("problem_type", "pair", "version_2_with_negative", "max_seq_length")
+    settings = {name: teacher.settings[name] for name in lent if name in teacher.settings}
+    if "max_seq_length" in settings:
+        settings["max_seq_length"] = min(settings["max_seq_length"], start.config.max_position_embeddings)
+    return dataclasses.replace(
+        start, task=teacher.task, labels=with_numbered_labels(teacher).labels, settings=settings
+    )
+
+
+def task_like(student: Task, checkpoint: Checkpoint) -> Task:
     """The teacher's task, with its outputs in the order of the student's."""
-    options: dict[str, Any] = {"labels": student.labels}
-    if isinstance(student, Classification):
-        kind = checkpoint.settings.get("problem_type", SINGLE_LABEL)
-        is_reranker = student.problem_type == MULTI_LABEL and len(checkpoint.weights["classifier/bias"]) == 1
-        if kind != student.problem_type and not is_reranker:
-            raise UserError(f"--teacher was trained for {kind}, but the data is for {student.problem_type}.")
-        if checkpoint.settings.get("pair", student.pair) != student.pair:
-            reads, has = ("single texts", "pairs") if student.pair else ("pairs", "single texts")
-            raise UserError(f"--teacher reads {reads}, but the data has {has}. Check the columns.")
-        options |= {"pair": student.pair, "problem_type": student.problem_type}
-        options |= {"sigmoid": False, "thresholds": ()} if is_reranker else {}
-        stale = ("positive_label", "top_k", "min_confidence")
-        settings = {name: value for name, value in checkpoint.settings.items() if name not in stale}
-        checkpoint = dataclasses.replace(checkpoint, settings=settings)
-        options |= {"positive_label": student.positive_label} if student.positive_label else {}
-    if getattr(student, "version_2_with_negative", False):
-        options["version_2_with_negative"] = True
-    task = catalog.text_task(checkpoint, type(student), **options)
+    distiller = catalog.DISTILLERS[type(student)]
+    options = distiller.teacher_options(student, checkpoint)
+    task = catalog.text_task(checkpoint, type(student), labels=student.labels, **options)
     has_one_output = len(checkpoint.weights.get("classifier/bias", ())) == 1 and len(task.labels) < 2
-    if not (
-        isinstance(task, Embedding) or has_one_output or keeps_head(task, with_glue_labels(checkpoint, task))
-    ):
-        theirs, ours = (", ".join(each.labels[:30]) for each in (with_numbered_labels(checkpoint), student))
+    if distiller.needs_head and not (has_one_output or keeps_head(task, with_glue_labels(checkpoint, task))):
+        theirs, ours = ", ".join(with_numbered_labels(checkpoint).labels[:30]), ", ".join(student.labels[:30])
         raise UserError(
             f"--teacher gives {theirs or 'one score'}, but the training file has {ours or 'one score'}. "
             "Use the same labels, or leave out --train_file to learn from --unlabelled_file alone."
@@ -83,13 +73,13 @@ class Teacher:
     def __init__(self, job: Job, task: Task, checkpoint: Checkpoint) -> None:
         self._job, self.task, self.checkpoint = job, task, checkpoint
         described = files.to_json(
-            [_FORMAT_VERSION, batching.digest(checkpoint.weights), task.labels, task.settings()]
+            [_FORMAT_VERSION, batching.digest(checkpoint.weights), task.labels, settings_of(task)]
         )
         self.fingerprint = hashlib.sha256(described.encode()).hexdigest()[:16]
 
     @functools.cached_property
     def infer(self) -> Infer:
-        return self._job.inference_of(BATCH_SIZE, self.task, self.checkpoint)
+        return load_inference(self.task, self.checkpoint, self._job.devices, BATCH_SIZE)
 
     def unload(self) -> None:
         """Frees the model and its outputs, until they are next needed."""
@@ -113,8 +103,9 @@ class Teacher:
         """For each example's key, some outputs and its row in them."""
         folder = self._job.path(FOLDER)
         known: dict[str, tuple[Examples, int]] = {}
-        names = files.gfile.listdir(folder) if files.gfile.isdir(folder) else []
-        for name in (name for name in names if name.startswith(self.fingerprint)):
+        for name in files.list_folder(folder):
+            if not name.startswith(self.fingerprint):
+                continue
             with files.open_bytes(os.path.join(folder, name)) as file:
                 outputs = dict(np.load(io.BytesIO(file.read())))
             known |= {key.decode(): (outputs, row) for row, key in enumerate(outputs.pop("keys"))}

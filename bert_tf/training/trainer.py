@@ -23,6 +23,7 @@ from bert_tf.errors import Stopped, UserError
 from bert_tf.modeling.model import Bert
 from bert_tf.modeling.weights import assign_weights
 from bert_tf.tasks.base import Evaluation, signed_score
+from bert_tf.tasks.weights import snapshot
 from bert_tf.training import freezing
 from bert_tf.training.batches import Batches, LoopInputs
 from bert_tf.training.plan import Plan
@@ -48,12 +49,14 @@ class Trainer:
     """
 
     def __init__(self, plan: Plan, model: Bert, devices: Devices, output_dir: str, state: RunState) -> None:
-        task, recipe, options = plan.task, plan.recipe, plan.options
-        self._plan, self._recipe, self._options = plan, recipe, options
+        task, hyperparameters, options = plan.task, plan.hyperparameters, plan.run
+        self._plan, self._hyperparameters, self._options = plan, hyperparameters, options
         self._model, self._devices = model, devices
         self._output_dir, self._state = output_dir, state
         self._checkpoints = Checkpoints(output_dir, options.keep_checkpoint_max)
-        self._step = TrainStep(plan.objective or task, model, devices, recipe, options.recompute_activations)
+        self._step = TrainStep(
+            plan.objective or task, model, devices, hyperparameters, options.recompute_activations
+        )
         parts = {name: weight.value for name, weight in freezing.lora_parts(model).items()}
         self._slots = self._step.optimizer.slots | parts
         self._infer = Inference(
@@ -71,7 +74,7 @@ class Trainer:
         if self._options.best_metric and not state.step:
             self._plan.deciding_metric(self._plan.evaluate(self._infer))
         self._check_patience()  # It may have been raised since the run stopped.
-        if state.step < self._recipe.num_train_steps and not state.stopped_early:
+        if state.step < self._hyperparameters.num_train_steps and not state.stopped_early:
             if state.step:
                 self._checkpoints.restore_slots(state.step, self._slots)
                 self._step.resume_loss_scale(state.loss_scale)
@@ -85,10 +88,15 @@ class Trainer:
         return state.best_step
 
     def _loop(self) -> None:
-        plan, state, total = self._plan, self._state, self._recipe.num_train_steps
+        plan, state, total = self._plan, self._state, self._hyperparameters.num_train_steps
         accumulation_steps = self._options.gradient_accumulation_steps
         batches = Batches(
-            plan.task, plan.data, plan.recipe, self._devices, accumulation_steps, DataPosition(*state.place)
+            plan.task,
+            plan.data,
+            plan.hyperparameters,
+            self._devices,
+            accumulation_steps,
+            DataPosition(*state.place),
         )
         logs = os.path.join(self._output_dir, "logs")
         writer = (
@@ -97,7 +105,9 @@ class Trainer:
         with (
             contextlib.closing(writer),
             writer.as_default(),
-            contextlib.closing(Progress(state.step, total, plan.recipe.train_batch_size)) as progress,
+            contextlib.closing(
+                Progress(state.step, total, plan.hyperparameters.train_batch_size)
+            ) as progress,
             concurrent.futures.ThreadPoolExecutor(1) as prefetcher,
             self._catching_signals(),
         ):
@@ -117,14 +127,19 @@ class Trainer:
     def _next_loop(self, step: int) -> range:
         """The steps from `step` until something other than training is due."""
         options = self._options
-        periods = [options.save_checkpoints_steps, options.eval_every_steps, self._recipe.num_train_steps]
-        periods.append(STEPS_TO_DOUBLE_SCALE * self._step.scales_loss)
+        periods = [
+            options.save_checkpoints_steps,
+            options.eval_every_steps,
+            self._hyperparameters.num_train_steps,
+        ]
+        if self._step.scales_loss:
+            periods.append(STEPS_TO_DOUBLE_SCALE)
         due = min(period - step % period for period in periods if period)
         return range(step, step + min(due, options.iterations_per_loop, self._longest_loop))
 
     def _is_due(self, period: int | None) -> bool:
         step = self._state.step
-        return bool(period and (step % period == 0 or step == self._recipe.num_train_steps))
+        return bool(period and (step % period == 0 or step == self._hyperparameters.num_train_steps))
 
     def _train(self, inputs: LoopInputs) -> list[float]:
         """One loop. Returns its losses."""
@@ -139,7 +154,9 @@ class Trainer:
         stops, lengths = zip(*map(json.loads, self._devices.hosts.exchange(json.dumps(mine))), strict=True)
         self._stopping, self._longest_loop = any(stops), min(lengths)
 
-        log_every = min(options.iterations_per_loop, -(-self._recipe.num_train_steps // _POINTS_ON_CURVE))
+        log_every = min(
+            options.iterations_per_loop, -(-self._hyperparameters.num_train_steps // _POINTS_ON_CURVE)
+        )
         for loss, gradient_norm in results:
             if not math.isfinite(loss + gradient_norm):
                 raise UserError(
@@ -151,7 +168,7 @@ class Trainer:
             if self._is_due(log_every):
                 state.losses.append((state.step, sum(self._losses) / len(self._losses)))
                 self._losses.clear()
-                rate = self._recipe.rate_at(state.step - 1)
+                rate = self._hyperparameters.rate_at(state.step - 1)
                 self._summarize(
                     loss=state.losses[-1][1],
                     gradient_norm=gradient_norm,
@@ -173,13 +190,16 @@ class Trainer:
             self._judge(evaluation)
         is_wanted = self._stopping or state.stopped_early or state.step == state.best_step
         if self._devices.is_chief and (is_wanted or self._is_due(options.save_checkpoints_steps)):
-            model = self._plan.snapshot(self._model, state.step)
+            plan = self._plan
+            model = snapshot(plan.task, self._model, state.step, plan.kept_weights, plan.notes)
             self._checkpoints.save(state, model, self._slots)
 
     def _judge(self, evaluation: Evaluation) -> None:
         state, options = self._state, self._options
         state.metric = metric = self._plan.deciding_metric(evaluation)
         state.evaluations.append((state.step, evaluation.metrics[metric]))
+        if "loss" in evaluation.metrics:
+            state.eval_losses.append((state.step, evaluation.metrics["loss"]))
         log.info("Step %d, %s %s %.4f", state.step, self._plan.eval_name, metric, evaluation.metrics[metric])
         if options.keep_best_model:
             state.best_step = self._best_step()

@@ -16,9 +16,9 @@ from bert_tf.checkpoints.model_folder import write_model_folder
 from bert_tf.data import batching
 from bert_tf.export.loaded_task import LoadedTask
 from bert_tf.options.task_data import TagOptions
-from bert_tf.tasks import catalog, lessons
+from bert_tf.tasks import answering, catalog, lessons
 from bert_tf.tasks.question_answering.data import read_squad
-from bert_tf.tasks.question_answering.task import Squad
+from bert_tf.tasks.question_answering.task import QuestionAnswering
 from bert_tf.tasks.tagging.data import read_untagged
 from bert_tf.training import teacher as teachers
 from tests import samples
@@ -166,11 +166,11 @@ def test_an_answers_probabilities_go_to_the_same_characters(student):
     source, questions = load_checkpoint(str(SMALL_SQUAD)), read_squad(str(samples.SQUAD_FILE))
     windows = {"max_seq_length": 40, "doc_stride": 12, "max_query_length": 12}
     teacher = catalog.text_task(source, None, **windows)
-    ours = Squad.for_checkpoint(
+    ours = QuestionAnswering.for_checkpoint(
         load_checkpoint(str(student["init_checkpoint"])), **windows | {"doc_stride": 7}
     )
     word, questions = "the", [each for each in questions if " the " in each.context]
-    texts = teacher.tensors(list(map(vars, questions)))
+    texts = answering.as_tensors(teacher, list(map(vars, questions)))
 
     def ask(features):  # Sure of the last "the" in each context.
         wanted = np.array([each.context.rindex(f" {word} ") + 1 for each in questions])[features["text"]]
@@ -257,7 +257,7 @@ def test_a_teachers_outputs_are_put_in_the_students_order(classifier):
     source = load_checkpoint(str(classifier))
     own = catalog.text_task(source)
     turned = teachers.task_like(dataclasses.replace(own, labels=own.labels[::-1]), source)
-    examples = own.encode_all({"text": text} for text, _ in samples.reviews(4))
+    examples = answering.encode_all(own, [{"text": text} for text, _ in samples.reviews(4)])
     first, second = (
         LoadedTask.on_one_device(task, source).infer(examples)["logits"] for task in (own, turned)
     )

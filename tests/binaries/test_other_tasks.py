@@ -11,6 +11,7 @@ import bert_tf
 from bert_tf.binaries import cli
 from bert_tf.checkpoints.loading import load_checkpoint
 from bert_tf.modeling.ops import Mode
+from bert_tf.tasks import answering
 from bert_tf.tasks.tagging.feature_based import FeatureTagging
 from tests import samples
 from tests.samples import CUES, FILLER, SQUAD_FILE
@@ -204,7 +205,10 @@ def test_the_six_choices_of_features(choice, layers):
     task = FeatureTagging.for_checkpoint(
         checkpoint, feature_layers=choice, labels=("O", "B-X"), max_seq_length=8
     )
-    model, batch = task.build_model(checkpoint.config), task.encode(task.tensors([{"text": " ".join(CUES)}]))
+    model, batch = (
+        task.build_model(checkpoint.config),
+        task.encode(answering.as_tensors(task, [{"text": " ".join(CUES)}])),
+    )
     expected = np.concatenate(
         [model.hidden_states(batch, mode).sequence(layer)[0, 1:4] for layer in layers], axis=1
     )

@@ -10,7 +10,7 @@ from sklearn import metrics
 
 import bert_tf
 from bert_tf.binaries import cli, process
-from bert_tf.options.tasks import GLUE_NAMES
+from bert_tf.options.files import GLUE_NAMES
 from bert_tf.tasks.classification.glue import GLUE_TASKS
 from bert_tf.training.resume import Checkpoints
 from bert_tf.training.step import TrainStep

@@ -148,7 +148,7 @@ def test_no_right_answer_is_a_negative():
     a, b, c, x, y, z, w = samples.WORDS[:7]
     rows = [Pair(a, x, a, "", (w,)), Pair(a, y, a, ""), Pair(b, x, b, "", (y,)), Pair(c, z, c, "", (c,))]
     task = Embedding.for_checkpoint(samples.small_model())
-    examples = task.pair_examples(Pairs(Kind.MATCHED, rows))
+    examples = task.examples(Pairs(Kind.MATCHED, rows))
     outputs = np.random.default_rng(0).normal(size=(4, 3, 5)).astype(np.float32)
     unit = outputs / np.linalg.norm(outputs, axis=2, keepdims=True)
     # For each anchor, the places (row, text) of its own positive and of all that is wrong for it.

@@ -11,7 +11,7 @@ from bert_tf.data import batching
 from bert_tf.data.batching import Chunk, TrainingData
 from bert_tf.devices.strategy import Devices
 from bert_tf.options.model import DeviceOptions
-from bert_tf.options.training import Recipe
+from bert_tf.options.training import Hyperparameters
 from bert_tf.tasks.weights import load_model, snapshot
 from bert_tf.training.batches import Batches
 from bert_tf.training.step import TrainStep
@@ -45,7 +45,7 @@ def set_up(
     keras.utils.set_random_seed(0)
     with devices.scope():
         model = load_model(task, start, for_training=True)
-    recipe, built = Recipe(20, 2, batch_size, learning_rate=1e-3, optimizer=optimizer), []
+    recipe, built = Hyperparameters(20, 2, batch_size, learning_rate=1e-3, optimizer=optimizer), []
 
     def build(rows):
         built.append(len(rows))

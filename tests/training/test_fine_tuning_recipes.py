@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 import scipy.special
+from bert_tf.training.fine_tuning_recipes import Facts, auto, reading
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -16,7 +17,6 @@ from bert_tf.options.tasks import ClassifierOptions
 from bert_tf.options.training import FINE_TUNING
 from bert_tf.tasks import calibration
 from bert_tf.tasks.classification import windows
-from bert_tf.training.fine_tuning_recipes import Facts, auto, reading
 
 BASE = Facts(
     BertConfig(),

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bert_tf.modeling.config import BertConfig
-from bert_tf.options.training import Recipe
+from bert_tf.options.training import Hyperparameters
 from bert_tf.pretraining.recipe import PretrainingFacts, auto_pretraining, original_pretraining
 
 FACTS = st.builds(
@@ -45,5 +45,5 @@ def test_epochs_become_steps_under_both_recipes():
 
 
 def test_the_rate_is_flat_until_its_decay():
-    recipe = Recipe(100, 10, learning_rate=2, decay_proportion=0.4)
+    recipe = Hyperparameters(100, 10, learning_rate=2, decay_proportion=0.4)
     assert list(map(recipe.rate_at, (0, 5, 10, 60, 80, 100))) == pytest.approx([0, 1, 2, 2, 1, 0])

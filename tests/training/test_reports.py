@@ -1,6 +1,6 @@
 """The files that describe a run: its baselines and its curves."""
 
-from bert_tf.tasks.base import Evaluation, Findings
+from bert_tf.tasks.base import Diagnostics, Evaluation
 from bert_tf.training import plots, reports
 from tests.support import read_json
 
@@ -8,7 +8,7 @@ _BM25, _START = {"bm25": {"ndcg": 0.5}}, {"start": {"ndcg": 0.6}}
 
 
 def _evaluate(folder, baselines):
-    evaluation = Evaluation({"ndcg": 0.7}, explain=lambda: Findings(baselines=baselines))
+    evaluation = Evaluation({"ndcg": 0.7}, explain=lambda: Diagnostics(baselines=baselines))
     reports.write_evaluation(str(folder), evaluation, global_step=1, prefix="")
     return read_json(folder / "baselines.json")
 

@@ -12,7 +12,8 @@ import tensorflow as tf
 from bert_tf.data import batching
 from bert_tf.devices.inference import Inference
 from bert_tf.modeling.ops import Mode
-from bert_tf.options.training import Recipe
+from bert_tf.options.training import Hyperparameters
+from bert_tf.tasks.base import mean_losses
 from bert_tf.training import batches
 from bert_tf.training.optimizer import Optimizer
 from tests import samples
@@ -173,7 +174,7 @@ def test_each_step_compiles_whole_and_once_under_xla(name, tmp_path, monkeypatch
         task = setup.task
         infer = Inference(setup.devices, functools.partial(task.forward, setup.model), task.forward_inputs, 5)
         losses = {"train": np.array([result.loss for result in setup.take(4)])}
-        results.append(setup.weights() | task.mean_losses(setup.examples, infer(setup.examples)) | losses)
+        results.append(setup.weights() | mean_losses(task, setup.examples, infer(setup.examples)) | losses)
     assert_same(*results, tolerance=1e-4)
     assert setup.batches.capacity, "The batches must have been packed."
     for function in (setup.step._step, infer.step):
@@ -202,7 +203,7 @@ def test_an_overflow_on_any_replica_lowers_the_scale_and_loses_no_batch(one_devi
 def test_lamb_equals_keras():
     start, gradients = np.random.default_rng(0).normal(size=(2, 5, 3, 4)).astype(np.float32)
     ours, theirs = tf.Variable(start[0]), keras.Variable(start[0])
-    recipe = Recipe(
+    recipe = Hyperparameters(
         10**9, learning_rate=0.1, optimizer="lamb", bias_correction=True, weight_decay=0, clip_norm=0
     )
     optimizer, oracle = Optimizer({"kernel": ours}, recipe), keras.optimizers.Lamb(0.1, epsilon=1e-6)
@@ -216,7 +217,7 @@ def test_lamb_equals_keras():
 def test_muon_equals_keras(shape):
     start, *gradients = np.random.default_rng(0).normal(size=(5, *shape)).astype(np.float32)
     ours, theirs = tf.Variable(start), keras.Variable(start)
-    recipe = Recipe(10**9, learning_rate=0.1, optimizer="muon", weight_decay=0, clip_norm=0)
+    recipe = Hyperparameters(10**9, learning_rate=0.1, optimizer="muon", weight_decay=0, clip_norm=0)
     optimizer = Optimizer({"layer_0/query/kernel": ours}, recipe)
     oracle = keras.optimizers.Muon(0.1, momentum=0.9, weight_decay=0, ns_steps=5, rms_rate=0.2)
     for step, gradient in enumerate(map(tf.constant, gradients)):

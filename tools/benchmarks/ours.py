@@ -4,8 +4,6 @@ import dataclasses
 import itertools
 from typing import Any
 
-import numpy as np
-
 from bert_tf.binaries import process
 
 from . import worker
@@ -16,35 +14,48 @@ def train(job: Job, xla: bool = False, packs: bool = True, auto: bool = False) -
     from bert_tf.checkpoints.loading import load_checkpoint
     from bert_tf.data import batching
     from bert_tf.devices.strategy import Devices
-    from bert_tf.options.fields import fill, pick
+    from bert_tf.options.fields import pick
+    from bert_tf.options.fine_tuning import FineTuningHyperparameters, FineTuningOptions, FineTuningRun
     from bert_tf.options.model import DeviceOptions
-    from bert_tf.options.training import FineTuningRecipe, Recipe
+    from bert_tf.options.training import Hyperparameters
     from bert_tf.pretraining.task import Pretraining
-    from bert_tf.tasks import catalog, mean_layer
+    from bert_tf.tasks import catalog
     from bert_tf.tasks.embedding.pairs import Kind, Pair, Pairs
+    from bert_tf.tasks.recipe import Facts
     from bert_tf.tasks.weights import load_model
-    from bert_tf.training import fine_tuning_recipes
     from bert_tf.training.batches import Batches
     from bert_tf.training.step import TrainStep
 
     devices, start = Devices(DeviceOptions(xla=xla)), load_checkpoint(job.model)
     task: Any = Pretraining.for_checkpoint(start) if job.kind == "pretraining" else catalog.text_task(start)
     if job.kind == "contrastive":
-        examples = task.pair_examples(Pairs(Kind.MATCHED, [Pair(a, b, a, "") for a, b in job.texts()]))
+        examples = task.examples(Pairs(Kind.MATCHED, [Pair(a, b, a, "") for a, b in job.texts()]))
     else:
         examples = job.examples()
-    recipe = Recipe(num_train_steps=100_000, learning_rate=worker.LEARNING_RATE)
+    recipe = Hyperparameters(num_train_steps=100_000, learning_rate=worker.LEARNING_RATE)
     if auto:  # All that the recipe chooses and that bears on a step's time.
-        count = batching.count(examples)
-        facts = fine_tuning_recipes.Facts(
-            start.config, task.name, True, False, count, 32, **task.facts(examples)
+        options = FineTuningOptions(
+            files=task.file_options(),
+            run=FineTuningRun(),
+            hyperparameters=FineTuningHyperparameters(
+                recipe.num_train_steps, learning_rate=recipe.learning_rate, bias_correction=True
+            ),
+            explicit=(*vars(recipe), "linear_start"),
+            task={"linear_start": False},
         )
-        chosen = fine_tuning_recipes.auto(vars(recipe) | {"bias_correction": True}, facts)
-        recipe = fill(FineTuningRecipe, vars(recipe) | chosen)
-        task, examples = dataclasses.replace(task, **pick(type(task), chosen)).for_training(examples)
-        if chosen.get("mean_pooling"):
-            weights = start.weights | mean_layer.weights(start.config, np.zeros(start.config.hidden_size))
-            start = dataclasses.replace(start, config=mean_layer.deeper(start.config), weights=weights)
+        facts = Facts(
+            config=start.config,
+            is_pretrained=True,
+            keeps_head=False,
+            num_examples=batching.count(examples),
+            mean_tokens=32,
+        )
+        options = task.recipe(options, facts, examples)
+        task = dataclasses.replace(task, **pick(type(task), options.chosen))
+        setup = task.for_training(examples, start, options, devices)
+        task, examples, start, recipe = setup.task, setup.examples, setup.start, options.hyperparameters
+        if setup.first_weights:
+            start = dataclasses.replace(start, weights=setup.first_weights())
     with devices.scope():
         model = load_model(task, start, for_training=True)
     start.weights.clear()

@@ -16,6 +16,7 @@ from .worker import BATCH_SIZE, Examples, Job
 
 if TYPE_CHECKING:
     from bert_tf.checkpoints.checkpoint import Checkpoint
+    from bert_tf.tasks import answering
 
 MEGA_BATCH = 50  # The batches that Transformers' LengthGroupedSampler sorts together.
 _TRAINERS, _SERVERS = ("transformers", "keras_hub", "model_garden"), ("onnx_runtime",)
@@ -166,9 +167,9 @@ class Materials:
 
     def _squad(self, workload: Workload, start: "Checkpoint", data: Path) -> tuple[Job, Work]:
         from bert_tf.tasks.question_answering.data import read_squad
-        from bert_tf.tasks.question_answering.task import Squad
+        from bert_tf.tasks.question_answering.task import QuestionAnswering
 
-        task, everything = Squad.for_checkpoint(start), read_squad(str(data))
+        task, everything = QuestionAnswering.for_checkpoint(start), read_squad(str(data))
         questions = [everything[index] for index in spaced(np.arange(len(everything)), workload.steps)]
         paragraphs = [
             {"context": question.context, "qas": [{"id": str(number), "question": question.question}]}
@@ -176,7 +177,7 @@ class Materials:
         ]
         inputs = self._json({"data": [{"title": "", "paragraphs": paragraphs}]})
         job = Job(workload.kind, self._model(workload, task, start, task.name), inputs)
-        return job, _work(job, _lengths(task.encode(task.tensors(list(map(vars, questions))))))
+        return job, _work(job, _lengths(task.encode(answering.as_tensors(task, list(map(vars, questions))))))
 
     def _tokenizing(self, workload: Workload, start: "Checkpoint", data: Path) -> tuple[Job, Work]:
         from bert_tf.pretraining.task import Pretraining
@@ -199,7 +200,7 @@ class Materials:
         )
         chosen = [items[at] for at in spaced(np.arange(len(items)), workload.steps * BATCH_SIZE)]
         job = Job(workload.kind, self._model(workload, task, start, task.name), self._json(chosen))
-        lengths = _lengths(task.encode_all({"text": text} for text in np.ravel(chosen)))
+        lengths = _lengths(answering.encode_all(task, [{"text": text} for text in np.ravel(chosen)]))
         return job, _work(job, lengths, passes=3 if trains else 1)
 
     def _model(self, workload: Workload, task: Any, start: "Checkpoint", name: str) -> str:

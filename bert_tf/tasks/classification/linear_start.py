@@ -6,7 +6,7 @@ A random head sends noise into the encoder until it has learnt, which undoes wha
 
 import logging
 import warnings
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
@@ -19,11 +19,8 @@ from bert_tf.data.rows import REGRESSION, SINGLE_LABEL
 from bert_tf.modeling.model import Bert, Tensors
 from bert_tf.modeling.ops import Mode, activate
 from bert_tf.tasks import mean_layer
-from bert_tf.tasks.base import TOKEN_INPUTS
-from bert_tf.tasks.task import EncoderInference
-
-if TYPE_CHECKING:
-    from bert_tf.tasks.classification.task import Classification
+from bert_tf.tasks.base import TOKEN_INPUTS, Infer
+from bert_tf.tasks.classification.settings import ClassifierSettings
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +31,7 @@ _INVERSE_PENALTY = 10.0  # For vectors of length 1.
 
 
 def first_weights(
-    task: "Classification", start: Checkpoint, examples: Examples, encoder_inference: EncoderInference
+    task: ClassifierSettings, start: Checkpoint, examples: Examples, encoder_inference: Callable[..., Infer]
 ) -> dict[str, np.ndarray]:
     """`start` has no mean layer. The weights have one if the task does, and a head if it has a linear start."""
     examples = batching.select(examples, _sample(task, examples))
@@ -84,7 +81,7 @@ def first_weights(
     return weights | {name: value.astype(np.float32) for name, value in new.items()}
 
 
-def _sample(task: "Classification", examples: Examples) -> np.ndarray:
+def _sample(task: ClassifierSettings, examples: Examples) -> np.ndarray:
     """Rows at random, and some of every class."""
     order = np.random.default_rng(0).permutation(batching.count(examples))
     if task.problem_type != SINGLE_LABEL:
@@ -95,7 +92,7 @@ def _sample(task: "Classification", examples: Examples) -> np.ndarray:
     return np.union1d(order[:_ROWS], by_label[rank < _ROWS_A_LABEL])
 
 
-def _fit(task: "Classification", features: np.ndarray, examples: Examples) -> tuple[np.ndarray, np.ndarray]:
+def _fit(task: ClassifierSettings, features: np.ndarray, examples: Examples) -> tuple[np.ndarray, np.ndarray]:
     """The kernel `[hidden, outputs]` and the bias."""
     from scipy import sparse
     from sklearn import linear_model

@@ -4,7 +4,7 @@ import collections
 import functools
 import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,13 +12,11 @@ from bert_tf.data import batching
 from bert_tf.data.batching import Examples
 from bert_tf.data.rows import MULTI_LABEL, REGRESSION, SINGLE_LABEL, Row
 from bert_tf.tasks import findings
-from bert_tf.tasks.base import Evaluation, Findings, Infer, Rows
+from bert_tf.tasks.base import Diagnostics, Evaluation, Infer, Rows, mean_losses
 from bert_tf.tasks.calibration import calibration_error
 from bert_tf.tasks.classification import baselines
 from bert_tf.tasks.classification.glue import GlueTask
-
-if TYPE_CHECKING:
-    from bert_tf.tasks.classification.task import Classification
+from bert_tf.tasks.classification.settings import ClassifierSettings
 
 _MAX_CONFUSION_LABELS = 1000
 _LOGITS_AT_ONCE = 1 << 22
@@ -48,7 +46,7 @@ _GLUE_METRICS = ("accuracy", "f1", "matthews", "pearson", "spearman")
 
 
 def evaluate(
-    task: "Classification",
+    task: ClassifierSettings,
     examples: Examples,
     infer: Infer,
     rows: Sequence[Row] = (),
@@ -72,8 +70,22 @@ def evaluate(
     return Evaluation(metrics, task.labels, confusion, explain=explain)
 
 
+def scores(task: ClassifierSettings, truth: np.ndarray, logits: np.ndarray) -> dict[str, float]:
+    if task.problem_type == SINGLE_LABEL:
+        return _scores(task, truth, logits.argmax(axis=1))
+    if task.problem_type == MULTI_LABEL:
+        return _scores(task, truth, applies(task, logits))
+    return _scores(task, truth, logits.reshape(truth.shape).astype(np.float64))
+
+
+def applies(task: ClassifierSettings, logits: Any) -> Any:
+    """Which of several labels each row has."""
+    thresholds = np.array(task.thresholds or 0.5)
+    return logits > np.log(thresholds / (1 - thresholds)).astype(np.float32)
+
+
 def _verdicts(
-    task: "Classification", examples: Examples, infer: Infer
+    task: ClassifierSettings, examples: Examples, infer: Infer
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """Each row's answer and how sure it is, and the mean loss. All rows' logits are never held at once."""
     from scipy import special
@@ -84,11 +96,11 @@ def _verdicts(
         part = batching.select(examples, slice(start, start + size))
         outputs = infer(part)
         logits = outputs["logits"]
-        loss += task.mean_losses(part, outputs)["label"] * (len(logits) / total)
+        loss += mean_losses(task, part, outputs)["label"] * (len(logits) / total)
         if task.problem_type == SINGLE_LABEL:
             guess, confidence = logits.argmax(axis=1), special.softmax(logits, axis=1).max(axis=1)
         elif task.problem_type == MULTI_LABEL:  # How sure it is of its worst mistake.
-            guess = task.applies(logits)
+            guess = applies(task, logits)
             confidence = (special.expit(np.where(guess, logits, -logits)) * (guess != part["label"])).max(
                 axis=1
             )
@@ -100,20 +112,20 @@ def _verdicts(
     return np.concatenate(guesses), np.concatenate(confidences), loss
 
 
-def _scores(task: "Classification", truth: np.ndarray, guess: np.ndarray) -> dict[str, float]:
+def _scores(task: ClassifierSettings, truth: np.ndarray, guess: np.ndarray) -> dict[str, float]:
     with warnings.catch_warnings(action="ignore"):  # A model that gives one answer to all scores 0.
         scores = _SCORERS[task.problem_type](task, truth, guess)
     return {name: float(np.nan_to_num(value)) for name, value in scores.items()}
 
 
-def _counts(task: "Classification", truth: np.ndarray, guess: np.ndarray) -> list[np.ndarray]:
+def _counts(task: ClassifierSettings, truth: np.ndarray, guess: np.ndarray) -> list[np.ndarray]:
     """For each label: the rows in which it is rightly predicted, predicted, and true."""
     if task.problem_type == MULTI_LABEL:
         return [each.sum(axis=0) for each in (truth & guess, guess, truth)]
     return [np.bincount(each, minlength=len(task.labels)) for each in (truth[truth == guess], guess, truth)]
 
 
-def _score_single_label(task: "Classification", truth: np.ndarray, guess: np.ndarray) -> dict[str, float]:
+def _score_single_label(task: ClassifierSettings, truth: np.ndarray, guess: np.ndarray) -> dict[str, float]:
     right, predicted, true = _counts(task, truth, guess)
     each, total = findings.f1_of(right, predicted, true), float(len(truth))
     macro = each[predicted + true > 0].mean()
@@ -128,7 +140,7 @@ def _score_single_label(task: "Classification", truth: np.ndarray, guess: np.nda
     }
 
 
-def _score_multi_label(task: "Classification", truth: np.ndarray, guess: np.ndarray) -> dict[str, float]:
+def _score_multi_label(task: ClassifierSettings, truth: np.ndarray, guess: np.ndarray) -> dict[str, float]:
     counts = _counts(task, truth, guess)
     return {
         "f1": findings.f1_of(*map(np.sum, counts)),
@@ -137,7 +149,7 @@ def _score_multi_label(task: "Classification", truth: np.ndarray, guess: np.ndar
     }
 
 
-def _score_regression(task: "Classification", truth: np.ndarray, guess: np.ndarray) -> dict[str, float]:
+def _score_regression(task: ClassifierSettings, truth: np.ndarray, guess: np.ndarray) -> dict[str, float]:
     from scipy import stats
 
     each = [
@@ -157,7 +169,7 @@ _SCORERS = {SINGLE_LABEL: _score_single_label, MULTI_LABEL: _score_multi_label, 
 
 
 def _certainty(
-    task: "Classification", truth: np.ndarray, guess: np.ndarray, confidence: np.ndarray
+    task: ClassifierSettings, truth: np.ndarray, guess: np.ndarray, confidence: np.ndarray
 ) -> dict[str, float]:
     """The interval of the first metric, and how far the probabilities can be trusted."""
     if task.problem_type == MULTI_LABEL:
@@ -190,14 +202,14 @@ def _coverage(threshold: float, confidence: np.ndarray, right: np.ndarray) -> li
 
 
 def _explain(
-    task: "Classification",
+    task: ClassifierSettings,
     rows: Sequence[Row],
     train: Sequence[Row],
     truth: np.ndarray,
     guess: np.ndarray,
     confidence: np.ndarray,
-) -> Findings:
-    found = Findings(
+) -> Diagnostics:
+    found = Diagnostics(
         {"mistakes.csv": _mistakes(task, rows, truth, guess, confidence)},
         warnings=findings.few_rows(len(rows)),
     )
@@ -229,7 +241,11 @@ def _explain(
 
 
 def _mistakes(
-    task: "Classification", rows: Sequence[Row], truth: np.ndarray, guess: np.ndarray, confidence: np.ndarray
+    task: ClassifierSettings,
+    rows: Sequence[Row],
+    truth: np.ndarray,
+    guess: np.ndarray,
+    confidence: np.ndarray,
 ) -> Rows:
     """The surest first. Many of those are wrong labels."""
 
@@ -244,7 +260,7 @@ def _mistakes(
     return ["id", *task.input_specs, "label", "predicted", measure, "where"], [
         [
             rows[at].id,
-            *rows[at][: task.segments],
+            *rows[at][: len(task.input_specs)],
             shown(truth[at]),
             shown(guess[at]),
             float(f"{confidence[at]:.4g}"),

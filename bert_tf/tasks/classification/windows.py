@@ -1,29 +1,36 @@
-"""A classifier's long texts as examples: all their windows, and which of them are likely to show the label."""
+"""Classifying a long text by all its windows.
+
+Each of a text's logits is the largest of its windows', and a regressor's number is their mean.
+"""
 
 from collections.abc import Iterable
 
 import numpy as np
+import tensorflow as tf
 
 from bert_tf.data import batching
 from bert_tf.data.batching import Examples
+from bert_tf.data.rows import REGRESSION
 from bert_tf.errors import UserError
-from bert_tf.tasks.base import TOKEN_INPUTS, Record
-from bert_tf.tasks.task import Task
+from bert_tf.modeling.model import Tensors
+from bert_tf.tasks import answering
+from bert_tf.tasks.answering import TextTask
+from bert_tf.tasks.base import ABSENT, TOKEN_INPUTS, Record, cross_entropy
 
 _MAX_WINDOW_CELLS = 1 << 30  # Texts, times the windows of the longest, times their length.
 _TEXTS_AT_ONCE = 256
 _PAIR_BUCKETS = 1_000_003
 
 
-def encode(task: Task, inputs: Iterable[Record]) -> Examples:
+def encode(task: TextTask, inputs: Iterable[Record]) -> Examples:
     """Each input's windows, `[inputs, most windows, length]`."""
     parts = [
-        batching.compact(task.encode(task.tensors(chunk)))
+        batching.compact(task.encode(answering.as_tensors(task, chunk)))
         for chunk in batching.in_chunks(inputs, _TEXTS_AT_ONCE)
     ]
     counts = np.concatenate([np.bincount(part.pop("text")) for part in parts])
     flat = batching.concatenate(parts)
-    task.report_truncation(int(flat["truncated"].sum()), len(counts))
+    answering.report_truncation(task, int(flat["truncated"].sum()), len(counts))
     if len(counts) * counts.max() * task.max_seq_length > _MAX_WINDOW_CELLS:
         raise UserError(
             f"Text {counts.argmax() + 1:,} fills {counts.max():,} windows, and {len(counts):,} rows of that size "
@@ -36,6 +43,38 @@ def encode(task: Task, inputs: Iterable[Record]) -> Examples:
     for name, values in examples.items():
         values[present] = flat[name]
     return examples
+
+
+def combine(logits: tf.Tensor, present: tf.Tensor, problem_type: str) -> tf.Tensor:
+    """`[texts, windows, outputs]` to `[texts, outputs]`, over the windows that are `present`."""
+    if problem_type != REGRESSION:
+        return tf.reduce_max(tf.where(present[..., None], logits, ABSENT), axis=1)
+    weights = tf.cast(present[..., None], tf.float32)
+    return tf.reduce_sum(logits * weights, axis=1) / tf.reduce_sum(weights, axis=1)
+
+
+def outputs(logits: tf.Tensor, batch: Tensors, problem_type: str) -> Tensors:
+    """Each text's logits from its windows', `[texts, windows, outputs]`, and what `auxiliary_loss` needs."""
+    is_first = tf.range(tf.shape(logits)[1]) == 0  # So that an empty row of a batch has finite logits too.
+    present = (tf.reduce_max(batch["input_mask"], axis=2) > 0) | is_first
+    combined = {"logits": combine(logits, present, problem_type)}
+    if "evidence" not in batch:
+        return combined
+    guided = tf.reduce_sum(logits * batch["evidence"][..., None], axis=1)
+    counted = tf.cast(present, tf.float32)
+    share = batch["evidence"] * tf.reduce_sum(counted, axis=1, keepdims=True)  # 1 for an average window.
+    silent = counted * tf.cast(share < 0.1, tf.float32)
+    noise = tf.reduce_sum(tf.reduce_mean(tf.square(logits), axis=2) * silent, axis=1)
+    return combined | {"guided_logits": guided, "noise": noise / tf.maximum(tf.reduce_sum(silent, axis=1), 1)}
+
+
+def auxiliary_loss(labels: tf.Tensor, outputs: Tensors) -> tf.Tensor:
+    """Helps the model to find the window that decides a text's label.
+
+    The first term asks the windows with most `evidence` to give the label. The second asks those with hardly any
+    to give logits of 0, as the model would otherwise learn them by heart.
+    """
+    return cross_entropy(labels, outputs["guided_logits"]) + outputs["noise"]
 
 
 def evidence(ids: np.ndarray, labels: np.ndarray, present: np.ndarray) -> np.ndarray:

@@ -6,11 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.sentence_modules import SentenceModules
 from bert_tf.modeling.model import Bert, Tensors
 from bert_tf.modeling.ops import Mode
-from bert_tf.tasks import mean_layer
 from bert_tf.tasks.base import Record
 from bert_tf.tasks.embedding.task import Embedding
 
@@ -27,12 +25,11 @@ class SentenceVectors(Embedding):
 class TokenFeatures(Embedding):
     """Its records have the form that the original's `extract_features.py` writes."""
 
+    keeps_mean_layer = False
+
     @property
     def modules(self) -> SentenceModules:
         return SentenceModules()
-
-    def body_of(self, checkpoint: Checkpoint) -> Checkpoint:
-        return mean_layer.removed(checkpoint)
 
     def forward(self, model: Bert, batch: Tensors, mode: Mode) -> Tensors:
         states, layout = self.states(model, batch, mode)

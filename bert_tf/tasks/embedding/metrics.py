@@ -3,18 +3,14 @@
 import functools
 import warnings
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bert_tf import files
 from bert_tf.tasks import findings
-from bert_tf.tasks.base import METRICS_BEFORE, Evaluation, Findings, Rows
+from bert_tf.tasks.base import METRICS_BEFORE, Diagnostics, Evaluation, Rows
 from bert_tf.tasks.embedding import ranking
 from bert_tf.tasks.embedding.pairs import Kind, Pairs
-
-if TYPE_CHECKING:
-    from bert_tf.tasks.embedding.task import Embedding
 
 Embed = Callable[[Sequence[str], str | None], np.ndarray]  # Texts and their role, to vectors.
 _Scored = tuple[dict[str, float], Callable[[], Rows]]  # Metrics, and the table of mistakes.
@@ -28,27 +24,27 @@ class Scorer:
         self._search = None if pairs.kind is Kind.SCORED else pairs.retrieval()
         self._metrics_before: dict[str, float] = {}
 
-    def evaluate(self, task: "Embedding", embed: Embed) -> Evaluation:
-        metrics, mistakes = self._score(task, embed)
+    def evaluate(self, embed: Embed, similarity: str, sizes: Sequence[int]) -> Evaluation:
+        metrics, mistakes = self._score(embed, similarity, sizes)
         if self._before:
-            self._metrics_before, self._before = self._score(task, self._before)[0], None
+            self._metrics_before, self._before = self._score(self._before, similarity, sizes)[0], None
         written = (
             {METRICS_BEFORE: files.to_json(self._metrics_before, 2) + "\n"} if self._metrics_before else {}
         )
         return Evaluation(metrics, files=written, explain=lambda: self._explain(mistakes()))
 
-    def _score(self, task: "Embedding", embed: Embed) -> _Scored:
+    def _score(self, embed: Embed, similarity: str, sizes: Sequence[int]) -> _Scored:
         rows, search = self._pairs.rows, self._search
         texts = (
             (list(search.queries.values()), list(search.documents.values()))
             if search
             else ([row.anchor for row in rows], [row.positive for row in rows])
         )
-        first, second = map(embed, texts, task.roles(self._pairs.kind))
-        score = functools.partial(self._by_search if search else self._by_scores, task.modules.similarity)
+        first, second = map(embed, texts, self._pairs.kind.roles)
+        score = functools.partial(self._by_search if search else self._by_scores, similarity)
         metrics, mistakes = score(first, second)
         name = next(iter(metrics))
-        for size in (size for size in task.sizes if size < first.shape[1]):
+        for size in (size for size in sizes if size < first.shape[1]):
             metrics[f"{name}_dim_{size}"] = score(first[:, :size], second[:, :size])[0][name]
         return metrics, mistakes
 
@@ -106,9 +102,9 @@ class Scorer:
 
         return ranking.metrics(values), mistakes
 
-    def _explain(self, mistakes: Rows) -> Findings:
+    def _explain(self, mistakes: Rows) -> Diagnostics:
         rows, search = self._pairs.rows, self._search
-        found = Findings(
+        found = Diagnostics(
             {"mistakes.csv": mistakes}, warnings=findings.few_rows(len(search.queries if search else rows))
         )
         if self._metrics_before:

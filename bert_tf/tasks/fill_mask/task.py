@@ -5,17 +5,13 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
-from bert_tf.checkpoints.checkpoint import Checkpoint
-from bert_tf.data.batching import Examples
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.heads import MaskedLm
 from bert_tf.modeling.model import Bert, Tensors
 from bert_tf.modeling.ops import Mode
 from bert_tf.options.tasks import FillMaskOptions
-from bert_tf.tasks import samples
 from bert_tf.tasks.base import Record
 from bert_tf.tasks.task import Task
 from bert_tf.text import sequences
@@ -28,10 +24,6 @@ class FillMask(FillMaskOptions, Task):
     """A mask beyond `max_seq_length` is cut off with the rest of the text."""
 
     name = "fill_mask"
-
-    @classmethod
-    def defaults(cls, config: BertConfig) -> dict[str, Any]:
-        return {"max_seq_length": min(512, config.max_position_embeddings)}
 
     def build_model(self, config: BertConfig) -> Bert:
         return Bert(config, [MaskedLm(config, name="masked_lm")], pooler=False)
@@ -82,32 +74,6 @@ class FillMask(FillMaskOptions, Task):
             "probabilities": tf.where(present[..., None] > 0, probabilities, 0.0),
             "count": count,
         }
-
-    def sample_records(self) -> list[Record]:
-        return [{"text": re.sub(r" \w+ ", f" {MASK} ", text, count=1)} for text in samples.SENTENCES]
-
-    def portable_outputs(self, model: Bert, tokens: Tensors, mode: Mode) -> Tensors:
-        layout = model.lay_out(tokens, mode)
-        return {
-            "logits": layout.unflatten(model.predict_words(model(tokens, layout=layout, mode=mode), mode))
-        }
-
-    def from_portable(self, inputs: Examples, outputs: Examples) -> Examples:
-        if "logits" not in outputs:  # A SavedModel has chosen already.
-            return outputs
-        logits, known = outputs["logits"], len(self.tokenizer.vocab)
-        is_mask = inputs["input_ids"][:, : logits.shape[1]] == self.tokenizer.id_of(
-            self.tokenizer.special.mask
-        )
-        best = tf.math.top_k(tf.nn.softmax(logits[is_mask])[:, :known], min(self.top_k, known))
-        found = {"probabilities": best.values.numpy(), "ids": best.indices.numpy()}
-        placed = {name: np.zeros((*is_mask.shape, each.shape[1]), each.dtype) for name, each in found.items()}
-        for name, values in found.items():
-            placed[name][is_mask] = values
-        return placed
-
-    def other_signatures(self, checkpoint: Checkpoint) -> list[Task]:
-        return [self]  # So that `fill_mask` has one name, whichever signature is the default.
 
     def records(self, inputs: Sequence[Record], answers: Tensors) -> list[dict[str, Any]]:
         def guesses(tokens: list[str], probabilities: list[float]) -> list[dict[str, Any]]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from bert_tf import files
 from bert_tf.tasks import findings
-from bert_tf.tasks.base import Evaluation, Findings
+from bert_tf.tasks.base import Diagnostics, Evaluation
 from bert_tf.tasks.question_answering.data import Question
 
 log = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ def evaluate(
     each = [_f1(question, predictions[question.id], null_threshold is not None) for question in labelled]
     metrics |= findings.bootstrap_interval("f1", [each], lambda mean: mean)
 
-    def explain() -> Findings:
+    def explain() -> Diagnostics:
         mistakes: list[list[Any]] = []
         for question, f1 in zip(labelled, each, strict=True):
             if f1 < 100:
@@ -74,7 +74,7 @@ def evaluate(
         header = ["id", "question", "label", "predicted", "confidence", "f1", "context"]
         silent = 100 * float(np.mean([not question.answers for question in labelled]))
         seen = {findings.plain(question.question, question.context) for question in train}
-        return Findings(
+        return Diagnostics(
             {"mistakes.csv": (header, mistakes[: findings.MOST_MISTAKES])},
             {"no_answer": {"f1": silent}} if silent else {},
             findings.leaks(seen, [(findings.plain(q.question, q.context), q.where) for q in labelled])

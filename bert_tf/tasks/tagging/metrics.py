@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bert_tf.tasks import findings
-from bert_tf.tasks.base import Findings
+from bert_tf.tasks.base import Diagnostics
 from bert_tf.tasks.tagging.tags import Sentence, to_iob2
 
 Tags = Sequence[Sequence[str]]  # For each sentence.
@@ -39,7 +39,7 @@ def interval(sentences: Sequence[Sentence], guess: Tags) -> dict[str, float]:
 
 def explain(
     sentences: Sequence[Sentence], guess: Tags, confidence: np.ndarray, train: Sequence[Sentence]
-) -> Findings:
+) -> Diagnostics:
     """`confidence` has the probability of each word's predicted tag, for one sentence after another."""
     mistakes: list[list[Any]] = []
     counts: list[collections.Counter[str]] = [collections.Counter() for _ in range(3)]
@@ -68,7 +68,7 @@ def explain(
     problems += findings.leaks(
         {each.words for each in train}, [(each.words, each.where) for each in sentences]
     )
-    return Findings(tables, {"lookup": _commonest_tags(train, sentences)} if train else {}, problems)
+    return Diagnostics(tables, {"lookup": _commonest_tags(train, sentences)} if train else {}, problems)
 
 
 def _commonest_tags(train: Sequence[Sentence], sentences: Sequence[Sentence]) -> dict[str, float]:

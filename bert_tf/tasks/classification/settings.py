@@ -1,0 +1,62 @@
+"""A classifier's fields, which its model folder stores, and the rules that they must keep."""
+
+import dataclasses
+
+import tensorflow as tf
+
+from bert_tf.data.rows import MULTI_LABEL, REGRESSION, SINGLE_LABEL, Schema
+from bert_tf.errors import UserError
+from bert_tf.options.fields import refuse
+from bert_tf.options.files import ClassificationFiles
+from bert_tf.options.tasks import ClassifierOptions
+from bert_tf.tasks.base import settings_of
+from bert_tf.tasks.task import Task, text_specs
+
+# The options that mean something only for some kinds of problem.
+_ONLY_FOR = {
+    "min_confidence": [SINGLE_LABEL],
+    "positive_label": [SINGLE_LABEL],
+    "label_smoothing": [SINGLE_LABEL],
+    "learn_label_names": [SINGLE_LABEL],
+    "top_k": [SINGLE_LABEL, MULTI_LABEL],
+    "class_weights": [SINGLE_LABEL, MULTI_LABEL],
+    "scale_targets": [REGRESSION],
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClassifierSettings(ClassifierOptions, Task):
+    """`Classification` without its methods. `problem_type`, `labels` and `pair` follow from the data."""
+
+    name = "classification"
+    file_options = ClassificationFiles
+    always_stored = ("max_seq_length", "bilstm", "truncation", "problem_type", "pair")
+    training_only = ("class_weights", "label_smoothing", "scale_targets", "linear_start", "learn_label_names")
+
+    problem_type: str = SINGLE_LABEL
+    pair: bool = False
+    sigmoid: bool = False  # A cross-encoder's score may go through one.
+    thresholds: tuple[float, ...] = ()  # For each of several labels, the probability above which it applies.
+    # While a regressor trains, its head gives standardised numbers. In the end these are folded into the head.
+    target_means: tuple[float, ...] = ()
+    target_scales: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        unsuited = [name for name, problems in _ONLY_FOR.items() if self.problem_type not in problems]
+        refuse(settings_of(self), unsuited, f"in {self.problem_type}")
+        if self.positive_label is not None and self.positive_label not in self.labels:
+            raise UserError(
+                f"--positive_label={self.positive_label} is not one of {', '.join(self.labels[:20])}."
+            )
+
+    @property
+    def input_specs(self) -> dict[str, tf.TensorSpec]:
+        return text_specs("text", "text_b") if self.pair else text_specs("text")
+
+    @property
+    def keeps_mean_layer(self) -> bool:  # type: ignore[override]
+        return self.mean_pooling
+
+    @property
+    def schema(self) -> Schema:
+        return Schema(problem_type=self.problem_type, labels=self.labels, pair=self.pair)
