@@ -10,6 +10,8 @@ import pytest
 import tensorflow as tf
 from hypothesis import settings
 
+from tests import samples
+
 # Two logical CPUs stand in for two accelerators. This must precede TensorFlow's first operation.
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
@@ -24,3 +26,16 @@ def library_logging():
     logger = logging.getLogger("bert_tf")
     logger.handlers, logger.propagate = [], True
     logger.setLevel(logging.INFO)
+
+
+@pytest.fixture(scope="session")
+def quick(tmp_path_factory):
+    """Flags that train a toy task in seconds, in one run on all its rows."""
+    start = samples.write_blank_model(tmp_path_factory.mktemp("blank"))
+    return {
+        "init_checkpoint": start,
+        "do_train": True,
+        "learning_rate": 3e-3,
+        "train_batch_size": 8,
+        "validation_fraction": 0,
+    }

@@ -9,6 +9,7 @@ import pytest
 from tests import samples
 from tests.support import ROOT
 
+pytestmark = pytest.mark.slow
 # The size of what these give depends on the data, so the host would have to wait for it.
 WAITING_OPS = {
     "Where",

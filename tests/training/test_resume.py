@@ -13,6 +13,7 @@ from bert_tf.training.resume import Checkpoints
 from tests import samples
 from tests.support import REFERENCE, SMALL_CLASSIFIER, cluster, read_json, refusal, run, spawn
 
+pytestmark = pytest.mark.slow
 STEPS = 120
 
 

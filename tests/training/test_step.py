@@ -20,6 +20,8 @@ from tests import samples
 from tests.support import ROOT, cluster
 from tests.training.steps import pretrain, set_up
 
+pytestmark = pytest.mark.slow
+
 
 def assert_same(ours, theirs, tolerance=1e-5):
     difference = max(np.abs(ours[name] - theirs[name]).max() for name in theirs)

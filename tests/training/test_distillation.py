@@ -14,15 +14,20 @@ import bert_tf
 from bert_tf.checkpoints.loading import load_checkpoint
 from bert_tf.checkpoints.model_folder import write_model_folder
 from bert_tf.data import batching
-from bert_tf.export.loaded_task import LoadedTask
+from bert_tf.devices.strategy import Devices
 from bert_tf.options.task_data import TagOptions
-from bert_tf.tasks import answering, catalog, lessons
+from bert_tf.tasks import answering, catalog
+from bert_tf.tasks.classification.distillation import LabelDistiller
 from bert_tf.tasks.question_answering.data import read_squad
+from bert_tf.tasks.question_answering.distillation import SpanDistiller
 from bert_tf.tasks.question_answering.task import QuestionAnswering
 from bert_tf.tasks.tagging.data import read_untagged
+from bert_tf.tasks.weights import load_inference
 from bert_tf.training import teacher as teachers
 from tests import samples
 from tests.support import SMALL_CLASSIFIER, SMALL_SQUAD, read_json, refusal, run
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -106,21 +111,24 @@ def test_python_distils_from_a_list_with_no_labels_at_all(student, classifier, t
     ]
 
 
-def test_column_flags_may_be_for_the_labelled_files_and_eval_texts_get_a_warning(
+def test_column_flags_may_be_for_the_labelled_files_and_eval_texts_are_left_out(
     student, classifier, tmp_path, capsys
 ):
     rows = samples.reviews(8)
     table = samples.write_csv(
         tmp_path / "rows.csv", ["Mail", "Sender", "label"], [(a, "x", b) for a, b in rows]
     )
-    (tmp_path / "texts.txt").write_text(f"{rows[0][0]}\nzebra\n")
+    (tmp_path / "texts.txt").write_text(f"{rows[0][0].upper()}\nzebra\n")
     flags = student | {"teacher": classifier, "train_file": table, "eval_file": table, "text_column": "Mail"}
     flags |= {"do_eval": True, "num_train_steps": 1, "output_dir": tmp_path / "out"}
     other = samples.write_csv(tmp_path / "other.csv", ["Note", "Author"], [("a b", "c d")])
     assert "rename the column" in refusal(capsys, "run_classifier", **flags, unlabelled_file=other)
     run("run_classifier", **flags, unlabelled_file=tmp_path / "texts.txt")
     messages = capsys.readouterr().err
-    assert "2 inputs for the teacher" in messages and "1 of 8 eval inputs are also in" in messages
+    assert (
+        "leaving out 1 inputs" in messages
+        and "1 inputs for the teacher, the first of which is 'zebra'" in messages
+    )
 
 
 def test_a_tagger_learns_from_running_text(quick, student, tmp_path):
@@ -137,7 +145,7 @@ def test_a_tagger_learns_from_running_text(quick, student, tmp_path):
         **without_labels(student),
         teacher=tmp_path / "teacher",
         unlabelled_file=tmp_path / "texts.txt",
-        eval_file=tagged,
+        eval_file=samples.write_conll(tmp_path / "dev.conll", longest=8),
         do_eval=True,
         max_seq_length=16,  # So that the two have other windows, too.
         num_train_steps=120,
@@ -176,8 +184,8 @@ def test_an_answers_probabilities_go_to_the_same_characters(student):
         wanted = np.array([each.context.rindex(f" {word} ") + 1 for each in questions])[features["text"]]
         return dict.fromkeys(("start_logits", "end_logits"), 100.0 * (features["starts"] == wanted[:, None]))
 
-    lesson = lessons.Spans(ours, teacher, ask)
-    targets, features = lesson.targets(questions, {}), batching.compact(ours.encode(texts))
+    distiller = SpanDistiller(ours, teacher, ask)
+    targets, features = distiller.targets(questions, {}), batching.compact(ours.encode(texts))
     np.testing.assert_allclose(targets.sum(axis=2), 1, atol=1e-5)
     assert 0 < np.count_nonzero(targets[:, 0, 0] > 0.99) < len(targets)
     for row, (start, end) in enumerate(targets.argmax(axis=2)):
@@ -249,7 +257,7 @@ def test_the_loss_is_hintons():
     task = catalog.text_task(load_checkpoint(str(SMALL_CLASSIFIER)))
     theirs, ours = np.random.default_rng(0).normal(0, 3, (2, 5, 3)).astype(np.float32)
     expected = 4 * special.rel_entr(special.softmax(theirs / 2, 1), special.softmax(ours / 2, 1)).sum(axis=1)
-    loss = lessons.Labels.loss(task, {"teacher": tf.constant(theirs)}, {"logits": tf.constant(ours)})
+    loss = LabelDistiller.loss(task, {"teacher": tf.constant(theirs)}, {"logits": tf.constant(ours)})
     np.testing.assert_allclose(loss, expected, atol=1e-5)
 
 
@@ -258,9 +266,7 @@ def test_a_teachers_outputs_are_put_in_the_students_order(classifier):
     own = catalog.text_task(source)
     turned = teachers.task_like(dataclasses.replace(own, labels=own.labels[::-1]), source)
     examples = answering.encode_all(own, [{"text": text} for text, _ in samples.reviews(4)])
-    first, second = (
-        LoadedTask.on_one_device(task, source).infer(examples)["logits"] for task in (own, turned)
-    )
+    first, second = (load_inference(task, source, Devices(), 8)(examples)["logits"] for task in (own, turned))
     np.testing.assert_allclose(first, second[:, ::-1], atol=1e-6)
 
 

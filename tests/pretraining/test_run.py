@@ -27,6 +27,7 @@ from tests.support import (
     run,
 )
 
+pytestmark = pytest.mark.slow
 NEW_WORDS = ["qzxqzxqzx", "zqzq"]  # The first saves more pieces.
 
 
@@ -109,7 +110,7 @@ def test_a_run_keeps_its_values_when_the_rules_change(adapting, tmp_path, monkey
     run("run_pretraining", **flags)
     unbroken, before = weights(tmp_path), read_json(tmp_path / "metrics.json")["loss_before"]
     shutil.rmtree(tmp_path / "checkpoints" / "step-4")
-    monkeypatch.setattr(recipes, "_pretraining_rate", lambda *_: 0.5)
+    monkeypatch.setattr(recipes, "_rate", lambda *_: 0.5)
     run("run_pretraining", **flags)
     assert "Resuming from step 2" in capsys.readouterr().err
     assert (weights(tmp_path), read_json(tmp_path / "metrics.json")["loss_before"]) == (unbroken, before)
@@ -202,3 +203,52 @@ def test_a_list_of_words_is_read_as_people_type_it_and_transformers_agrees(adapt
 )
 def test_mistakes_are_named(adapting, tmp_path, capsys, flags, cause):
     assert cause in refusal(capsys, "run_pretraining", **adapting | flags, output_dir=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("options", "heads"),
+    [
+        ({"optimizer": "lamb"}, {"masked_lm", "next_sentence"}),
+        ({"next_sentence": False, "left_to_right": True}, {"masked_lm"}),
+    ],
+    ids=["full", "left-to-right"],
+)
+def test_pretraining_from_nothing_then_longer_then_fine_tuning(quick, tmp_path, options, heads):
+    flags = {
+        "input_file": samples.write_corpus(tmp_path / "corpus.txt"),
+        "do_train": True,
+        "do_eval": True,
+        "train_batch_size": 8,
+        "num_warmup_steps": 0,
+        "learning_rate": 2e-2 if "optimizer" in options else 2e-3,
+    }
+    run(
+        "run_pretraining",
+        **flags,
+        **options,
+        bert_config_file=SMALL_CLASSIFIER / "bert_config.json",
+        vocab_file=SMALL_VOCAB,
+        max_seq_length=16,
+        num_train_steps=150,
+        output_dir=tmp_path / "short",
+    )
+    assert read_json(tmp_path / "short" / "metrics.json")["masked_lm_loss"] < 0.8 * np.log(1000)
+    run(
+        "run_pretraining",
+        **flags,
+        init_checkpoint=tmp_path / "short",
+        max_seq_length=64,
+        num_train_steps=2,
+        output_dir=tmp_path / "long",
+    )
+    long = load_checkpoint(str(tmp_path / "long"))
+    assert {part for part in ("masked_lm", "next_sentence") if long.has(part)} == heads
+    assert long.config.left_to_right == ("left_to_right" in options)
+    run(
+        "run_classifier",
+        do_eval=True,
+        **quick | {"init_checkpoint": tmp_path / "long", "recipe": "original"},
+        train_file=samples.write_reviews(tmp_path / "reviews.csv"),
+        output_dir=tmp_path / "tuned",
+    )
+    assert read_json(tmp_path / "tuned" / "metrics.json")["loss"] < 1

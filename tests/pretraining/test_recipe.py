@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bert_tf.modeling.config import BertConfig
+from bert_tf.options.pretraining import PretrainingOptions
 from bert_tf.options.training import Hyperparameters
-from bert_tf.pretraining.recipe import PretrainingFacts, auto_pretraining, original_pretraining
+from bert_tf.pretraining.recipe import PretrainingFacts, auto, original
 
 FACTS = st.builds(
     PretrainingFacts,
@@ -14,6 +15,14 @@ FACTS = st.builds(
     max_seq_length=st.sampled_from([8, 128, 512]),
     num_examples=st.integers(1, 10**9),
 )
+
+
+def options_with(settings):
+    return PretrainingOptions.parse({"do_eval": True, "input_file": (), **settings})
+
+
+def auto_pretraining(settings, facts):
+    return auto(options_with(settings), facts).hyperparameters
 
 
 @given(FACTS)
@@ -28,7 +37,7 @@ def test_a_run_with_no_length_reads_its_corpus_1_to_20_times(facts):
 def test_any_given_setting_wins_and_the_chosen_ones_repeat_themselves(facts):
     settings = dataclasses.asdict(auto_pretraining({}, facts))
     assert dataclasses.asdict(auto_pretraining(settings, facts)) == settings
-    for name, value in dataclasses.asdict(original_pretraining({})).items():
+    for name, value in dataclasses.asdict(options_with({}).hyperparameters).items():
         assert getattr(auto_pretraining({name: value}, facts), name) == value
 
 
@@ -39,7 +48,7 @@ def test_epochs_become_steps_under_both_recipes():
     )
     assert (
         auto_pretraining(wanted, facts).num_train_steps
-        == original_pretraining(wanted, 400).num_train_steps
+        == original(options_with(wanted), 400).hyperparameters.num_train_steps
         == 100
     )
 

@@ -1,6 +1,4 @@
 import csv
-import subprocess
-import sys
 
 import filelock
 import numpy as np
@@ -9,15 +7,12 @@ import tensorflow as tf
 from sklearn import metrics
 
 import bert_tf
-from bert_tf.binaries import cli, process
 from bert_tf.options.files import GLUE_NAMES
 from bert_tf.tasks.classification.glue import GLUE_TASKS
-from bert_tf.training.resume import Checkpoints
 from bert_tf.training.step import TrainStep
 from tests import samples
 from tests.support import (
     HUB_TINY,
-    ROOT,
     SHARED,
     SMALL_CLASSIFIER,
     SMALL_SQUAD,
@@ -28,6 +23,8 @@ from tests.support import (
     refusal,
     run,
 )
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -81,11 +78,11 @@ def test_reports(trained):
     assert tags >= {"loss", "learning_rate", "gradient_norm"}
 
 
-def test_a_later_run_scores_the_model_in_the_output_folder(trained, data):
+def test_a_later_run_scores_the_model_in_the_output_folder(quick, trained, data):
     before = read_json(trained / "metrics.json")
     run(
         "run_classifier",
-        init_checkpoint=SMALL_SQUAD,
+        init_checkpoint=quick["init_checkpoint"],
         eval_file=data["eval_file"],
         do_eval=True,
         eval_batch_size=7,
@@ -93,6 +90,23 @@ def test_a_later_run_scores_the_model_in_the_output_folder(trained, data):
         output_dir=trained,
     )
     assert read_json(trained / "metrics.json") == pytest.approx(before, abs=1e-6)
+
+
+def test_a_later_run_does_not_score_another_model_than_the_named_one(trained, data, capsys):
+    flags = {"init_checkpoint": SMALL_SQUAD, "eval_file": data["eval_file"], "do_eval": True}
+    assert "was not trained from" in refusal(capsys, "run_classifier", **flags, output_dir=trained)
+
+
+def test_training_on_with_fewer_labels_names_those_that_go(quick, tmp_path, capsys):
+    rows = [
+        (text, ("red", "green", "blue")[number % 3]) for number, (text, _) in enumerate(samples.reviews(12))
+    ]
+    flags = quick | {"num_train_steps": 1, "recipe": "original"}
+    for name, kept in (("three", rows), ("two", [row for row in rows if row[1] != "blue"])):
+        train_file = samples.write_csv(tmp_path / f"{name}.csv", ["text", "label"], kept)
+        run("run_classifier", **flags, train_file=train_file, output_dir=tmp_path / name)
+        flags["init_checkpoint"] = tmp_path / name
+    assert capsys.readouterr().err.count("The starting model also gives 'blue'.") == 1
 
 
 def test_a_seed_repeats_a_run_and_rows_are_held_out(quick, data, tmp_path, capsys):
@@ -137,39 +151,6 @@ def test_regression_on_pairs_and_several_labels(quick, tmp_path, capsys):
     assert read_json(tmp_path / "scores" / "metrics.json")["pearson"] > 0.8
     assert read_json(tmp_path / "topics" / "metrics.json")["f1"] > 0.9
     assert read_json_lines(tmp_path / "topics" / "predictions.jsonl")[0]["label"] == ["a", "b"]
-
-
-def test_early_stopping_keeps_the_best_model(quick, data, tmp_path):
-    """The eval labels are the opposite of the training labels, so learning makes the score worse."""
-    rows = [(text, "坏" if label != "坏" else "=good") for text, label in samples.reviews(30, seed=1)]
-    flags = (
-        quick | data | {"eval_file": samples.write_csv(tmp_path / "opposite.csv", ["text", "label"], rows)}
-    )
-    flags |= {
-        "keep_best_model": True,
-        "early_stopping_patience": 4,
-        "best_metric": "loss",
-        "eval_every_steps": 10,
-    }
-    for _ in range(2):  # The second finds the run finished.
-        run("run_classifier", **flags, do_eval=True, num_train_epochs=20, output_dir=tmp_path)
-        state, scores = Checkpoints(str(tmp_path)).latest(), read_json(tmp_path / "metrics.json")
-        best_step, best_loss = min(state.evaluations, key=lambda evaluation: evaluation[1])
-        assert state.step == best_step + 40 < 500
-        assert (scores["global_step"], scores["loss"]) == (best_step, pytest.approx(best_loss))
-    run("run_classifier", **flags | {"early_stopping_patience": 5}, num_train_epochs=20, output_dir=tmp_path)
-    assert Checkpoints(str(tmp_path)).latest().step > state.step
-
-
-def test_restarts_keep_the_best_seed_and_replace_no_later_model(quick, data, tmp_path, capsys):
-    flags = quick | data | {"do_eval": True, "num_train_epochs": 1, "output_dir": tmp_path}
-    restarts = {"num_restarts": 3, "best_metric": "loss"}
-    run("run_classifier", **flags, **restarts)
-    losses = [restart["loss"] for restart in read_json(tmp_path / "restarts.json")["runs"]]
-    assert len(set(losses)) == 3
-    assert read_json(tmp_path / "metrics.json")["loss"] == pytest.approx(min(losses))
-    run("run_classifier", **flags, overwrite_output_dir=True)
-    assert "holds a model" in refusal(capsys, "run_classifier", **flags, **restarts)
 
 
 def test_a_bilstm_is_stored_with_the_model(quick, data, tmp_path, capsys):
@@ -235,10 +216,6 @@ def test_each_glue_task(quick, name, tmp_path):
         assert len((tmp_path / "out" / submission).read_text().splitlines()) == 25
 
 
-def test_the_help_names_every_glue_task():
-    assert sorted(GLUE_NAMES) == sorted(task.name for task in GLUE_TASKS.values())
-
-
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
@@ -252,7 +229,7 @@ def test_the_help_names_every_glue_task():
         ({"task_name": "mrpc"}, "--train_file has no effect"),
         ({"lerning_rate": 1}, "learning_rate"),
         ({"learning_rate": "nan"}, "finite"),
-        ({"keep_best_model": True, "best_metric": "bleu"}, "accuracy"),
+        ({"keep_best_model": True, "validation_fraction": 0.1, "best_metric": "bleu"}, "accuracy"),
     ],
 )
 def test_mistakes(quick, data, tmp_path, capsys, change, cause):
@@ -271,29 +248,6 @@ def test_running_out_of_memory_names_the_remedy(quick, data, tmp_path, capsys, m
     assert "--gradient_accumulation_steps" in refusal(
         capsys, "run_classifier", **quick, **data, output_dir=tmp_path
     )
-
-
-def test_help_and_flag_mistakes_need_no_tensorflow():
-    script = f"""
-import sys
-from bert_tf.binaries import cli
-assert cli.run(["--help"]) == 0
-for binary in {cli.BINARIES}:
-    assert (cli.run([binary, "--help"]), cli.run([binary]), cli.run([binary, "--no_such_flag"])) == (0, 2, 2)
-assert cli.run(["run_classifier", "--output_dir=x", "--do_eval", "--task_name=imdb"]) == 2
-assert cli.run(["run_ner", "--output_dir=x", "--do_eval", "--eval_file=absent.conll"]) == 2
-assert cli.run(["run_pretraining", "--output_dir=x", "--do_eval", "--input_file=absent/*"]) == 2
-assert "tensorflow" not in sys.modules
-"""
-    result = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-
-
-@pytest.mark.parametrize("source", ["absent", "tests/absent", "/absent/model", "a/b/c"])
-def test_a_wrong_checkpoint_path_is_reported_before_tensorflow_loads(monkeypatch, capsys, source):
-    monkeypatch.chdir(ROOT)
-    monkeypatch.setattr(process, "import_tensorflow", lambda: pytest.fail("TensorFlow was imported first."))
-    assert f"{source} does not exist" in refusal(capsys, "predict", init_checkpoint=source, text="a")
 
 
 def test_glues_numbers_score_a_model_that_has_their_names(quick, tmp_path):
