@@ -10,12 +10,11 @@ import collections
 import logging
 import random
 import unicodedata
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from bert_tf.data.batching import Examples
 from bert_tf.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -23,7 +22,7 @@ log = logging.getLogger(__name__)
 Item = TypeVar("Item")
 Text = str | Sequence[str | None]  # A row's one text, or its several, such as a pair or a sentence's words.
 
-ONE_IN = 10
+_ONE_IN = 10
 _FEWEST_TO_VALIDATE = 16  # Fewer texts say little about which model is better.
 _FEWEST_TO_SPARE = 4  # A class with fewer texts gives none of them to validation.
 
@@ -66,12 +65,12 @@ def scoring_split(texts: Sequence[Text], labels: Sequence[Any] | None, seed: int
             "There are too few training rows with distinct texts to hold some out. Give --eval_file."
         )
     if labels is None:
-        held = generator.sample(groups, max(len(groups) // ONE_IN, 1))
+        held = generator.sample(groups, max(len(groups) // _ONE_IN, 1))
     else:
         # Every tenth text in the order of the labels stratifies classes, sets of labels and numbers alike.
         generator.shuffle(groups)
         groups.sort(key=lambda group: labels[group[0]])
-        held = groups[generator.randrange(min(len(groups), ONE_IN)) :: ONE_IN]
+        held = groups[generator.randrange(min(len(groups), _ONE_IN)) :: _ONE_IN]
     split = _split(len(texts), held)
     log.info("No --eval_file: holding out %d of %d rows, with seed %d.", len(split.held), len(texts), seed)
     return split
@@ -111,48 +110,10 @@ def _groups(texts: Sequence[Text]) -> list[list[int]]:
     for index, text in enumerate(texts):
         groups[text_key(text)].append(index)
     # One text that fills much of the file, such as "no comment", would outweigh all the other held rows.
-    largest = max(len(texts) / ONE_IN, 5 * len(texts) / max(len(groups), 1))
+    largest = max(len(texts) / _ONE_IN, 5 * len(texts) / max(len(groups), 1))
     return [group for group in groups.values() if len(group) <= largest]
 
 
 def _split(count: int, held_groups: Sequence[list[int]]) -> Split:
     held = {index for group in held_groups for index in group}
     return Split([index for index in range(count) if index not in held], sorted(held))
-
-
-def hold_out(
-    items: Sequence[Item], seed: int, group: Callable[[Item], Hashable] | None = None, what: str = "rows"
-) -> tuple[list[Item], list[Item]]:
-    """The items to train on, and a tenth to score on. Those of one `group` stay together."""
-    keys: list[Hashable] = list(map(group, items) if group else range(len(items)))
-    distinct = list(dict.fromkeys(keys))
-    if len(distinct) < 2:
-        raise UserError(f"There are too few {what} to hold some out. Give --eval_file.")
-    held = set(random.Random(seed).sample(distinct, max(len(distinct) // ONE_IN, 1)))
-    log.info("No --eval_file: holding out %d of %d %s, with seed %d.", len(held), len(distinct), what, seed)
-    train, dev = (
-        [item for item, key in zip(items, keys, strict=True) if (key in held) == side]
-        for side in (False, True)
-    )
-    return train, dev
-
-
-def validation_rows(examples: Examples, strata: np.ndarray | None, fraction: float, seed: int) -> np.ndarray:
-    """Booleans that mark about `fraction` of the examples, and of each class in `strata`. They may mark none."""
-    ids = examples["input_ids"]
-    strata = np.zeros(len(ids), int) if strata is None else strata
-    held = np.zeros(len(ids), bool)
-    if not fraction:
-        return held
-    # A text that stands twice would be learnt by heart, and flatter every later step.
-    texts = [row.tobytes().rstrip(b"\0") for row in ids]
-    copies = collections.Counter(texts)
-    may_go = np.array([copies[text] == 1 for text in texts]) & (
-        np.bincount(strata)[strata] >= _FEWEST_TO_SPARE
-    )
-    order = np.random.default_rng(seed).permutation(np.flatnonzero(may_go))
-    order = order[np.argsort(strata[order], kind="stable")]
-    size = min(round(fraction * len(ids)), len(order) // 2)
-    if size >= _FEWEST_TO_VALIDATE:
-        held[order[(2 * np.arange(size) + 1) * len(order) // (2 * size)]] = True
-    return held

@@ -11,7 +11,7 @@ import numpy as np
 from bert_tf.data import batching
 from bert_tf.data.batching import Examples
 from bert_tf.data.rows import MULTI_LABEL, REGRESSION, SINGLE_LABEL, Row
-from bert_tf.tasks import findings
+from bert_tf.tasks import diagnostics
 from bert_tf.tasks.base import Diagnostics, Evaluation, Infer, Rows, mean_losses
 from bert_tf.tasks.calibration import calibration_error
 from bert_tf.tasks.classification import baselines
@@ -127,7 +127,7 @@ def _counts(task: ClassifierSettings, truth: np.ndarray, guess: np.ndarray) -> l
 
 def _score_single_label(task: ClassifierSettings, truth: np.ndarray, guess: np.ndarray) -> dict[str, float]:
     right, predicted, true = _counts(task, truth, guess)
-    each, total = findings.f1_of(right, predicted, true), float(len(truth))
+    each, total = diagnostics.f1_of(right, predicted, true), float(len(truth))
     macro = each[predicted + true > 0].mean()
     positive = task.positive_label or (task.labels[1] if len(task.labels) == 2 else None)
     # From the counts: scikit-learn would fill a matrix of labels by labels.
@@ -143,8 +143,8 @@ def _score_single_label(task: ClassifierSettings, truth: np.ndarray, guess: np.n
 def _score_multi_label(task: ClassifierSettings, truth: np.ndarray, guess: np.ndarray) -> dict[str, float]:
     counts = _counts(task, truth, guess)
     return {
-        "f1": findings.f1_of(*map(np.sum, counts)),
-        "macro_f1": findings.f1_of(*counts).mean(),
+        "f1": diagnostics.f1_of(*map(np.sum, counts)),
+        "macro_f1": diagnostics.f1_of(*counts).mean(),
         "accuracy": (truth == guess).all(axis=1).mean(),
     }
 
@@ -174,7 +174,7 @@ def _certainty(
     """The interval of the first metric, and how far the probabilities can be trusted."""
     if task.problem_type == MULTI_LABEL:
         counts = [each.sum(axis=1) for each in (truth & guess, guess, truth)]
-        return findings.bootstrap_interval("f1", counts, findings.f1_of)
+        return diagnostics.bootstrap_interval("f1", counts, diagnostics.f1_of)
     if task.problem_type == REGRESSION:
         x, y = (each.reshape(len(truth), -1).T.astype(float) for each in (truth, guess))
         x, y = x - x.mean(axis=1, keepdims=True), y - y.mean(axis=1, keepdims=True)
@@ -183,9 +183,9 @@ def _certainty(
             a, b, aa, bb, ab = np.split(np.array(means), 5)
             return np.nan_to_num((ab - a * b) / np.sqrt((aa - a * a) * (bb - b * b))).clip(-1, 1).mean(axis=0)
 
-        return findings.bootstrap_interval("pearson", [*x, *y, *x * x, *y * y, *x * y], pearson)
+        return diagnostics.bootstrap_interval("pearson", [*x, *y, *x * x, *y * y, *x * y], pearson)
     right = truth == guess
-    metrics = findings.proportion_interval("accuracy", right) | {
+    metrics = diagnostics.proportion_interval("accuracy", right) | {
         "calibration_error": calibration_error(confidence, right)
     }
     if task.min_confidence:
@@ -211,17 +211,17 @@ def _explain(
 ) -> Diagnostics:
     found = Diagnostics(
         {"mistakes.csv": _mistakes(task, rows, truth, guess, confidence)},
-        warnings=findings.few_rows(len(rows)),
+        warnings=diagnostics.few_rows(len(rows)),
     )
     if task.problem_type != REGRESSION:
         right, predicted, true = _counts(task, truth, guess)
-        found.tables["per_label.csv"] = findings.per_label(task.labels, right, predicted, true)
+        found.tables["per_label.csv"] = diagnostics.per_label(task.labels, right, predicted, true)
         remedy = "Add examples of it, or train with --class_weights=balanced."
         if absent := [label for label, count in zip(task.labels, true, strict=True) if not count]:
             found.warnings.append(
                 f"The eval data has no row of {len(absent)} label(s), such as {absent[0]!r}, so their F1 means nothing."
             )
-        found.warnings.extend(findings.never_predicted(task.labels, predicted, true, remedy))
+        found.warnings.extend(diagnostics.never_predicted(task.labels, predicted, true, remedy))
     if task.problem_type == SINGLE_LABEL:
         steps = (_coverage(threshold, confidence, truth == guess) for threshold in _CONFIDENCES)
         header = ["min_confidence", "coverage", "accuracy", "right_of_all"]
@@ -233,8 +233,9 @@ def _explain(
             [[task.labels[true], task.labels[answer], count] for (true, answer), count in commonest],
         )
     if train:
-        seen = {findings.plain(row.text, row.text_b) for row in train}
-        found.warnings.extend(findings.leaks(seen, [(findings.plain(*row[:2]), row.where) for row in rows]))
+        found.warnings.extend(
+            diagnostics.leaks([row[:2] for row in train], [(row[:2], row.where) for row in rows])
+        )
         for name, answers in baselines.guesses(task.schema, train, rows).items():
             found.baselines[name] = _scores(task, truth, answers)
     return found
@@ -255,7 +256,7 @@ def _mistakes(
         return task.labels[value] if np.ndim(value) == 0 else "|".join(np.array(task.labels)[value])
 
     wrong = np.flatnonzero((truth != guess).reshape(len(truth), -1).any(axis=1))
-    worst = wrong[np.argsort(-confidence[wrong], kind="stable")][: findings.MOST_MISTAKES]
+    worst = wrong[np.argsort(-confidence[wrong], kind="stable")][: diagnostics.MOST_MISTAKES]
     measure = "error" if task.problem_type == REGRESSION else "confidence"
     return ["id", *task.input_specs, "label", "predicted", measure, "where"], [
         [

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from bert_tf import files
-from bert_tf.tasks import findings
+from bert_tf.tasks import diagnostics
 from bert_tf.tasks.base import METRICS_BEFORE, Diagnostics, Evaluation, Rows
 from bert_tf.tasks.embedding import ranking
 from bert_tf.tasks.embedding.pairs import Kind, Pairs
@@ -68,13 +68,13 @@ class Scorer:
             return np.clip((ab - a * b) / np.sqrt((aa - a * a) * (bb - b * b)), -1, 1)
 
         def mistakes() -> Rows:
-            worst = np.argsort(-np.abs(x - y), kind="stable")[: findings.MOST_MISTAKES]
+            worst = np.argsort(-np.abs(x - y), kind="stable")[: diagnostics.MOST_MISTAKES]
             return ["text", "text_b", "score", "similarity", "where"], [
                 [*rows[at][:2], rows[at].score, round(float(similarities[at]), 4), rows[at].where]
                 for at in worst
             ]
 
-        interval = findings.bootstrap_interval("spearman", [x, y, x * x, y * y, x * y], pearson)
+        interval = diagnostics.bootstrap_interval("spearman", [x, y, x * x, y * y, x * y], pearson)
         return correlations(truth, similarities) | interval, mistakes
 
     def _by_search(self, similarity: str, queries: np.ndarray, documents: np.ndarray) -> _Scored:
@@ -98,14 +98,14 @@ class Scorer:
                 if ranks[:1] != [1]:
                     found = documents[run[query][0]]
                     rows.append([queries[query], documents.get(relevant), min(ranks, default=None), found])
-            return ["query", "relevant", "rank", "found_first"], rows[: findings.MOST_MISTAKES]
+            return ["query", "relevant", "rank", "found_first"], rows[: diagnostics.MOST_MISTAKES]
 
         return ranking.metrics(values), mistakes
 
     def _explain(self, mistakes: Rows) -> Diagnostics:
         rows, search = self._pairs.rows, self._search
         found = Diagnostics(
-            {"mistakes.csv": mistakes}, warnings=findings.few_rows(len(search.queries if search else rows))
+            {"mistakes.csv": mistakes}, warnings=diagnostics.few_rows(len(search.queries if search else rows))
         )
         if self._metrics_before:
             found.baselines["start"] = self._metrics_before
@@ -121,10 +121,8 @@ class Scorer:
         if self._train:
             # A query that was trained on flatters the score whatever its documents are.
             parts = 2 if self._pairs.kind is Kind.SCORED else 1
-            seen = {findings.plain(*row[:2][:parts]) for row in self._train.rows}
-            found.warnings.extend(
-                findings.leaks(seen, [(findings.plain(*row[:2][:parts]), row.where) for row in rows])
-            )
+            seen = [row[:2][:parts] for row in self._train.rows]
+            found.warnings.extend(diagnostics.leaks(seen, [(row[:2][:parts], row.where) for row in rows]))
         return found
 
 

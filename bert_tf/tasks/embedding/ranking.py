@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from bert_tf.tasks import findings
+from bert_tf.tasks import diagnostics
 from bert_tf.tasks.embedding.documents import Judgements
 from bert_tf.text.wordpiece import words_of
 
@@ -108,4 +108,4 @@ def by_query(run: Run, judged: Judgements) -> dict[str, np.ndarray]:
 def metrics(values: Mapping[str, np.ndarray]) -> dict[str, float]:
     """The means of `by_query`, and the first one's interval."""
     means = {name: float(each.mean()) for name, each in values.items()}
-    return means | findings.bootstrap_interval("ndcg_at_10", [values["ndcg_at_10"]], lambda mean: mean)
+    return means | diagnostics.bootstrap_interval("ndcg_at_10", [values["ndcg_at_10"]], lambda mean: mean)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bert_tf.data.swag import Choice
-from bert_tf.tasks import findings
+from bert_tf.tasks import diagnostics
 from bert_tf.tasks.base import Diagnostics
 
 
@@ -13,7 +13,7 @@ def explain(rows: Sequence[Choice], truth: np.ndarray, probabilities: np.ndarray
     guess, confidence = probabilities.argmax(axis=1), probabilities.max(axis=1)
     wrong = [index for index in np.argsort(-confidence) if guess[index] != truth[index]]
     mistakes = []
-    for index in wrong[: findings.MOST_MISTAKES]:
+    for index in wrong[: diagnostics.MOST_MISTAKES]:
         row, sureness = rows[index], round(float(confidence[index]), 4)
         mistakes.append(
             [row.context, row.choices[truth[index]], row.choices[guess[index]], sureness, row.where]
@@ -21,5 +21,5 @@ def explain(rows: Sequence[Choice], truth: np.ndarray, probabilities: np.ndarray
     return Diagnostics(
         tables={"mistakes.csv": (["context", "label", "predicted", "confidence", "where"], mistakes)},
         baselines={"chance": {"accuracy": float(np.mean([1 / len(row.choices) for row in rows]))}},
-        warnings=findings.few_rows(len(rows)),
+        warnings=diagnostics.few_rows(len(rows)),
     )

@@ -22,7 +22,7 @@ from bert_tf.modeling.ops import Mode
 from bert_tf.options.files import ChoiceFiles
 from bert_tf.options.fine_tuning import FineTuningOptions
 from bert_tf.options.tasks import DEFAULT_CHOOSER, TruncationOptions
-from bert_tf.tasks import answering, findings, predictions, recipe
+from bert_tf.tasks import answering, diagnostics, predictions, recipe
 from bert_tf.tasks.base import ABSENT, TOKEN_INPUTS, Evaluation, Infer, Record, cross_entropy
 from bert_tf.tasks.calibration import Calibration, softmax_scale
 from bert_tf.tasks.multiple_choice import metrics
@@ -99,7 +99,7 @@ class MultipleChoice(TruncationOptions, Task):
         outputs = infer(examples)
         probabilities, truth = tf.nn.softmax(outputs["logits"]).numpy(), examples["label"]
         scores = score_examples(self, examples, lambda _: outputs).metrics
-        scores |= findings.proportion_interval("accuracy", probabilities.argmax(axis=1) == truth)
+        scores |= diagnostics.proportion_interval("accuracy", probabilities.argmax(axis=1) == truth)
         return Evaluation(scores, explain=functools.partial(metrics.explain, data.eval, truth, probabilities))
 
     # Answering

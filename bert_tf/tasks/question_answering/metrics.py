@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bert_tf import files
-from bert_tf.tasks import findings
+from bert_tf.tasks import diagnostics
 from bert_tf.tasks.base import Diagnostics, Evaluation
 from bert_tf.tasks.question_answering.data import Question
 
@@ -46,7 +46,7 @@ def evaluate(
     if not labelled:
         return Evaluation(metrics, files=written)
     each = [_f1(question, predictions[question.id], null_threshold is not None) for question in labelled]
-    metrics |= findings.bootstrap_interval("f1", [each], lambda mean: mean)
+    metrics |= diagnostics.bootstrap_interval("f1", [each], lambda mean: mean)
 
     def explain() -> Diagnostics:
         mistakes: list[list[Any]] = []
@@ -73,12 +73,15 @@ def evaluate(
         mistakes.sort(key=lambda row: (row[5] > 0, -row[4]))
         header = ["id", "question", "label", "predicted", "confidence", "f1", "context"]
         silent = 100 * float(np.mean([not question.answers for question in labelled]))
-        seen = {findings.plain(question.question, question.context) for question in train}
+        leaks = diagnostics.leaks(
+            [(question.question, question.context) for question in train],
+            [((question.question, question.context), question.where) for question in labelled],
+            lambda rows: {"f1": np.take(each, rows).mean()},
+        )
         return Diagnostics(
-            {"mistakes.csv": (header, mistakes[: findings.MOST_MISTAKES])},
+            {"mistakes.csv": (header, mistakes[: diagnostics.MOST_MISTAKES])},
             {"no_answer": {"f1": silent}} if silent else {},
-            findings.leaks(seen, [(findings.plain(q.question, q.context), q.where) for q in labelled])
-            + findings.few_rows(len(labelled)),
+            leaks + diagnostics.few_rows(len(labelled)),
         )
 
     return Evaluation(metrics, files=written, explain=explain)

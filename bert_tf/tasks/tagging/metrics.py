@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bert_tf.tasks import findings
+from bert_tf.tasks import diagnostics
 from bert_tf.tasks.base import Diagnostics
 from bert_tf.tasks.tagging.tags import Sentence, to_iob2
 
@@ -34,7 +34,7 @@ def scores(truth: Tags, guess: Tags) -> dict[str, float]:
 
 def interval(sentences: Sequence[Sentence], guess: Tags) -> dict[str, float]:
     counts = [(len(true & found), len(found), len(true)) for true, found in _entities(sentences, guess)]
-    return findings.bootstrap_interval("f1", list(zip(*counts, strict=True)), findings.f1_of)
+    return diagnostics.bootstrap_interval("f1", list(zip(*counts, strict=True)), diagnostics.f1_of)
 
 
 def explain(
@@ -60,13 +60,17 @@ def explain(
     right, predicted, support = (np.array([counter[kind] for kind in types], int) for counter in counts)
     header = ["text", "entity", "label", "predicted", "confidence", "where"]
     tables = {
-        "mistakes.csv": (header, mistakes[: findings.MOST_MISTAKES]),
-        "per_label.csv": findings.per_label(types, right, predicted, support),
+        "mistakes.csv": (header, mistakes[: diagnostics.MOST_MISTAKES]),
+        "per_label.csv": diagnostics.per_label(types, right, predicted, support),
     }
-    problems = findings.never_predicted(types, predicted, support, "Add examples of it, or train for longer.")
-    problems += findings.few_rows(len(sentences))
-    problems += findings.leaks(
-        {each.words for each in train}, [(each.words, each.where) for each in sentences]
+    problems = diagnostics.never_predicted(
+        types, predicted, support, "Add examples of it, or train for longer."
+    )
+    problems += diagnostics.few_rows(len(sentences))
+    problems += diagnostics.leaks(
+        [each.words for each in train],
+        [(each.words, each.where) for each in sentences],
+        lambda rows: scores([sentences[row].tags for row in rows], [guess[row] for row in rows]),
     )
     return Diagnostics(tables, {"lookup": _commonest_tags(train, sentences)} if train else {}, problems)
 
