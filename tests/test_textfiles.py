@@ -1,6 +1,5 @@
 import codecs
 import gzip
-import json
 import os
 import sys
 
@@ -38,22 +37,17 @@ def test_other_encodings_need_the_flag(saved, codec, text):
     assert list(textfiles.read_lines(path, codec))[-1] == text
 
 
-def test_the_flag_does_not_garble_a_unicode_file(saved, caplog):
-    assert list(textfiles.read_lines(saved("café".encode("utf-16")), "cp1252")) == ["café"]
-    assert list(textfiles.read_lines(saved("plain\n" * 50_000 + "café"), "cp1252"))[-1] == "café"
-    assert "--encoding=cp1252 is not applied" in caplog.text
-
-
-def test_the_flag_holds_for_chinese_that_is_utf8_by_chance(saved):
-    assert list(textfiles.read_lines(saved("茅".encode("gb18030")), "gb18030")) == ["茅"]
+def test_the_flag_is_obeyed_whatever_the_content(saved):
+    assert list(textfiles.read_lines(saved("café"), "cp1252")) == ["cafÃ©"]
+    assert list(textfiles.read_lines(saved("茅".encode("gb18030")), "gb18030")) == ["茅"]  # Also valid UTF-8.
 
 
 @pytest.mark.parametrize(
     ("content", "encoding", "message"),
     [
-        (b"a", "klingon", "--encoding=klingon is unknown"),
-        (b"a", "base64", "--encoding=base64 is unknown"),
-        (b"PK\x03\x04abc", None, "a zip archive or a workbook, not text"),
+        (b"a", "klingon", "--encoding=klingon .unknown"),
+        (b"a", "base64", "--encoding=base64 .*not a text encoding"),
+        (b"a\0", "utf-16", "--encoding=utf-16 .*utf-16-le"),
         (gzip.compress(b"abc\n" * 100, mtime=0)[:-6], None, "cut-off gzip"),
         ("a\né".encode()[:-1], None, "line 2 is not valid UTF-8"),
         (codecs.BOM_UTF16_LE + b"a\0\n\0b", None, "line 2 is not valid UTF-16"),
@@ -89,20 +83,14 @@ def test_standard_input_is_delivered_before_it_ends(monkeypatch):
         ("", "is empty"),
         ('{\n"a": 1,\n}', "line 3, column 1 is not valid JSON"),
         ('{"a": 1, "a": 2}', "'a' two different values"),
-        ("[" * 101 + "]" * 101, "over 100 levels"),
-        ("[" * 100_000, "over 100 levels"),
-        ("1" * 5000, "thousands of digits"),
+        ("[" * 100_000, "recursion"),
+        ("1" * 5000, "5000 digits"),
     ],
-    ids=range(6),
+    ids=range(5),
 )
 def test_json_refusals(saved, text, message):
     with pytest.raises(UserError, match=f"/f.*{message}"):
         textfiles.read_json(saved(text))
-
-
-def test_json_at_the_depth_limit(saved):
-    text = "[[], " + "[" * 99 + "]" * 100
-    assert textfiles.read_json(saved(text)) == json.loads(text)
 
 
 def test_json_lines(saved):

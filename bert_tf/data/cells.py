@@ -6,16 +6,13 @@ import functools
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from bert_tf.errors import UserError
 
 # A line number and the cells that begin on it: strings, or in JSON and workbooks also numbers and lists.
 NumberedRow = tuple[int, list[Any]]
-# Reads a table from its start: ("FILE, line N", one cell for each column).
-Rows = Callable[[], Iterator[tuple[str, list[Any]]]]
-Contents = tuple[list[str], Rows]  # The columns' names, and the rows.
 
 HEADER_SEARCH_ROWS = 50
 FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
@@ -68,11 +65,9 @@ def as_text(cell: Any, column: str, where: str) -> str:
 
 
 def as_whole_number(cell: Any) -> int | None:
-    """Converters write 19 as "19" and as 19.0 too."""
-    is_whole = isinstance(cell, str | int | float) and re.fullmatch(
-        r"-?[0-9]{1,9}([.,]0*)?", str(cell).strip()
-    )
-    return int(re.split("[.,]", str(cell))[0]) if is_whole else None
+    """Programs write 19 as "19" and as 19.0 too."""
+    whole = re.fullmatch(r"(-?[0-9]{1,9})([.,]0*)?", str(cell).strip())
+    return int(whole[1]) if whole else None
 
 
 def with_class_names(cell: Any, names: Sequence[str]) -> Any:

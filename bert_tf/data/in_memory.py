@@ -36,22 +36,18 @@ def as_source(data: Any, name: str) -> str | Table:
 
 def as_texts(data: Any, name: str) -> str | Table:
     """`as_source`, which also takes a list, Series or array of texts."""
-    return as_source(data if are_paths(data) else _as_rows(data), name)
+    is_listed = isinstance(data, list | tuple | pd.Series | np.ndarray)
+    if is_listed and not are_paths(data) and _as_frame(data) is None:
+        data = [item if isinstance(item, Mapping) else {"text": item} for item in data]
+    return as_source(data, name)
 
 
 def as_documents(data: Any, name: str) -> str | Table:
     """`as_texts`, where pandas's index is the last column, and so gives the ids if no other does."""
     if isinstance(data, pd.Series | pd.DataFrame) and data.index.is_unique and data.index.nlevels == 1:
-        data = (data.to_frame("text") if isinstance(data, pd.Series) else data).assign(
-            **{"index ID": data.index}
-        )
+        frame = data.to_frame("text") if isinstance(data, pd.Series) else data
+        data = frame.assign(**{"index ID": data.index})
     return as_texts(data, name)
-
-
-def _as_rows(data: Any) -> Any:
-    if _as_frame(data) is None and isinstance(data, list | tuple | pd.Series | np.ndarray):
-        return [item if isinstance(item, Mapping) else {"text": item} for item in data]
-    return data
 
 
 def read_inputs(data: Any, options: TableOptions, fields: Sequence[str]) -> Iterable[Any]:
@@ -84,7 +80,8 @@ def _as_frame(data: Any) -> pd.DataFrame | None:
         return None
     features = {} if frame is data else getattr(data, "features", {})
     for column, feature in features.items():
-        if names := getattr(getattr(feature, "feature", feature), "names", None):
+        names = getattr(getattr(feature, "feature", feature), "names", None)  # Of a class, or a list of them.
+        if names:
             frame[column] = [with_class_names(_plain(cell), names) for cell in frame[column]]
     return frame
 

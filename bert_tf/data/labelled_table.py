@@ -9,8 +9,8 @@ from typing import Any
 
 from bert_tf.data import columns, records
 from bert_tf.data.cells import FLAGS, as_text, is_blank, key
-from bert_tf.data.label_spelling import canonical
-from bert_tf.data.labels import LabelColumn
+from bert_tf.data.labels.column import LabelColumn
+from bert_tf.data.labels.spelling import canonical
 from bert_tf.data.rows import MULTI_LABEL, REGRESSION, LabelledRows, Row, Schema
 from bert_tf.data.table import Table
 from bert_tf.errors import UserError

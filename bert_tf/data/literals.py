@@ -24,7 +24,7 @@ def parse(cell: Any) -> Any:
         try:
             value = json.loads(cell)
         except ValueError:
-            source = _VALUE.sub(lambda match: match[1] + ", " * bool(match[2]), cell.strip())
+            source = _VALUE.sub(lambda match: f"{match[1]}, " if match[2] else match[1], cell.strip())
             with warnings.catch_warnings(action="ignore"):  # About escapes that Python doesn't know.
                 value = _value(ast.parse(source, mode="eval").body)
         value = textfiles.without_surrogates(value)

@@ -1,7 +1,6 @@
 """Writing tables in which users' texts stay texts."""
 
 import csv
-import io
 import itertools
 import os
 import re
@@ -20,14 +19,16 @@ _NUMBER = re.compile(r"[-+]([0-9]+|[0-9]*[.,][0-9]+)([eE][-+]?[0-9]+)?")
 
 def write_records(path: str, records: Iterable[Mapping[str, Any]]) -> None:
     """A table in the format that `path` ends in, one of `EXTENSIONS`. The first record's keys are its header."""
-    first = next(records := iter(records), None)
+    records = iter(records)
+    first = next(records, None)
     header, ending = list(first or ()), os.path.splitext(path)[1].lower()
 
     def rows() -> Iterator[list[Any]]:
         for number, record in enumerate(itertools.chain([first] if first else [], records), 1):
-            for name in record.keys() - header:
+            extra = record.keys() - header
+            if extra:
                 raise UserError(
-                    f"Input {number} has {name!r}, which the first lacks. Write JSON Lines instead."
+                    f"Input {number} has {min(extra)!r}, which the first lacks. Write JSON Lines instead."
                 )
             yield [record.get(name) for name in header]
 
@@ -55,8 +56,8 @@ def _write_parquet(path: str, header: Sequence[str], rows: Iterable[Sequence[Any
             return pa.array([cell if isinstance(cell, str | None) else files.to_json(cell) for cell in cells])
 
     table = pa.table(dict(zip(header, map(column, zip(*rows, strict=True)), strict=True)))
-    pq.write_table(table, content := io.BytesIO())
-    files.write(path, content.getvalue())
+    with files.replacing(path) as temporary:
+        pq.write_table(table, temporary)
 
 
 def write_table(
@@ -96,11 +97,10 @@ def write_workbook(path: str, header: Sequence[str], rows: Iterable[Sequence[Any
                 f"{path} would have more rows or columns than a sheet holds. Write CSV or Parquet."
             )
         sheet.append(list(map(cell, row)))
-    book.save(content := io.BytesIO())
-    files.write(path, content.getvalue())
+    with files.replacing(path) as temporary:
+        book.save(temporary)
 
 
 def _defused(cell: Any) -> Any:
-    return (
-        f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
-    )
+    is_formula = isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
+    return f"'{cell}" if is_formula else cell

@@ -18,6 +18,7 @@ _OTHER_FORMATS = {
     r"^answer_start$": "It has questions with answers, which run_squad reads.",
     r"^(tokens|ner_tags|spans|Sentence #|POS)$": "It has words with tags or spans, which run_ner reads.",
     r"^-DOCSTART-|(^|\s)[BI]-\S+$|\sO$": "It looks like a CoNLL file, which run_ner reads.",
+    r"^[A-Z]+:[a-z]+ ": "It is in TREC's format. Put a tab in place of the space after each label.",
     r"^<[?!a-z]": "It is XML or HTML, which is not read.",
 }
 

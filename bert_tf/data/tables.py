@@ -11,7 +11,7 @@ from bert_tf import textfiles
 from bert_tf.data import columns, converters, formats, json_tables
 from bert_tf.data.cells import count_known, key
 from bert_tf.data.delimited import read_delimited
-from bert_tf.data.table import Format, Table, line_of  # noqa: F401
+from bert_tf.data.table import Format, Table
 from bert_tf.data.workbook import read_workbook
 from bert_tf.errors import UserError
 from bert_tf.options.data import FormatOptions

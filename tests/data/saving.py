@@ -1,12 +1,14 @@
 """Writing the files that the readers' tests read."""
 
 import csv
+import dataclasses
 import io
+import types
 
 import openpyxl
 
 from bert_tf.options.data import TableOptions
-from bert_tf.tasks.classification.data import load_own_files
+from bert_tf.tasks.classification.data import read_labelled_rows, read_unlabelled_rows
 
 
 def save(path, content):
@@ -28,15 +30,17 @@ def as_csv(rows, **dialect):
     return text.getvalue()
 
 
-def load(train_file, eval_file=None, predict_file=None, known=None, hold_out=False, seed=0, **options):
-    return load_own_files(
-        train_file=train_file,
-        eval_file=eval_file,
-        predict_file=predict_file,
-        options=TableOptions(**options),
-        known=known,
-        hold_out=hold_out,
-        seed=seed,
+def load(train_file, eval_file=None, predict_file=None, known=None, **options):
+    """Reads the files as a classifier's run does."""
+    options, train = TableOptions(**options), []
+    if train_file:
+        known, train, chosen = read_labelled_rows(train_file, options)
+        options = dataclasses.replace(options, trained_columns=chosen)
+    return types.SimpleNamespace(
+        schema=known,
+        train=train,
+        eval={"": read_labelled_rows(eval_file, options, known).rows} if eval_file else {},
+        test={"": read_unlabelled_rows(predict_file, options, known)} if predict_file else {},
     )
 
 

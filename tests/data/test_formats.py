@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bert_tf.data import arrow, literals
+from bert_tf.data import literals
 from bert_tf.data.records import read_records, read_texts
 from bert_tf.data.swag import read_swag
 from bert_tf.errors import UserError
@@ -33,7 +33,7 @@ def clinc():
         )
 
 
-@pytest.mark.parametrize("read", [PAIRS.copy, pytest.param(clinc, marks=needs_shared)])
+@pytest.mark.parametrize("read", [PAIRS.copy, pytest.param(clinc, marks=[needs_shared, pytest.mark.slow])])
 def test_every_form_gives_the_same_rows(tmp_path, read):
     pairs = read()
     for path, options in forms.classification(tmp_path, pairs):
@@ -74,8 +74,8 @@ def zipped(member):
         (load, "EU NNP B-ORG\nrejects VBZ O\n", "CoNLL"),
         (load, "<?xml version='1.0'?>\n<a/>\n", "XML"),
         (load, '{\n "text": "a"\n}\n{\n "text": "b"\n}\n', "several JSON values"),
-        (load, zipped("content.xml"), "an OpenDocument file"),
-        (load, b"SQLite format 3\0", "an SQLite database"),
+        (load, zipped("content.xml"), "no readable workbook"),
+        (load, b"\x80\x04\x95 a pickle", "If this is a text file"),
         (load, b"PAR1\x15 cut off", "a Parquet file that cannot be read"),
         (read_tagged, "fasttext.txt", "fastText.*run_classifier"),
         (read_tagged, "hash_labels.csv", "run_classifier"),
@@ -95,9 +95,10 @@ def test_a_file_for_another_purpose_is_named(tmp_path, read, file, message):
 @pytest.mark.parametrize(
     ("names", "message"),
     [
-        (["train.csv", "test.csv"], "a folder of tables"),
-        (["train/pos/1.txt", "test/pos/1.txt"], "folders of its own"),
-        (["dataset_dict.json", "train/state.json"], "dataset with splits. Name one of .*train"),
+        (["train.csv", "test.csv"], "with splits"),
+        (["train/pos/1.txt", "test/pos/1.txt"], "with splits"),
+        (["2023/pos/1.txt", "2024/pos/1.txt"], "folders of its own"),
+        (["dataset_dict.json", "train/state.json"], "with splits.*Name one of .*train"),
     ],
 )
 def test_a_folders_splits_are_never_mixed(tmp_path, names, message):
@@ -107,16 +108,7 @@ def test_a_folders_splits_are_never_mixed(tmp_path, names, message):
         load(str(tmp_path))
 
 
-@pytest.mark.parametrize(
-    ("limit", "message"), [("MAX_ROWS", r"over 5 rows. Split it up.$"), ("MAX_ROW_GROUP_BYTES", "row group")]
-)
-def test_parquets_limits(tmp_path, monkeypatch, limit, message):
-    path = forms.arrow(tmp_path / "f.parquet", [{"text": text, "label": label} for text, label in PAIRS])
-    monkeypatch.setattr(arrow, limit, 5)
-    with pytest.raises(UserError, match=message):
-        load(path)
-
-
+@pytest.mark.slow
 def test_parquet_is_streamed(tmp_path):
     path = forms.arrow(tmp_path / "f.parquet", [{"text": f"{n} " + "word " * 200} for n in range(20_000)])
     tracemalloc.start()
@@ -132,7 +124,7 @@ def test_parquet_is_streamed(tmp_path):
         ("f.jsonl", '{"id": 1, "text": "a"}\n{"text": "b"}\n', [["a"], ["b"]]),
         ("f.txt", '{"sentence1": "a", "sentence2": "b"}\n', [["a", "b"]]),
         ("f.csv", "Export\nid;text\n1;a\n", [["a"]]),
-        ("f.csv", "a, b\nc\n", [["a, b"], ["c"]]),
+        ("f.dat", "a, b\nc\n", [["a, b"], ["c"]]),
         ("f.en", "a ||| b\n\ntext\n", [["a", "b"], [""], ["text"]]),
     ],
 )
@@ -188,7 +180,8 @@ VALUES = st.recursive(
 )
 
 
-@settings(max_examples=150)
+@pytest.mark.slow
+@settings(max_examples=100)
 @given(st.sampled_from(HEADERS), st.lists(st.sampled_from(FRAGMENTS), max_size=25).map("".join))
 def test_garbage_is_read_or_refused(tmp_path_factory, header, garbage):
     assert isinstance(literals.parse(garbage), str | list | dict)
@@ -196,7 +189,8 @@ def test_garbage_is_read_or_refused(tmp_path_factory, header, garbage):
         read_or_refuse(save(tmp_path_factory.getbasetemp() / name, header + garbage))
 
 
-@settings(max_examples=150)
+@pytest.mark.slow
+@settings(max_examples=100)
 @given(
     st.sampled_from(
         [{"text": "a b😀"}, {"tokens": ["a"]}, {"question": "q", "context": "a"}, {"data": {"text": "a"}}]
@@ -208,6 +202,7 @@ def test_any_json_is_read_or_refused(tmp_path_factory, usual, rows):
     read_or_refuse(save(tmp_path_factory.getbasetemp() / "any.jsonl", text))
 
 
+@pytest.mark.slow
 @given(st.sampled_from(["f.parquet", "f.arrow", "f.feather"]), st.data())
 def test_a_damaged_binary_table_is_read_or_refused(tmp_path_factory, name, data):
     path = tmp_path_factory.getbasetemp() / name

@@ -83,7 +83,6 @@ PRINTED = {
     "NumPy's strings": lambda labels: str(list(np.array(labels))),
     "JSON": json.dumps,
     "flags": lambda labels: json.dumps({"unused": 0} | dict.fromkeys(labels, True)),
-    "Label Studio": lambda labels: json.dumps({"choices": labels}),
 }
 NAMES = st.text("abé中'\",#|[ \\", min_size=1, max_size=5).map(lambda text: " ".join(f"x{text}".split()))
 
@@ -126,7 +125,7 @@ def test_joined_labels_are_asked_about_and_then_split(tmp_path, mark):
         (["{a,b}", "{c}", "{}"], {}, [("a", "b"), ("c",), ()]),
         (["[a, b c]", "[a]"], {}, [("a", "b c"), ("a",)]),
         (['c("a", "b")', "c"], {}, [("a", "b"), ("c",)]),
-        (["credit card", '{"choices": ["loan", "tax"]}'], {}, [("credit card",), ("loan", "tax")]),
+        (["credit card", '["loan", "tax"]'], {}, [("credit card",), ("loan", "tax")]),
         (["1 0 1", "0 1 0"], {"problem_type": MULTI_LABEL}, [("0", "2"), ("1",)]),
         (["1,0,1", "0,1,0"], {"problem_type": MULTI_LABEL, "label_names": "cba"}, [("a", "c"), ("b",)]),
         (["[0, 1]", "[1, 0]"], {}, ["1", "0"]),
@@ -220,6 +219,12 @@ def test_nan_can_be_a_language(tmp_path):
         "nan",
         "eng",
     ]
+
+
+def test_counted_points_may_be_codes_but_half_stars_are_amounts(tmp_path):
+    with pytest.raises(UserError, match=r"code or an amount.*--problem_type"):
+        load(column(tmp_path, ["1.1", "1.2", "2.1"] * 2))
+    assert labels_of(load(column(tmp_path, ["1.5", "2", "2.5"] * 2))) == [1.5, 2, 2.5] * 2
 
 
 def test_amounts_with_trailing_zeros_are_no_codes(tmp_path):

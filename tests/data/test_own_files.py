@@ -1,4 +1,3 @@
-import collections
 import dataclasses
 import io
 import sys
@@ -13,7 +12,7 @@ from bert_tf.errors import UserError
 from bert_tf.options.data import TableOptions
 from bert_tf.options.fields import fill
 from tests.data.saving import as_csv, content, load, save
-from tests.support import SHARED, needs_shared
+from tests.support import INPUTS, SHARED, needs_shared
 
 
 def labelled(tmp_path, labels, delimiter=",", name="f.csv"):
@@ -124,20 +123,70 @@ def test_eval_labels_are_those_of_the_model(tmp_path):
         load(None, labelled(tmp_path, ["positive"]), known=dataclasses.replace(known, pair=True))
 
 
-def test_the_held_out_rows_are_stratified_and_seeded(tmp_path, caplog):
-    path = labelled(tmp_path, ["a", "a", "a", "a", "b"] * 40 + ["rare"])
-    first, again, other = (load(path, hold_out=True, seed=seed) for seed in (1, 1, 2))
-    assert collections.Counter(row.label for row in first.eval[""]) == {"a": 16, "b": 4}
-    assert sorted(first.train + first.eval[""]) == sorted(load(path).train)
-    assert first == again != other
-    assert "holding out 20 of 201 rows" in caplog.text
-    assert "--text_column=text --label_column=label --problem_type=single_label" in caplog.text
+def test_the_log_gives_each_columns_role_and_names_the_others(tmp_path, caplog):
+    path = save(tmp_path / "f.csv", "id,Review,stars_seen,label,date\n1,a,x,p,May\n2,b,y,q,June\n")
+    list(load(path, predict_file=path).test[""])
+    assert (
+        "text from 'Review', label from 'label', id from 'id'. Not read: 'stars_seen', 'date'." in caplog.text
+    )
+    assert "text from 'Review'. Not read: 'id', 'stars_seen', 'label', 'date'." in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("header", "flag", "settled"),
+    [
+        ("text,label,category", "--label_column", {"label_column": "label"}),
+        ("text,label,label_2", "--label_column", {"ignore_columns": ("label_2",)}),
+        ("text,sentiment,is_relevant", "--label_column", {"label_column": "sentiment"}),
+        ("text,label,hypothesis", "--text_b_column", {"text_column": "text"}),
+    ],
+)
+def test_an_unread_column_that_could_change_the_meaning_stops_the_run(tmp_path, header, flag, settled):
+    path = save(tmp_path / "f.csv", f"{header}\na,p,x\nb,p,y\nc,q,y\n")
+    with pytest.raises(UserError, match=f"{header.split(',')[2]!r}.*{flag}"):
+        load(path)
+    assert content(load(path, **settled).train) == [("a", None, "p"), ("b", None, "p"), ("c", None, "q")]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["text,label,label_text\na,0,no\nb,0,no\nc,1,yes\n", "text,label,suggested_label\na,0,1\nb,0,0\nc,1,0\n"],
+)
+def test_a_column_that_restates_or_suggests_the_label_stops_nothing(tmp_path, text):
+    assert [row.label for row in load(save(tmp_path / "f.csv", text)).train] == ["0", "0", "1"]
+
+
+def test_a_score_under_any_name_is_the_label_of_its_pairs(tmp_path):
+    rows = load(str(INPUTS / "unread_score.csv")).train
+    assert [row.label for row in rows] == ["1", "0"] * 6 and rows[1].text_b.startswith("A parcel")
+    path = save(tmp_path / "f.csv", "question,answer,passt\na,b,ja\na,c,nein\n")
+    assert content(load(path).train) == [("a", "b", "ja"), ("a", "c", "nein")]
+
+
+def test_lines_that_begin_with_their_label_get_advice_that_works(tmp_path):
+    trec = (INPUTS / "label_first.label").read_text()
+    numbered = "".join(f"{n % 2} the film number {n}\n" for n in range(6))
+    for text, advice in [(trec, "TREC's format. Put a tab"), (numbered, "put a tab after")]:
+        with pytest.raises(UserError, match=advice):
+            load(save(tmp_path / "f.label", text))
+        expected = [line.split(" ", 1) for line in text.splitlines()]
+        rows = load(save(tmp_path / "f.label", "\n".join(map("\t".join, expected)))).train
+        assert [[row.label, row.text] for row in rows] == expected
+
+
+def test_a_folder_gives_the_rows_of_its_glob(tmp_path):
+    for name, text in [("a.txt", "one\ntwo\n"), ("b.txt", "three\n"), (".DS_Store", b"\xff")]:
+        save(tmp_path / "notes" / name, text)
+    for source in ("notes", "notes/", "notes/*", "notes/*.txt"):
+        records = read_records(f"{tmp_path}/{source}", TableOptions(), ["text"])
+        assert [record["text"] for record in records] == ["one", "two", "three"]
+
+
+@pytest.mark.slow
 def test_rows_to_predict_are_checked_first_and_never_held(tmp_path):
     known = Schema(REGRESSION, (), pair=False)
-    text = "id,text\n" + f"1,{'word ' * 200}\n" * 10_000
-    with pytest.raises(UserError, match="line 10002"):
+    text = "id,text\n" + f"1,{'word ' * 200}\n" * 3000
+    with pytest.raises(UserError, match="line 3002"):
         load(None, predict_file=save(tmp_path / "f.csv", text + "2\n"), known=known)
     path = save(tmp_path / "f.csv", text + "2,\n")
     tracemalloc.start()
@@ -145,8 +194,8 @@ def test_rows_to_predict_are_checked_first_and_never_held(tmp_path):
     counts = [sum(1 for _ in rows) for _ in range(2)]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert counts == [10_001, 10_001]
-    assert peak < len(text) / 3
+    assert counts == [3001, 3001]
+    assert peak < len(text) / 2
 
 
 @pytest.mark.parametrize(

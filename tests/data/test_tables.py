@@ -15,8 +15,9 @@ from bert_tf.data.records import read_records
 from bert_tf.errors import UserError
 from bert_tf.options.data import TableOptions
 from tests.data.saving import as_csv, content, load, save
+from tests.support import INPUTS
 
-TEXTS = ["Café, très bon; oui", 'He said "no"', '"Quoted" start', "NA", "null", "007"]
+TEXTS = ["Café, très bon; oui", 'He said "no"', '"Quoted" start', "NA", "null", "007", "1e5", "NAT"]
 ROWS = [["id", "text", "label"], *([i, text, "ab"[i % 2]] for i, text in enumerate(TEXTS))]
 EXPECTED = [(text, None, label) for _, text, label in ROWS[1:]]
 CSV = as_csv(ROWS)
@@ -43,7 +44,9 @@ FORMS = {
     "unnamed_last_column.csv": as_csv([["label", "text", ""], *(row[::-1] for row in ROWS[1:])]),
     "rows.jsonl": "\n".join(map(json.dumps, OBJECTS)),
     "list.json": json.dumps(OBJECTS, indent=1),
+    "apostrophes.csv": as_csv(ROWS, quotechar="'", quoting=csv.QUOTE_ALL),
     "book.xlsx": ROWS,
+    "indented.xlsx": [[], *([None, *row] for row in ROWS)],
     "titled.xlsx": [["Survey"], [], ROWS[0], [*ROWS[1], None, "a note"], [], *ROWS[2:]],
 }
 
@@ -77,8 +80,8 @@ def test_every_form_reads_like_the_clean_file(tmp_path, name):
         ("f.xlsx", [["text", "label"], ["a", "#N/A"]], "row 2: 'label' shows the error #N/A"),
         ("f.xlsx", [["text", "label"], ["=A1", "x"]], "row 2: 'text' is a formula"),
         ("f.xlsx", [], "is empty"),
-        ("f.xlsx", b"PK\x03\x04cut off", "not a readable xlsx"),
-        ("f.xls", b"\xd0\xcf\x11\xe0", "old or encrypted Office file"),
+        ("f.xlsx", b"PK\x03\x04cut off", "no readable workbook"),
+        ("f.xls", b"\xd0\xcf\x11\xe0", "no readable workbook"),
     ],
 )
 def test_refusals(tmp_path, name, text, message):
@@ -133,6 +136,45 @@ def test_a_formula_gives_its_stored_result(tmp_path):
     assert [row.label for row in load(str(tmp_path / "b.xlsx")).train] == [0.5, 1.5]
 
 
+def test_cells_in_single_quotes():
+    rows = load(str(INPUTS / "single_quotes.csv")).train
+    assert [row.label for row in rows] == ["Sport", "Wetter"] * 3
+    assert rows[1].text == "Am Morgen Nebel; später scheint die Sonne."
+    assert rows[3].text == "Morgen gibt's Regen im Westen."
+
+
+def test_apostrophes_that_quote_nothing_stay(tmp_path):
+    path = save(tmp_path / "f.csv", "text,label\n'Tis good,a\nthe dogs',b\n'so to say',a\n")
+    assert [row.text for row in load(path).train] == ["'Tis good", "the dogs'", "'so to say'"]
+
+
+def test_a_workbook_with_an_unusual_main_part(tmp_path):
+    with (
+        zipfile.ZipFile(save(tmp_path / "a.xlsx", ROWS)) as old,
+        zipfile.ZipFile(tmp_path / "b.xlsx", "w") as new,
+    ):
+        for name in old.namelist():
+            renamed = old.read(name).replace(b"workbook.xml", b"workbook2.xml")
+            new.writestr(name.replace("workbook.xml", "workbook2.xml"), renamed)
+    assert content(load(str(tmp_path / "b.xlsx")).train) == EXPECTED
+
+
+def test_a_merged_cell_counts_in_each_of_its_rows(tmp_path):
+    rows = [["Survey"], ["text", "label"], ["a", "x"], ["b"], ["c", "y"], [], ["d", "y"]]
+    book = openpyxl.load_workbook(save(tmp_path / "f.xlsx", rows))
+    for cells in ("A1:B1", "B3:B4", "A5:A6", "B5:B6"):
+        book.active.merge_cells(cells)
+    book.save(tmp_path / "f.xlsx")
+    assert [row.text + row.label for row in load(str(tmp_path / "f.xlsx")).train] == ["ax", "bx", "cy", "dy"]
+
+
+@pytest.mark.parametrize("name", ["f.xlsx", "f.csv"])
+def test_a_row_after_a_blank_one_is_no_header(tmp_path, name):
+    rows = [["Go home", "order"], [], ["Where to", "question"], ["Why", "question"], ["Sit", "order"]]
+    path = save(tmp_path / name, rows if name == "f.xlsx" else as_csv(rows))
+    assert [[row.text, row.label] for row in load(path).train] == list(filter(None, rows))
+
+
 def test_the_zip_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(workbook, "MAX_UNZIPPED_BYTES", 1000)
     with pytest.raises(UserError, match=r"f\.xlsx unzips to over"):
@@ -152,6 +194,7 @@ def test_written_text_cannot_become_a_formula_and_numbers_stay_numbers(tmp_path)
 AWKWARD_TEXT = st.text("ab é中\"',;|\t\n#\\", min_size=1).map(str.strip).filter(bool)
 
 
+@pytest.mark.slow
 @given(st.lists(AWKWARD_TEXT, min_size=2, max_size=6), st.sampled_from(",;\t"), st.booleans())
 def test_whatever_pandas_writes_comes_back(tmp_path_factory, texts, delimiter, text_first):
     path = tmp_path_factory.getbasetemp() / ("pandas.tsv" if delimiter == "\t" else "pandas.csv")

@@ -167,6 +167,7 @@ def test_swag_refusals(tmp_path, text, message):
         "wnli": [635, 71, 146],
     }.items(),
 )
+@pytest.mark.slow
 def test_real_glue(task, counts):
     splits = load_glue(task, DATA / "glue", ["train", "eval", "test"])
     parts = [list(part) for part in (splits.train, *splits.eval.values(), *splits.test.values())]
@@ -179,6 +180,7 @@ def test_real_glue(task, counts):
 
 
 @needs_shared
+@pytest.mark.slow
 def test_real_squad_swag_and_conll():
     questions = read_squad(str(DATA / "squad/dev-v2.0.json"))
     assert (len(questions), sum(question.is_impossible for question in questions)) == (6078, 3168)

@@ -14,6 +14,8 @@ from bert_tf.tasks.tagging.data import read_tagged
 from tests.data.saving import content, save
 from tests.support import SMALL_SQUAD, read_json, run
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def serve(monkeypatch):

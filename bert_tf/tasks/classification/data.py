@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import re
 from collections.abc import Iterator
 
 from bert_tf import textfiles
@@ -37,10 +36,10 @@ def read_labelled_rows(
         raise UserError(f"The model was trained for {schema.problem_type}. Leave out --problem_type.")
     table = open_table(source, options, columns.expected_names(options), labelled=True)
     if len(table.columns) == 1:
-        remedy = "If each line is a label, a space and a text, put a tab in place of that first space."
-        if re.match(r"[A-Z]+:\w+ ", table.columns[0]):
-            remedy = f"It is in TREC's format, with the label first. {remedy}"
-        raise table.error("has only one column, but a text and a label are needed", remedy)
+        raise table.error(
+            "has only one column, but a text and a label are needed",
+            "If each line begins with its label, put a tab after that.",
+        )
     return read_labelled(table, columns.as_in_training(table, options), schema)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from bert_tf import files
 from bert_tf.data.cells import as_text, key
-from bert_tf.data.labels import LabelColumn
+from bert_tf.data.labels.column import LabelColumn
 from bert_tf.data.rows import REGRESSION, SINGLE_LABEL, Row, Schema, Splits, StreamedRows
 from bert_tf.data.tables import open_table
 from bert_tf.data.tfds import read_tfds

@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from bert_tf.data import label_lists
 from bert_tf.data.cells import Unusable, as_text, as_whole_number, is_missing, is_nan
-from bert_tf.data.label_spelling import canonical, parse_numbers, plain, to_number
-from bert_tf.data.problem_type import infer_problem_type
+from bert_tf.data.labels import lists
+from bert_tf.data.labels.problem_type import infer_problem_type
+from bert_tf.data.labels.spelling import canonical, parse_numbers, plain, to_number
 from bert_tf.data.rows import MULTI_LABEL, REGRESSION, Label, Schema
 from bert_tf.errors import UserError
 from bert_tf.options.data import TableOptions
@@ -35,7 +35,7 @@ class LabelColumn:
 
     def add(self, cell: Any, where: str) -> None:
         if isinstance(cell, list | dict):
-            cell = label_lists.of_value(cell, self.name, where)
+            cell = lists.of_value(cell, self.name, where)
         elif is_nan(cell):
             cell = "NaN"
         elif isinstance(cell, Unusable) and self.options.missing_labels and is_missing(cell.shown):
@@ -50,9 +50,9 @@ class LabelColumn:
         problem_type = self.known.problem_type if self.known else problem_type
         classes = self.known.labels if self.known else None
         meanings = {cell: self._unmarked(cell, where) for cell, where in self.places.items()}
-        lists, width = label_lists.unpack(self._located(meanings), self.name, problem_type, classes)
+        listed, width = lists.unpack(self._located(meanings), self.name, problem_type, classes)
         meanings = {
-            cell: self._named(lists.get(label, label), self.places[cell])
+            cell: self._named(listed.get(label, label), self.places[cell])
             for cell, label in meanings.items()
             if label is not None
         }

@@ -4,8 +4,8 @@ import collections
 import re
 from collections.abc import Collection, Mapping
 
-from bert_tf.data import label_lists
-from bert_tf.data.label_spelling import canonical, to_number
+from bert_tf.data.labels import lists
+from bert_tf.data.labels.spelling import canonical, to_number
 from bert_tf.data.rows import MULTI_LABEL, REGRESSION, SINGLE_LABEL, Label
 from bert_tf.errors import UserError
 
@@ -27,7 +27,7 @@ def infer_problem_type(written: Mapping[Label, str], rows: int, has_semicolons: 
     for label, where in written.items():
         labels.setdefault(canonical(str(label[0] if isinstance(label, tuple) else label)), where)
     labels.pop("", None)
-    numbers = {label: number for label in labels if (number := to_number(label)) is not None}
+    numbers = {label: to_number(label) or 0.0 for label in labels if to_number(label) is not None}
     words = [label for label in labels if label not in numbers]
     has_fractions = not words and any(not number.is_integer() for number in numbers.values())
     if lengths:  # Each list has one item, so nothing is joined.
@@ -72,13 +72,13 @@ def _first_joined(words: list[str], labels: Collection[str], texts: list[str]) -
     """A label that seems to be several, as "a,b" does where "a" also stands elsewhere."""
     if not words:
         return None
-    parts = {label: list(map(canonical, label_lists.SEPARATOR.split(label))) for label in labels}
+    parts = {label: list(map(canonical, lists.SEPARATOR.split(label))) for label in labels}
     counts = collections.Counter(part for each in parts.values() for part in each)
     for word in words:
         recurs = len(parts[word]) > 1 and any(counts[part] > 1 for part in parts[word])
-        if "|" in word or recurs or label_lists.is_row_of_flags(word):
+        if "|" in word or recurs or lists.is_row_of_flags(word):
             return word
-    rare = label_lists.separator_in(texts)
+    rare = lists.separator_in(texts)
     return canonical(rare[1]) if rare else None
 
 

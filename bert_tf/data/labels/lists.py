@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from bert_tf.data import literals
-from bert_tf.data.cells import FLAGS, as_text, is_blank
-from bert_tf.data.label_spelling import canonical, to_number
+from bert_tf.data.cells import FLAGS, as_text, is_nan
+from bert_tf.data.labels.spelling import canonical, to_number
 from bert_tf.data.rows import MULTI_LABEL, SINGLE_LABEL, Label
 from bert_tf.errors import UserError
 
@@ -59,31 +59,18 @@ def unpack(
 
 
 def of_value(value: list[Any] | dict[str, Any], column: str, where: str) -> Items:
-    """The labels in a list, in `{"a": 1, "b": 0}`, or in `{"choices": ["a"]}`."""
+    """The labels in a list, or those that apply in `{"a": 1, "b": 0}`."""
     if isinstance(value, dict):
-        flags = {
-            name: FLAGS.get(canonical(str(flag)[:40]).lower())
-            for name, flag in value.items()
-            if flag is not None
-        }
-        if None not in flags.values():
-            return tuple(name for name, is_set in flags.items() if is_set)
-        if len(value) > 1 or not isinstance(inner := next(iter(value.values())), list | str):
+        flags = {name: canonical(str(flag)[:40]).lower() for name, flag in value.items() if flag is not None}
+        if not set(flags.values()) <= set(FLAGS):
             raise UserError(
                 f"{where}: {column!r} holds a JSON object whose values are not all 0 or 1. "
                 "Write a list of the labels that apply."
             )
-        value = inner if isinstance(inner, list) else [inner]
-    if any(
-        isinstance(item, list) or (isinstance(item, dict) and {"start", "start_offset"} & set(item))
-        for item in value
-    ):
+        return tuple(name for name, flag in flags.items() if FLAGS[flag])
+    if any(isinstance(item, list | dict) for item in value):
         raise UserError(f"{where}: {column!r} holds spans or nested lists. To learn spans, use run_ner.")
-    items = (item.get("label", item.get("name", item)) if isinstance(item, dict) else item for item in value)
-    return tuple(
-        "NaN" if is_blank(item) and not isinstance(item, str) else as_text(item, column, where)
-        for item in items
-    )
+    return tuple("NaN" if item is None or is_nan(item) else as_text(item, column, where) for item in value)
 
 
 def _printed(text: str, column: str, where: str, problem_type: str | None) -> Items | None:
