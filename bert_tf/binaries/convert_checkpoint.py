@@ -21,17 +21,16 @@ def define_flags(define: Define) -> None:
 
 
 def main(flags: Flags) -> None:
+    from bert_tf import files
     from bert_tf.checkpoints import conversion
     from bert_tf.checkpoints.loading import load_named
 
     conversion.check_vacant(flags.output_dir)
+    files.check_writable(flags.output_dir)
     report = conversion.convert(load_named(fill(ModelOptions, given(flags))), flags.format, flags.output_dir)
     width = max(map(len, report.variable_map))
     for name, outcome in sorted(report.variable_map.items()):
         print(f"{name:{width}} -> {outcome}")
     for warning in report.warnings:
         logger.warning(warning)
-    print(
-        f"Wrote {flags.output_dir}. Read back, its weights are the source's, "
-        f"and a forward pass differs by at most {report.difference:.1g}."
-    )
+    print(f"Wrote {flags.output_dir}. Read back, its config, vocabulary and weights are the source's.")

@@ -77,8 +77,6 @@ class Checkpoint:
     @property
     def has_standard_heads(self) -> bool:
         """Whether other BERT code has the same heads. If not, it must see none: it would answer wrongly."""
-        if (
-            "target_scales" in self.settings
-        ):  # A regressor in training, whose head is not in the targets' units.
+        if "target_scales" in self.settings:  # A regressor in training, whose head is in other units.
             return False
         return self.task in (None, *STANDARD_HEADS) and self.heads <= set(STANDARD_HEADS.values())

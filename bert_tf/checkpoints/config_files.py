@@ -6,36 +6,19 @@ from typing import Any
 
 from bert_tf.checkpoints.stored import Notes, read_object
 from bert_tf.errors import UserError
-from bert_tf.modeling.config import FAMILIES, BertConfig
+from bert_tf.modeling.config import BertConfig
+from bert_tf.modeling.registry import ARCHITECTURES, architecture_of
 
 logger = logging.getLogger(__name__)
 
 _FIELDS = (*BertConfig().to_dict(), "classifier_dropout")
-_DISTILBERT_NAMES = {
-    "hidden_size": "dim",
-    "num_hidden_layers": "n_layers",
-    "num_attention_heads": "n_heads",
-    "intermediate_size": "hidden_dim",
-    "hidden_act": "activation",
-    "hidden_dropout_prob": "dropout",
-    "attention_probs_dropout_prob": "attention_dropout",
-    "classifier_dropout": "seq_classif_dropout",
-}
-_DISTILBERT_DEFAULTS = {
-    "dim": 768,
-    "n_layers": 6,
-    "n_heads": 12,
-    "hidden_dim": 3072,
-    "seq_classif_dropout": 0.2,
-}
-# Only these values of these fields are what the encoder and the heads here do.
-_ONLY = {
+# Only these values of these fields are what the layers here compute, unless an architecture says otherwise.
+_SUPPORTED: dict[str, tuple[Any, ...]] = {
+    "position_embedding_type": ("absolute",),
+    "is_decoder": (False,),
     "add_cross_attention": (False,),
     "pruned_heads": ({},),
     "quantization_config": (),
-    "summary_type": ("first",),
-    "summary_use_proj": (True,),
-    "summary_activation": ("gelu",),
 }
 # They describe the files or the head that the config came with, and are written anew.
 _REWRITTEN = (
@@ -75,61 +58,54 @@ def checked_config(fields: dict[str, Any], path: str) -> BertConfig:
         raise UserError(f"{path}: {error}") from None
 
 
-def not_bert(path: str, kind: object) -> UserError:
+def unsupported(path: str, kind: object) -> UserError:
     return UserError(
-        f"{path} describes {kind}. bert-tf runs only BERT, RoBERTa, XLM-RoBERTa, DistilBERT and ELECTRA. "
-        "Choose one of those, such as google-bert/bert-base-uncased."
+        f"{path} describes {kind}, which bert-tf cannot run. Choose a plain model of one of the types "
+        f"{', '.join(ARCHITECTURES)}, such as google-bert/bert-base-uncased."
     )
 
 
 def refuse_other_models(values: dict[str, Any], path: str) -> None:
     family = values.get("model_type", "bert")
-    if not (isinstance(family, str) and family in FAMILIES):
-        raise not_bert(path, f"a model of the type {family!r}")
-    if values.get("position_embedding_type") not in (None, "absolute"):
-        raise not_bert(path, f"a model with {values['position_embedding_type']!r} positions")
-    for name, allowed in _ONLY.items():
+    if not isinstance(family, str) or family not in ARCHITECTURES:
+        raise unsupported(path, f"a model of the type {family!r}")
+    format = ARCHITECTURES[family].config_format
+    values = {**format.defaults, **values}
+    for name, allowed in {**_SUPPORTED, **format.supported}.items():
         if values.get(name) not in (None, *allowed):
-            raise not_bert(path, f"a model whose {name} is {str(values[name])[:60]!r}")
-    if family != "electra" and values.get("embedding_size") not in (None, values.get("hidden_size")):
-        raise not_bert(path, "a model with factorized embeddings, such as ALBERT")
-    if family != "bert" and values.get("is_decoder"):
-        raise not_bert(path, f"a {family} whose is_decoder is true")
+            raise unsupported(path, f"a {family} whose {name} is {str(values[name])[:60]!r}")
+    is_narrow = values.get("embedding_size") not in (None, values.get("hidden_size"))
+    if is_narrow and "embedding_size" not in format.defaults:
+        raise unsupported(path, "a model with factorized embeddings, such as ALBERT")
 
 
 def _stated_fields(values: dict[str, Any], path: str, hub_style: bool = False) -> dict[str, Any]:
     refuse_other_models(values, path)
     family = values.get("model_type", "bert")
-    theirs = {name: name for name in _FIELDS}
-    if family == "distilbert":
-        values, theirs = _DISTILBERT_DEFAULTS | values, theirs | _DISTILBERT_NAMES
+    format = ARCHITECTURES[family].config_format
+    values = {**format.defaults, **values}
+    theirs = {name: format.renamed.get(name, name) for name in _FIELDS}
     fields = {name: values[key] for name, key in theirs.items() if key in values}
     if hub_style or "model_type" in values or "architectures" in values:
         activation = str(fields.get("hidden_act", "gelu"))
-        fields["hidden_act"] = _HUB_ACTIVATIONS.get(activation, activation)
-        fields |= {"left_to_right": bool(values.get("is_decoder")), "family": family}
-        fields["other_fields"] = {k: v for k, v in values.items() if k not in (*theirs.values(), *_REWRITTEN)}
-    if family == "electra" and values.get("embedding_size", 128) != values.get("hidden_size"):
-        fields["embedding_size"] = values.get("embedding_size", 128)
-    if family.endswith("roberta"):  # Its positions are counted on from the padding's id.
-        rows, padding = values.get("max_position_embeddings", 512), values.get("pad_token_id", 1)
-        if not (type(rows) is type(padding) is int and padding >= 0):
-            raise UserError(f"{path}: max_position_embeddings and pad_token_id must be whole numbers.")
-        fields |= {"position_offset": padding + 1, "max_position_embeddings": rows - padding - 1}
+        fields |= {"family": family, "hidden_act": _HUB_ACTIVATIONS.get(activation, activation)}
+        not_kept = (*theirs.values(), *_REWRITTEN, *format.restated)
+        fields["other_fields"] = {key: value for key, value in values.items() if key not in not_kept}
+        try:
+            fields |= format.read(values)
+        except UserError as error:
+            raise UserError(f"{path}: {error}") from None
     return fields | Notes.from_json(values, path).config
 
 
 def to_hub_config(config: BertConfig) -> dict[str, Any]:
-    values = config.to_dict()
-    values["is_decoder"] = values.pop("left_to_right")
+    format = architecture_of(config).config_format
+    fields = {name: value for name, value in config.to_dict().items() if name in _FIELDS}
+    del fields["left_to_right"]
     activations = {"gelu": "gelu_pytorch_tanh", "gelu_erf": "gelu"}
-    values["hidden_act"] = activations.get(config.hidden_act, config.hidden_act)
-    values["max_position_embeddings"] += values.pop("position_offset", 0)
-    if (family := values.pop("family", "bert")) == "electra":
-        values["embedding_size"] = config.embedding_width
-    elif family == "distilbert":
-        values = {_DISTILBERT_NAMES.get(name, name): value for name, value in values.items()}
-    return {"model_type": family, **config.other_fields, **values}
+    fields["hidden_act"] = activations.get(config.hidden_act, config.hidden_act)
+    renamed = {format.renamed.get(name, name): value for name, value in fields.items()}
+    return {"model_type": config.family, **config.other_fields, **renamed, **format.write(config)}
 
 
 def settle_config(own: BertConfig | None, bert_config_file: str | None, source: str) -> BertConfig:

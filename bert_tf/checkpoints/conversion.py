@@ -13,11 +13,7 @@ from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.formats import keras_preset, tf1
 from bert_tf.checkpoints.name_table import is_head, top_layer
 from bert_tf.errors import UserError
-from bert_tf.modeling.encoder import Encoder
-from bert_tf.modeling.weights import assign_weights
 from bert_tf.text.spec import TokenizerSpec
-
-TOLERANCE = 1e-4
 
 
 class _Format(NamedTuple):
@@ -37,8 +33,6 @@ class Report(NamedTuple):
     # For each variable of the source, its new name, or in brackets why it has none.
     variable_map: dict[str, str]
     warnings: list[str]
-    # The largest difference between the source's outputs and the copy's.
-    difference: float
 
 
 def check_vacant(folder: str) -> None:
@@ -58,33 +52,37 @@ def convert(checkpoint: Checkpoint, format_name: str, folder: str) -> Report:
     path = os.path.realpath(folder) if files.is_local(folder) else folder
     with files.new_folder(path, "config.json", "bert_config.json") as temporary:
         new_names = target.write(held, temporary)
-        difference = _compare(held, loading.read_checkpoint(temporary))
-    variable_map = {
-        name: new_names.get(outcome)
-        or f"({'not held by the format' if outcome in checkpoint.weights else outcome})"
-        for name, outcome in (checkpoint.variable_map or {name: name for name in checkpoint.weights}).items()
-    }
+        _compare(held, loading.read_checkpoint(temporary))
+    variable_map = {}
+    for name, outcome in (checkpoint.variable_map or {name: name for name in checkpoint.weights}).items():
+        reason = "not held by the format" if outcome in checkpoint.weights else outcome
+        variable_map[name] = new_names.get(outcome, f"({reason})")
     warnings = [
         f"The {format_name} format cannot hold the {layer} head, which is left out." for layer in dropped
     ]
-    warnings += [
-        f"The {format_name} format cannot hold {what}, so the copy may answer otherwise." for what in lost
-    ]
-    return Report(variable_map, warnings + target.caveats(held), difference)
+    warnings += [f"The {format_name} format cannot hold {what}, which is left out." for what in lost]
+    return Report(variable_map, warnings + target.caveats(held))
 
 
 def _as_plain_bert(checkpoint: Checkpoint, format_name: str) -> tuple[Checkpoint, list[str]]:
     """What a format of BERT alone can hold of it, and the names of the rest."""
     config, spec = checkpoint.config, checkpoint.tokenizer_spec
-    if config.family != "bert" or {"kind", "special"} & set(spec.differences):
+    if config.family != "bert":
         raise UserError(
-            f"The {format_name} format holds only BERT with its own tokenizer, and this is {config.family} "
-            f"with {spec.kind}. Use --format=huggingface."
+            f"The {format_name} format holds only BERT, and this is {config.family}. Use --format=huggingface."
         )
-    lost = [f"the tokenizer's {name.replace('added', 'added tokens')}" for name in spec.differences]
-    lost += ["the tokenizer's truncation_side"] * (spec.truncation != "head")
-    lost += ["classifier_dropout"] * (config.classifier_dropout is not None)
-    lost += ["sentence-transformers' pooling, length and other modules"] * bool(checkpoint.sentence)
+    if spec.differences:
+        raise UserError(
+            f"The {format_name} format holds only Google's tokenizer, and this model's differs from it in "
+            f"{', '.join(spec.differences)}. Use --format=huggingface."
+        )
+    lost = []
+    if spec.truncation != "head":
+        lost.append("the tokenizer's truncation_side")
+    if config.classifier_dropout is not None:
+        lost.append("classifier_dropout")
+    if checkpoint.sentence:
+        lost.append("sentence-transformers' pooling, length and other modules")
     config = dataclasses.replace(config, classifier_dropout=None)
     return dataclasses.replace(checkpoint, config=config, tokenizer_spec=TokenizerSpec(), sentence=None), lost
 
@@ -97,37 +95,20 @@ def _without(checkpoint: Checkpoint, layers: list[str]) -> Checkpoint:
     return dataclasses.replace(held, task=None, labels=(), settings={})
 
 
-def _compare(source: Checkpoint, copy: Checkpoint) -> float:
-    if broken := [name for name, weight in source.weights.items() if not np.isfinite(weight).all()]:
-        raise UserError(
-            f"{broken[0]} holds NaN or infinity, as after diverged training. Use an earlier model."
-        )
+def _compare(source: Checkpoint, copy: Checkpoint) -> None:
+    """With the same config, tokenizer and weights, bit for bit, the copy gives the same answers."""
     fields = ("config", "vocab", "do_lower_case", "labels", "sentence")
     changed = [field for field in fields if getattr(source, field) != getattr(copy, field)]
-    specs = source.tokenizer_spec, copy.tokenizer_spec
-    changed += [name for name in specs[0].differences if getattr(specs[0], name) != getattr(specs[1], name)]
-    changed += [
-        name
-        for name, weight in source.weights.items()
-        if not np.array_equal(weight, copy.weights.get(name, ()))
-    ]
-    difference = np.inf if changed else np.abs(_outputs(source, source) - _outputs(copy, source)).max()
-    if not difference <= TOLERANCE:
+    changed += ["tokenizer"] if source.tokenizer_spec.stamp != copy.tokenizer_spec.stamp else []
+    for name, weight in source.weights.items():
+        if not np.isfinite(weight).all():
+            raise UserError(
+                f"{name} holds NaN or infinity, as after diverged training. Use an earlier model."
+            )
+        if not np.array_equal(weight, copy.weights.get(name, ())):
+            changed.append(name)
+    if changed:
         raise UserError(
-            f"The copy's {changed[0] if changed else 'forward pass'} differs from the source's when read "
-            "back, so nothing was written. Check the disk, or choose another format."
+            f"The copy's {changed[0]} differs from the source's when read back, so nothing was written. "
+            "Check the disk, or choose another format."
         )
-    return float(difference)
-
-
-def _outputs(checkpoint: Checkpoint, source: Checkpoint) -> np.ndarray:
-    """The hidden states for fixed ids, and the pooled output if the source has a pooler, in one vector."""
-    config, pooler = checkpoint.config, source.has("pooler")
-    encoder = Encoder(config, pooler=pooler)
-    assign_weights(encoder, checkpoint.weights)
-    random, shape = np.random.default_rng(0), (2, min(16, config.max_position_embeddings))
-    input_ids = random.integers(config.vocab_size, size=shape, dtype=np.int32)
-    segment_ids = random.integers(config.type_vocab_size, size=shape, dtype=np.int32)
-    encoded = encoder.hidden_states(input_ids, np.ones(shape, np.int32), segment_ids)
-    outputs = [encoded.sequence(), encoder.pool(encoded)] if pooler else [encoded.sequence()]
-    return np.concatenate([np.ravel(output) for output in outputs])

@@ -84,7 +84,7 @@ def read_checkpoint(
         notes.settings,
         notes.global_step,
         variable_map,
-        stored.tokenizer_spec,
+        stored.tokenizer.spec,
         stored.sentence,
         stored.notes.base_model,
     )
@@ -97,7 +97,7 @@ def load_without_weights(source: str) -> Checkpoint:
         return export_folder.read_export(source)
     with _opened(source) as stored:
         config, vocab, lower = _settle(stored, source, None, None, None)
-        return Checkpoint(config, {}, vocab, lower, tokenizer_spec=stored.tokenizer_spec)
+        return Checkpoint(config, {}, vocab, lower, tokenizer_spec=stored.tokenizer.spec)
 
 
 def _settle(
@@ -110,7 +110,7 @@ def _settle(
     own_config = None if stored.config_is_inferred and bert_config_file else stored.config
     config = settle_config(own_config, bert_config_file, source)
     vocab = settle_vocabulary(stored, vocab_file, config.vocab_size, source)
-    return config, vocab, settle_casing(stored.notes.do_lower_case, do_lower_case, vocab, source)
+    return config, vocab, settle_casing(stored.tokenizer.do_lower_case, do_lower_case, vocab, source)
 
 
 @contextlib.contextmanager
@@ -177,13 +177,16 @@ def _open_bundle(prefix: str, stack: contextlib.ExitStack) -> Stored:
 def _unreadable(source: str, names: list[str]) -> UserError:
     """Why a file, or a folder with these files, is no checkpoint."""
     parent = os.path.dirname(source.rstrip("/"))
-    for folder in filter(export_folder.is_export, (parent, os.path.dirname(parent))):
-        return UserError(f"{source} is a part of an export. To predict or search with it, name {folder}.")
+    exports = list(filter(export_folder.is_export, (parent, os.path.dirname(parent))))
+    shards = [name for name in names if ".data-0" in name]
+    pickles = [name for name in names if name.endswith(_PICKLES)]
+    if exports:
+        return UserError(f"{source} is a part of an export. To predict or search with it, name {exports[0]}.")
     if model_folder.WEIGHTS in names or model_folder.SHARD_INDEX in names:
         return UserError(f"{source} lacks config.json. Copy it beside the weights.")
-    if shards := [name for name in names if ".data-0" in name]:
+    if shards:
         return UserError(f"{source}: {shards[0]} lacks its .index file. Copy that beside it.")
-    if pickles := [name for name in names if name.endswith(_PICKLES)]:
+    if pickles:
         return UserError(f"{source}: {pickles[0]} is a pickle. {model_folder.PICKLE_REMEDY}")
     if "checkpoints" in names:
         remedy = "Run its command again to finish it, or name a folder in its checkpoints/"
@@ -230,9 +233,8 @@ def _notes_for_heads(notes: Notes, weights: dict[str, np.ndarray], source: str) 
 def _summary(checkpoint: Checkpoint) -> str:
     config, size = checkpoint.config, sum(weight.size for weight in checkpoint.weights.values())
     extras = [*filter(checkpoint.has, OPTIONAL_LAYERS), *sorted(checkpoint.heads - set(OPTIONAL_LAYERS))]
-    mean = " (the last only takes the mean)" * bool(checkpoint.settings.get("mean_pooling"))
     summary = (
-        f"{config.num_hidden_layers} layers{mean} of width {config.hidden_size}, "
+        f"{config.num_hidden_layers} layers of width {config.hidden_size}, "
         f"{'uncased' if checkpoint.do_lower_case else 'cased'}, {size:,} parameters"
     )
     summary += f", with {', '.join(extras)}" if extras else ""

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import os
 import re
 from typing import Any
@@ -11,18 +10,14 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from bert_tf import files, local_copy
-from bert_tf.checkpoints import config_files, families, sentence_files
+from bert_tf import files
+from bert_tf.checkpoints import config_files, sentence_files, transformers_names
 from bert_tf.checkpoints.checkpoint import Checkpoint
-from bert_tf.checkpoints.families import OURS
-from bert_tf.checkpoints.name_table import (
-    StoredTensors,
-    is_head,
-    top_layer,
-)
+from bert_tf.checkpoints.name_table import StoredTensors
 from bert_tf.checkpoints.stored import Notes, Stored, damaged, find, read_object
 from bert_tf.checkpoints.tokenizer_files import read_tokenizer, write_tokenizer
 from bert_tf.errors import UserError
+from bert_tf.modeling.registry import architecture_of
 
 WEIGHTS, SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
 PICKLE_REMEDY = (
@@ -45,31 +40,19 @@ def open_model_folder(top: str, stack: contextlib.ExitStack, origin: dict[str, s
     config = config_files.parse_config(values, path, hub_style=True)
     tensors = _open_tensors(folder, stack)
     notes = _read_notes(values, path)
-    cross_encoder = (
-        sentence_files.read_cross_encoder(top, values, (origin or {}).get("name", ""))
-        if notes.task == "classification"
-        else {}
-    )
-    tokenizer = read_tokenizer(folder, config.family, bool(cross_encoder) and not notes.global_step)
-    body = families.NAMES[config.family].body
-    body *= any(name.startswith(body) for name in tensors.shapes)
-    ours = [name.removeprefix(OURS).replace(".", "/") for name in tensors.shapes if name.startswith(OURS)]
-    private = [name for name in ours if is_head(name) or top_layer(name) == "pooler"]
-    table = functools.partial(families.name_table, body=body, task=notes.task, private=private)
+    cross_encoder = {}
+    if notes.task == "classification":
+        cross_encoder = sentence_files.read_cross_encoder(top, values, origin["name"] if origin else "")
+    table = transformers_names.table_to_read(config, notes.task, tensors.shapes)
     return Stored(
         tensors,
-        table=table,
-        set_aside=families.unused(config, table(config), tensors.shapes),
+        table=lambda config: table,
+        set_aside=transformers_names.unused(config, table, tensors.shapes),
         config=config,
-        vocab=tokenizer.vocab,
+        tokenizer=read_tokenizer(folder, config.family, bool(cross_encoder) and not notes.global_step),
         notes=dataclasses.replace(
-            notes,
-            do_lower_case=tokenizer.do_lower_case,
-            settings=cross_encoder | notes.settings,
-            base_model=origin or notes.base_model,
+            notes, settings=cross_encoder | notes.settings, base_model=origin or notes.base_model
         ),
-        vocab_is_whole=tokenizer.is_whole,
-        tokenizer_spec=tokenizer.spec,
         sentence=sentence_files.read_modules(top),
     )
 
@@ -77,7 +60,8 @@ def open_model_folder(top: str, stack: contextlib.ExitStack, origin: dict[str, s
 def _read_notes(values: dict[str, Any], path: str) -> Notes:
     notes = Notes.from_json(values, path)
     architectures = str(values.get("architectures"))
-    task = next((task for task, name in families.CLASSES.items() if name in architectures), notes.task)
+    classes = transformers_names.CLASSES
+    task = next((task for task, name in classes.items() if name in architectures), notes.task)
     if task != notes.task:  # Transformers keeps our notes when it trains a new head.
         notes = Notes(task, vocab_tokens=notes.vocab_tokens)
     try:
@@ -110,7 +94,7 @@ def _open_tensors(folder: str, stack: contextlib.ExitStack) -> StoredTensors:
         if not files.gfile.exists(path):
             raise UserError(f"{path} is missing, though {SHARD_INDEX} names it. Copy all the shards.")
         try:
-            local = stack.enter_context(local_copy.to_read(path))
+            local = stack.enter_context(files.downloaded(path))
             # A mapped file would count as a second copy of the weights.
             file = stack.enter_context(safetensors.safe_open(local, "numpy", backend="pread"))
         except (safetensors.SafetensorError, OSError) as error:
@@ -118,7 +102,8 @@ def _open_tensors(folder: str, stack: contextlib.ExitStack) -> StoredTensors:
         holders |= dict.fromkeys(file.keys(), file)
 
     def read(name: str) -> np.ndarray:
-        if (dtype := holders[name].get_slice(name).get_dtype()) not in ("F64", "F32", "F16", "BF16"):
+        dtype = holders[name].get_slice(name).get_dtype()
+        if dtype not in ("F64", "F32", "F16", "BF16"):
             raise UserError(f"{name} in {folder} is {dtype}. Use the model before quantization.")
         return holders[name].get_tensor(name)  # TensorFlow has taught NumPy bfloat16.
 
@@ -127,20 +112,16 @@ def _open_tensors(folder: str, stack: contextlib.ExitStack) -> StoredTensors:
 
 
 def write_model_folder(checkpoint: Checkpoint, folder: str) -> dict[str, str]:
-    """Writes its files, `config.json` last, and returns the name there of each weight."""
-    config, standard = checkpoint.config, checkpoint.has_standard_heads
-    make_table = functools.partial(
-        families.name_table, config, families.NAMES[config.family].body, checkpoint.task if standard else None
-    )
-    known = make_table(())
-    table = make_table(
-        [name for name in checkpoint.weights if name not in known or (is_head(name) and not standard)]
-    )
-    tensors = {table[name].name: table[name].write(weight) for name, weight in checkpoint.weights.items()}
-    with files.replacing(os.path.join(folder, WEIGHTS)) as temporary, local_copy.to_write(temporary) as local:
-        _save_tensors(tensors, local)
+    """Writes its files into an empty folder, and returns the name there of each weight."""
+    table = transformers_names.table_to_write(checkpoint)
+    tensors: dict[str, np.ndarray] = {}
+    for name, entry in table.items():
+        weight = entry.write(checkpoint.weights[name])
+        tensors[entry.name] = np.concatenate([tensors[entry.name], weight]) if entry.part else weight
+    with files.replacing(os.path.join(folder, WEIGHTS)) as temporary:
+        _save_tensors(tensors, temporary)
     write_tokenizer(checkpoint, folder)
-    sentence_files.write_modules(folder, checkpoint.sentence, config.hidden_size)
+    sentence_files.write_modules(folder, checkpoint.sentence, checkpoint.config.hidden_size)
     files.write_json(os.path.join(folder, "config.json"), config_json(checkpoint))
     return {name: table[name].name for name in checkpoint.weights}
 
@@ -149,11 +130,9 @@ def caveats(checkpoint: Checkpoint) -> list[str]:
     """Where Transformers will not do with the folder what bert-tf does."""
     if not checkpoint.has_standard_heads:
         return ["Transformers has no such head, and will load only the encoder."]
-    if (
-        _architecture(checkpoint).endswith(("BertModel", "RobertaModel"))
-        and checkpoint.config.traits.has_segments
-        and not checkpoint.has("pooler")
-    ):
+    has_own_pooler = architecture_of(checkpoint.config).names.others.get("pooler", "").startswith("{body}")
+    is_bare = not checkpoint.heads and not checkpoint.has("masked_lm")
+    if is_bare and has_own_pooler and not checkpoint.has("pooler"):
         return ["Transformers expects a pooler, which this model lacks, and will start one at random."]
     return []
 
@@ -169,11 +148,13 @@ def _save_tensors(tensors: dict[str, np.ndarray], path: str) -> None:
 
 
 def config_json(checkpoint: Checkpoint) -> dict[str, Any]:
-    values = {"architectures": [_architecture(checkpoint)], **config_files.to_hub_config(checkpoint.config)}
+    values = config_files.to_hub_config(checkpoint.config)
+    values["architectures"] = [transformers_names.class_name(checkpoint)]
     pad = checkpoint.tokenizer_spec.special.pad
-    values["pad_token_id"] = checkpoint.vocab.index(pad) if pad in checkpoint.vocab else 0
-    if checkpoint.config.position_offset:
-        values["pad_token_id"] = checkpoint.config.position_offset - 1
+    if (
+        not checkpoint.config.position_offset
+    ):  # Otherwise the config has set it, as the positions depend on it.
+        values["pad_token_id"] = checkpoint.vocab.index(pad) if pad in checkpoint.vocab else 0
     if checkpoint.task == "classification" and checkpoint.settings.get("pair") and not checkpoint.labels[1:]:
         values |= sentence_files.cross_encoder_config(checkpoint.settings.get("sigmoid", False))
     labels = checkpoint.labels
@@ -187,14 +168,3 @@ def config_json(checkpoint: Checkpoint) -> dict[str, Any]:
     # A user's labels may look like Transformers' placeholders.
     notes = Notes.of(checkpoint, labels=checkpoint.labels if _unnamed(labels) else ())
     return values | {"bert_tf": notes.to_json()}
-
-
-def _architecture(checkpoint: Checkpoint) -> str:
-    title = families.NAMES[checkpoint.config.family].title
-    if checkpoint.task in families.CLASSES and checkpoint.has_standard_heads:
-        return title + families.CLASSES[checkpoint.task]
-    if checkpoint.has("next_sentence"):
-        return "BertForPreTraining" if checkpoint.has("masked_lm") else "BertForNextSentencePrediction"
-    if checkpoint.has("masked_lm"):
-        return "BertLMHeadModel" if checkpoint.config.left_to_right else f"{title}ForMaskedLM"
-    return f"{title}Model"

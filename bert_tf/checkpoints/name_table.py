@@ -2,21 +2,20 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from bert_tf.errors import UserError
 from bert_tf.modeling.config import BertConfig
+from bert_tf.modeling.registry import architecture_of
 
 Shape = tuple[int, ...]
-DENSE = ("kernel", "bias")
-NORM = ("gamma", "beta")
 # Each of these is whole or absent.
 OPTIONAL_LAYERS = ("pooler", "masked_lm", "next_sentence", "classifier", "span")
 # The top-level layers that any task may use. Any other is a head, and belongs to the task that trained it.
-_SHARED_LAYERS = re.compile(r"embeddings|layer_\d+|pooler|masked_lm|next_sentence")
+_SHARED_LAYERS = re.compile(r"embeddings|layer_\d+|final_norm|pooler|masked_lm|next_sentence")
 
 
 class StoredTensors(NamedTuple):
@@ -39,33 +38,56 @@ class StoredName:
     aliases: tuple[str, ...] = ()
     # Whether the task decides the shape, and not the config.
     any_shape: bool = False
+    # The weight is this one of so many equal parts, which are stacked along the stored tensor's first axis.
+    part: int = 0
+    parts: int = 1
 
     def shape(self, ours: Shape) -> Shape:
-        return self.split or (ours[::-1] if self.transposed else ours)
+        shape = self.split or (ours[::-1] if self.transposed else ours)
+        return (shape[0] * self.parts, *shape[1:]) if self.parts > 1 else shape
 
     def write(self, weight: np.ndarray) -> np.ndarray:
         laid_out = weight.T if self.transposed else weight.reshape(self.shape(weight.shape))
         return np.ascontiguousarray(laid_out, np.float32)
 
     def read(self, value: np.ndarray, ours: Shape) -> np.ndarray:
+        if self.parts > 1:
+            value = np.split(value, self.parts)[self.part]
         return np.ascontiguousarray(value.T if self.transposed else value.reshape(ours), np.float32)
 
 
 NameTable = dict[str, StoredName]
 
 
-def layer(ours: str, leaves: Iterable[str], *entries: str | StoredName) -> NameTable:
-    """The rows for one of our layers: `layer("pooler", DENSE, "pool/w", "pool/b")`."""
-    return {
-        f"{ours}/{leaf}": StoredName(entry) if isinstance(entry, str) else entry
-        for leaf, entry in zip(leaves, entries, strict=True)
-    }
+def make_table(
+    config: BertConfig,
+    leaves: Mapping[str, str],
+    block: Callable[[int], str],
+    in_block: Mapping[str, str],
+    others: Mapping[str, str | None],
+) -> NameTable:
+    """A format's table, from its names for our layers. The weights of a layer that has no name are left out.
+
+    Args:
+        leaves: what follows a layer's name, for each of kernel, bias, gamma, beta and embeddings.
+        block: how the names in the Transformer block with this index begin.
+        in_block: the rest of the name, for each layer of a block.
+        others: the whole name, for the layers outside the blocks.
+    """
+    layers = dict(others)
+    for index in range(config.num_hidden_layers):
+        layers |= {f"layer_{index}/{ours}": block(index) + theirs for ours, theirs in in_block.items()}
+    table = {}
+    for name in weight_shapes(config, outputs=0):
+        layer, _, leaf = name.rpartition("/")
+        if layers.get(layer):
+            table[name] = StoredName(f"{layers[layer]}{leaves[leaf]}")
+    return table
 
 
 def split_heads(table: NameTable, config: BertConfig) -> NameTable:
     """`table` for a format whose attention weights have an axis for the heads, as Keras's do."""
-    hidden = config.hidden_size
-    heads = (config.num_attention_heads, hidden // config.num_attention_heads)
+    hidden, heads = config.hidden_size, (config.num_attention_heads, config.head_size)
     splits: dict[str, Shape] = {"attention_output/kernel": (*heads, hidden)}
     for name in ("query", "key", "value"):
         splits |= {f"{name}/kernel": (hidden, *heads), f"{name}/bias": heads}
@@ -77,26 +99,13 @@ def split_heads(table: NameTable, config: BertConfig) -> NameTable:
 
 def weight_shapes(config: BertConfig, outputs: int) -> dict[str, Shape]:
     """Every weight that a model may have, if its classifier has so many outputs."""
-    hidden, inner, narrow = config.hidden_size, config.intermediate_size, config.embedding_width
-    shapes: dict[str, Shape] = {
-        "embeddings/word/embeddings": (config.vocab_size, narrow),
-        "embeddings/position/embeddings": (config.position_offset + config.max_position_embeddings, narrow),
-        "masked_lm/bias": (config.vocab_size,),
+    hidden = config.hidden_size
+    return architecture_of(config).shapes(config) | {
+        "classifier/kernel": (hidden, outputs),
+        "classifier/bias": (outputs,),
+        "span/kernel": (hidden, 2),
+        "span/bias": (2,),
     }
-    if config.traits.has_segments:
-        shapes["embeddings/segment/embeddings"] = (config.type_vocab_size, narrow)
-    dense = {"pooler": (hidden, hidden), "masked_lm/transform": (hidden, narrow)}
-    dense |= {"embeddings/projection": (narrow, hidden)} if config.embedding_size else {}
-    dense |= {"next_sentence": (hidden, 2), "classifier": (hidden, outputs), "span": (hidden, 2)}
-    norms = {"embeddings/norm": narrow, "masked_lm/norm": narrow}
-    for i in range(config.num_hidden_layers):
-        for name in ("query", "key", "value", "attention_output"):
-            dense[f"layer_{i}/{name}"] = (hidden, hidden)
-        dense |= {f"layer_{i}/intermediate": (hidden, inner), f"layer_{i}/output": (inner, hidden)}
-        norms |= {f"layer_{i}/attention_norm": hidden, f"layer_{i}/output_norm": hidden}
-    for name, shape in dense.items():
-        shapes |= {f"{name}/kernel": shape, f"{name}/bias": shape[1:]}
-    return shapes | {f"{name}/{leaf}": (width,) for name, width in norms.items() for leaf in NORM}
 
 
 def top_layer(name: str) -> str:
@@ -113,11 +122,11 @@ def read_weights(
     tensors: StoredTensors, table: NameTable, config: BertConfig, set_aside: Mapping[str, str]
 ) -> tuple[dict[str, np.ndarray], dict[str, str]]:
     """Our weights, and the outcome of every variable. `set_aside` explains those that are no weights."""
-    found = {
-        ours: names
-        for ours, entry in table.items()
-        if (names := [name for name in (entry.name, *entry.aliases) if name in tensors.shapes])
-    }
+    found = {}
+    for ours, entry in table.items():
+        names = [name for name in (entry.name, *entry.aliases) if name in tensors.shapes]
+        if names:
+            found[ours] = names
     _check_names(tensors, table, found, set_aside, config.family)
     shapes = _checked_shapes(tensors, table, found, config)
     weights, variable_map = {}, dict(set_aside)
@@ -128,7 +137,7 @@ def read_weights(
         for copy in copies:
             if not np.array_equal(value, tensors.read(copy)):
                 raise UserError(
-                    f"{copy} in {tensors.path} differs from {name}, to which BERT ties it. "
+                    f"{copy} in {tensors.path} differs from {name}, to which the model ties it. "
                     "Use a model with tied weights."
                 )
             variable_map[copy] = "tied copy"
@@ -149,7 +158,7 @@ def _check_names(
     ]
     unexpected = sorted(set(tensors.shapes).difference(set_aside, *found.values()))
     problems = [f"lacks {_some(missing)}"] if missing else []
-    problems += [f"holds {_some(unexpected)}, for which BERT has no place"] if unexpected else []
+    problems += [f"holds {_some(unexpected)}, for which the model has no place"] if unexpected else []
     if problems:
         raise UserError(
             f"{tensors.path} {', and '.join(problems)}. "
@@ -164,7 +173,8 @@ def _checked_shapes(
     shapes = weight_shapes(config, outputs=int(np.prod(stored.get("classifier/bias", 0))))
     shapes |= {ours: shape for ours, shape in stored.items() if table[ours].any_shape}
     for ours, shape in stored.items():
-        if shape != (expected := table[ours].shape(shapes[ours])):
+        expected = table[ours].shape(shapes[ours])
+        if shape != expected:
             raise UserError(
                 f"{found[ours][0]} in {tensors.path} has the shape {list(shape)}, but the config calls for "
                 f"{list(expected)}. Use the config that came with these weights."

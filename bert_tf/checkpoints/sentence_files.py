@@ -9,7 +9,7 @@ import safetensors.numpy
 
 from bert_tf import files, textfiles
 from bert_tf.checkpoints.sentence_modules import POOLINGS, DenseModule, SentenceModules
-from bert_tf.checkpoints.stored import damaged, find, read_object
+from bert_tf.checkpoints.stored import damaged, find, read_object, read_optional
 from bert_tf.errors import UserError
 
 MODULES, MODEL_CONFIG = "modules.json", "config_sentence_transformers.json"
@@ -18,20 +18,14 @@ ENCODER_CONFIGS = tuple(
     f"sentence_{name}_config.json" for name in ("bert", "roberta", "distilbert", "xlm-roberta")
 )
 ACTIVATIONS = {"Identity": "linear", "Tanh": "tanh", "ReLU": "relu", "GELU": "gelu_erf", "Sigmoid": "sigmoid"}
-_OLD_POOLING = dict(
-    zip(
-        POOLINGS,
-        (
-            "cls_token",
-            "max_tokens",
-            "mean_tokens",
-            "mean_sqrt_len_tokens",
-            "weightedmean_tokens",
-            "lasttoken",
-        ),
-        strict=True,
-    )
-)
+_OLD_POOLING = {
+    "cls": "cls_token",
+    "max": "max_tokens",
+    "mean": "mean_tokens",
+    "mean_sqrt_len_tokens": "mean_sqrt_len_tokens",
+    "weightedmean": "weightedmean_tokens",
+    "lasttoken": "lasttoken",
+}
 _SIMILARITIES = ("cosine", "dot", "euclidean", "manhattan")
 # Settings that are obeyed, or that change no vector. Any other must have no value, or the one in `_DEFAULTS`.
 _KNOWN = {
@@ -49,7 +43,8 @@ _DEFAULTS = {
 
 def modules_in(folder: str) -> list[tuple[str, str]]:
     """Each module's class and subfolder, in order."""
-    if not (path := find(folder, MODULES)):
+    path = find(folder, MODULES)
+    if not path:
         return []
     try:
         modules = [(str(each["type"]), str(each["path"])) for each in textfiles.read_json(path)]
@@ -64,18 +59,14 @@ def modules_in(folder: str) -> list[tuple[str, str]]:
 
 
 def encoder_folder(folder: str) -> str:
-    return next(
-        (
-            os.path.join(folder, inner)
-            for kind, inner in modules_in(folder)
-            if kind == "Transformer" and inner
-        ),
-        folder,
-    )
+    for kind, inner in modules_in(folder):
+        if kind == "Transformer" and inner:
+            return os.path.join(folder, inner)
+    return folder
 
 
 def read_modules(folder: str) -> SentenceModules | None:
-    if not modules_in(folder) or _optional(folder, MODEL_CONFIG).get("model_type") == "CrossEncoder":
+    if not modules_in(folder) or read_optional(folder, MODEL_CONFIG).get("model_type") == "CrossEncoder":
         return None
     try:
         return _read_modules(folder)
@@ -126,47 +117,47 @@ def _read_modules(folder: str) -> SentenceModules:
 
 def _read_dense(folder: str) -> DenseModule:
     config = _checked(folder, "config.json", required=True)
-    if not (path := find(folder, "model.safetensors")):
+    path = find(folder, "model.safetensors")
+    if not path:
         raise UserError(
             f"{folder} has no model.safetensors, and pickles are never opened. Save the model again."
         )
-    with files.open_bytes(path) as file:
-        tensors = safetensors.numpy.load(file.read())
-    weights = {"kernel": tensors["linear.weight"].T} | (
-        {"bias": tensors["linear.bias"]} if config.get("bias", True) else {}
-    )
-    activation = _activation(config.get("activation_function", "Tanh"), folder, ACTIVATIONS)
-    return DenseModule(
-        activation, {name: np.ascontiguousarray(value, np.float32) for name, value in weights.items()}
-    )
+    # Unlike `safetensors.numpy.load`, `safe_open` reads bfloat16.
+    with files.downloaded(path) as local, safetensors.safe_open(local, "numpy") as file:
+        weights = {"kernel": np.ascontiguousarray(file.get_tensor("linear.weight").T, np.float32)}
+        if config.get("bias", True):
+            weights["bias"] = file.get_tensor("linear.bias").astype(np.float32)
+    return DenseModule(_activation(config.get("activation_function", "Tanh"), folder, ACTIVATIONS), weights)
 
 
 def read_cross_encoder(folder: str, config: dict[str, Any], source: str) -> dict[str, Any]:
     """A classifier's settings, if the folder or the Hub name shows that it is a cross-encoder."""
-    own, stated = _optional(folder, MODEL_CONFIG), config.get("sentence_transformers")
+    own, stated = read_optional(folder, MODEL_CONFIG), config.get("sentence_transformers")
     activation = (
         own.get("activation_fn")
         or (stated.get("activation_fn") if isinstance(stated, dict) else None)
         or config.get("sbert_ce_default_activation_function")
     )
-    if not (
-        activation or stated or own.get("model_type") == "CrossEncoder" or source.startswith("cross-encoder/")
-    ):
+    is_marked = own.get("model_type") == "CrossEncoder"
+    if not (activation or stated or is_marked or source.startswith("cross-encoder/")):
         return {}
-    if (kinds := [kind for kind, _ in modules_in(folder)])[1:] and own.get("model_type") == "CrossEncoder":
+    kinds = [kind for kind, _ in modules_in(folder)]
+    if is_marked and len(kinds) > 1:
         raise UserError(
             f"{folder} is a cross-encoder with the modules {', '.join(kinds)}. bert-tf runs only the first."
         )
-    one_output = len(config.get("id2label") or "..") == 1
-    squashes = (
-        _activation(activation, folder, ("Identity", "Sigmoid")) == "Sigmoid" if activation else one_output
-    )
+    one_output = len(config.get("id2label") or ()) == 1
+    has_sigmoid = one_output  # As sentence-transformers assumes.
+    if activation:
+        has_sigmoid = _activation(activation, folder, ("Identity", "Sigmoid")) == "Sigmoid"
     settings: dict[str, Any] = {"pair": True}
-    if squashes:
+    if has_sigmoid:
         settings |= {"sigmoid": True} if one_output else {"problem_type": "multi_label_classification"}
-    if length := _checked(folder, *ENCODER_CONFIGS).get("max_seq_length"):
+    length = _checked(folder, *ENCODER_CONFIGS).get("max_seq_length")
+    if length:
         settings["max_seq_length"] = length
-    if prompt := (own.get("prompts") or {}).get(own.get("default_prompt_name")):
+    prompt = (own.get("prompts") or {}).get(own.get("default_prompt_name"))
+    if prompt:
         raise UserError(
             f"{folder} is a cross-encoder with the default prompt {prompt!r}, which bert-tf does not add."
         )
@@ -179,12 +170,11 @@ def cross_encoder_config(sigmoid: bool) -> dict[str, Any]:
 
 
 def write_modules(folder: str, modules: SentenceModules | None, width: int) -> None:
-    """With none, it removes an earlier model's."""
     if modules is None or modules.refusal:
-        for name in (MODULES, MODEL_CONFIG, *ENCODER_CONFIGS):
-            files.remove(os.path.join(folder, name))
         return
-    kinds = ["Transformer", "Pooling", *["Dense"] * len(modules.dense), *["Normalize"] * modules.normalize]
+    kinds = ["Transformer", "Pooling", *["Dense"] * len(modules.dense)]
+    if modules.normalize:
+        kinds.append("Normalize")
     paths = ["", *(f"{number}_{kind}" for number, kind in enumerate(kinds) if number)]
     pooling: dict[str, Any] = {
         f"pooling_mode_{key}": mode in modules.pooling for mode, key in _OLD_POOLING.items()
@@ -231,12 +221,8 @@ def write_modules(folder: str, modules: SentenceModules | None, width: int) -> N
     files.write_json(os.path.join(folder, MODULES), listed)
 
 
-def _optional(folder: str, *names: str) -> dict[str, Any]:
-    return read_object(path) if (path := find(folder, *names)) else {}
-
-
 def _checked(folder: str, *names: str, required: bool = False) -> dict[str, Any]:
-    values = read_object(os.path.join(folder, names[0])) if required else _optional(folder, *names)
+    values = read_object(os.path.join(folder, names[0])) if required else read_optional(folder, *names)
     for name, value in values.items():
         if value and name not in _KNOWN and value not in _DEFAULTS.get(name, ()):
             raise UserError(
@@ -246,7 +232,8 @@ def _checked(folder: str, *names: str, required: bool = False) -> dict[str, Any]
 
 
 def _activation(path: Any, folder: str, known: Any) -> str:
-    if (name := str(path).rpartition(".")[2]) not in known:
+    name = str(path).rpartition(".")[2]
+    if name not in known:
         raise UserError(f"{folder} has the activation {path}, which is not one of {', '.join(known)}.")
     return name
 

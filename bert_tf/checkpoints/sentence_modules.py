@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -38,12 +38,25 @@ class SentenceModules:
 
     def with_weights(self, weights: Mapping[str, np.ndarray]) -> Self:
         """With those of its weights that `weights` has, by their names in `self.weights()`."""
-        dense = (
-            each._replace(
-                weights={
-                    leaf: weights.get(f"sentence_dense_{n}/{leaf}", old) for leaf, old in each.weights.items()
-                }
-            )
-            for n, each in enumerate(self.dense)
-        )
+        dense = []
+        for n, module in enumerate(self.dense):
+            own = {
+                leaf: weights.get(f"sentence_dense_{n}/{leaf}", old) for leaf, old in module.weights.items()
+            }
+            dense.append(module._replace(weights=own))
         return dataclasses.replace(self, dense=tuple(dense))
+
+    def with_options(self, settings: Mapping[str, Any]) -> Self:
+        """The modules with which sentence-transformers gives the vectors of an embedding task with these settings."""
+        changes: dict[str, Any] = {name: settings.get(name) for name in ("max_seq_length", "truncate_dim")}
+        changes["normalize"] = bool(settings.get("normalize"))
+        if settings.get("pooling"):
+            changes |= {"pooling": (settings["pooling"],), "refusal": None}
+        if settings.get("prompt") is not None:
+            changes |= {
+                "prompts": self.prompts | {"default": settings["prompt"]},
+                "default_prompt_name": "default",
+            }
+        elif settings.get("prompt_name"):
+            changes["default_prompt_name"] = settings["prompt_name"]
+        return dataclasses.replace(self, **changes)

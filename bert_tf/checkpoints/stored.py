@@ -3,9 +3,10 @@
 import dataclasses
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from bert_tf import files, textfiles
+from bert_tf.checkpoints import upgrade
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.name_table import NameTable, StoredTensors
 from bert_tf.checkpoints.sentence_modules import SentenceModules
@@ -14,6 +15,16 @@ from bert_tf.modeling.config import BertConfig
 from bert_tf.text.spec import TokenizerSpec
 
 FORMAT_VERSION = 1
+# In JSON, each field of `Notes` but the settings has this type.
+_TYPES = {
+    "task": str,
+    "global_step": int,
+    "labels": list,
+    "do_lower_case": bool,
+    "vocab_tokens": int,
+    "config": dict,
+    "base_model": dict,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,38 +65,39 @@ class Notes:
         if "bert_tf" not in config:
             return cls()
         values = dict(config["bert_tf"]) if isinstance(config["bert_tf"], dict) else {}
-        version = values.pop("format_version", None)
-        if type(version) is int and version > FORMAT_VERSION:
-            raise UserError(
-                f"{path} has format version {version}, and this bert-tf reads up to {FORMAT_VERSION}. "
-                "Upgrade bert-tf."
-            )
-        kinds: dict[str, type] = {"task": str, "global_step": int, "labels": list, "config": dict}
-        kinds |= {"do_lower_case": bool, "vocab_tokens": int, "base_model": dict}
-        known = {key: value for key in kinds if (value := values.pop(key, None)) is not None}
-        well_typed = type(version) is int and all(type(known[key]) is kinds[key] for key in known)
-        if not well_typed:
+        upgrade.check_version(values.pop("format_version", None), FORMAT_VERSION, path)
+        known = {key: values[key] for key in _TYPES if values.get(key) is not None}
+        if any(type(value) is not _TYPES[key] for key, value in known.items()):
             raise UserError(
                 f'The "bert_tf" entry of {path} is damaged. Restore the file, or delete the entry.'
             )
         labels = tuple(map(str, known.pop("labels", ())))
-        return cls(**known, labels=labels, settings=values)
+        settings = {key: value for key, value in values.items() if key not in _TYPES}
+        return cls(**known, labels=labels, settings=settings)
+
+
+class FoundTokenizer(NamedTuple):
+    """The first two are None if no file gives them."""
+
+    vocab: list[str] | None
+    do_lower_case: bool | None
+    spec: TokenizerSpec = TokenizerSpec()
+    is_whole: bool = (
+        False  # The vocabulary cannot have been cut short, so any number of embeddings may be spare.
+    )
 
 
 @dataclasses.dataclass(frozen=True)
 class Stored:
+    """An open checkpoint whose weights have not been read yet."""
+
     tensors: StoredTensors
     table: Callable[[BertConfig], NameTable]
-    # Why each variable that is no weight is not read, such as "optimizer state".
-    set_aside: dict[str, str]
-    # None where the files do not say.
-    config: BertConfig | None
-    vocab: list[str] | None
+    set_aside: dict[str, str]  # Why each variable that is no weight is not read, such as "optimizer state".
+    config: BertConfig | None  # None if no file gives it.
+    tokenizer: FoundTokenizer
     notes: Notes
-    # Whether `config` was worked out from the shapes, so that a config file may overrule it.
-    config_is_inferred: bool = False
-    vocab_is_whole: bool = False  # It cannot have been cut short, so any number of embeddings may be spare.
-    tokenizer_spec: TokenizerSpec = TokenizerSpec()  # noqa: RUF009
+    config_is_inferred: bool = False  # It was worked out from the shapes, so a config file may overrule it.
     sentence: SentenceModules | None = None
 
 
@@ -94,6 +106,17 @@ def read_object(path: str) -> dict[str, Any]:
     if not isinstance(values, dict):
         raise UserError(f"{path} is not a JSON object. Use the file that came with the model.")
     return values
+
+
+def read_optional(folder: str, *names: str) -> dict[str, Any]:
+    """The JSON object in the first of these files that the folder holds, or an empty one."""
+    path = find(folder, *names)
+    return read_object(path) if path else {}
+
+
+def read_bytes(path: str) -> bytes:
+    with files.open_bytes(path) as file:
+        return file.read()
 
 
 def find(folder: str, *names: str) -> str | None:

@@ -16,26 +16,22 @@ _PADDING_MULTIPLES = (8, 16, 32, 64, 128, 256, 512, 1024)
 
 def without_stray_tokens(stored: Stored, source: str) -> Stored:
     """Leaves out the added tokens that the model has no embedding for, as when it was never resized."""
-    spec, rows = stored.tokenizer_spec, stored.config.vocab_size if stored.config else None
-    stray = [token for token in spec.added if rows and token.id >= rows]
-    if not (stray and stored.vocab):
+    found, rows = stored.tokenizer, stored.config.vocab_size if stored.config else None
+    stray = [token for token in found.spec.added if rows and token.id >= rows]
+    if not (stray and found.vocab):
         return stored
-    logger.warning(
-        "%s adds %d tokens that have no embedding, such as %s. They are read as plain text.",
-        source,
-        len(stray),
-        stray[0].content,
-    )
-    spec = dataclasses.replace(spec, added=spec.added[: -len(stray)])
-    return dataclasses.replace(stored, vocab=stored.vocab[: stray[0].id], tokenizer_spec=spec)
+    message = "%s adds %d tokens that have no embedding, such as %s. They are read as plain text."
+    logger.warning(message, source, len(stray), stray[0].content)
+    spec = dataclasses.replace(found.spec, added=found.spec.added[: -len(stray)])
+    return dataclasses.replace(stored, tokenizer=found._replace(vocab=found.vocab[: stray[0].id], spec=spec))
 
 
 def settle_vocabulary(stored: Stored, vocab_file: str | None, rows: int, source: str) -> list[str]:
     """The vocabulary for an embedding table of so many rows."""
-    vocab = stored.vocab
+    vocab = stored.tokenizer.vocab
     if vocab_file is not None:
         given = vocabulary.read_vocabulary(vocab_file)
-        added = {token.id for token in stored.tokenizer_spec.added}
+        added = {token.id for token in stored.tokenizer.spec.added}
         if vocab is not None and given == vocab[: len(given)] and added >= set(range(len(given), len(vocab))):
             given = vocab  # A vocab.txt lacks the added tokens.
         if vocab is not None and given != vocab:
@@ -48,9 +44,8 @@ def settle_vocabulary(stored: Stored, vocab_file: str | None, rows: int, source:
         raise UserError(f"There is no vocab.txt with {source}. Name it with --vocab_file.")
     spare = rows - len(vocab)
     padded = any(spare == -len(vocab) % multiple for multiple in _PADDING_MULTIPLES)
-    nearly_full = stored.vocab is not None and 0 <= spare <= (
-        rows if stored.vocab_is_whole else MAX_SPARE_ROWS * rows
-    )
+    most_spare = rows if stored.tokenizer.is_whole else MAX_SPARE_ROWS * rows
+    nearly_full = stored.tokenizer.vocab is not None and 0 <= spare <= most_spare
     if not (spare == 0 or padded or nearly_full or len(vocab) == stored.notes.vocab_tokens):
         raise UserError(
             f"{vocab_file or f'The vocabulary of {source}'} has {len(vocab):,} tokens, but the model has "

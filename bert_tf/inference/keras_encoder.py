@@ -1,6 +1,5 @@
 """The encoder as an ordinary Keras model, for users' own models."""
 
-import logging
 import os
 from collections.abc import Mapping
 from typing import Any, Self
@@ -8,6 +7,7 @@ from typing import Any, Self
 import keras
 import tensorflow as tf
 
+from bert_tf.checkpoints import upgrade
 from bert_tf.checkpoints.loading import load_checkpoint
 from bert_tf.errors import UserError
 from bert_tf.modeling.config import BertConfig
@@ -17,8 +17,6 @@ from bert_tf.modeling.ops import Mode
 from bert_tf.modeling.weights import named_layers, named_weights
 from bert_tf.tasks import mean_layer
 from bert_tf.tasks.weights import load_encoder
-
-log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 2  # Of this model's part of a .keras file. A plain BERT's is still 1.
 _INPUTS = ("input_ids", "input_mask", "segment_ids")
@@ -63,7 +61,9 @@ class BertEncoder(keras.Model):
     @property
     def layers(self) -> list[keras.layers.Layer]:
         """`embeddings`, `layer_0`, `layer_1`, ... and `pooler`. Each can be frozen by itself."""
-        return [self.encoder.embeddings, *self.encoder.blocks, self.encoder.pooler]
+        encoder = self.encoder
+        layers = [encoder.embeddings, *encoder.blocks, encoder.final_norm, encoder.pooler]
+        return [layer for layer in layers if layer is not None]
 
     def enable_lora(self, rank: int) -> None:
         """Freezes every weight, and adds a trainable product of rank `rank` to each query and value matrix.
@@ -116,17 +116,16 @@ class BertEncoder(keras.Model):
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any], custom_objects: Any = None) -> Self:
-        if config["format_version"] > FORMAT_VERSION:
-            raise UserError("This BertEncoder was saved by a newer bert-tf. Upgrade bert-tf to load it.")
+        upgrade.check_version(config["format_version"], FORMAT_VERSION, "This BertEncoder")
+        config = upgrade.keras_encoder(config)
         options = {name: config[name] for name in ("pad_id", "name", "trainable", "dtype")}
         model = cls(BertConfig.from_dict(config["config"]), **options)
-        if config.get("lora_rank"):
+        if config["lora_rank"]:
             model.enable_lora(config["lora_rank"])
-        if "frozen_layers" in config:  # The first release's files have only `trainable`.
-            for name, layer in named_layers(model.encoder):
-                layer.trainable = name not in config["frozen_layers"]
-            for name, weight in named_weights(model).items():
-                weight.trainable = name not in config["frozen_weights"]
+        for name, layer in named_layers(model.encoder):
+            layer.trainable = name not in config["frozen_layers"]
+        for name, weight in named_weights(model).items():
+            weight.trainable = name not in config["frozen_weights"]
         return model
 
     def _named(self, inputs: Any) -> Mapping[str, Any]:

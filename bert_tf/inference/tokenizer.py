@@ -67,7 +67,8 @@ class Tokenizer(TextTokenizer):
         segments = [self.tokenize(tf.reshape(each, [-1])) for each in texts]
         inputs = sequences.truncate_and_assemble(self, segments, limit)
         truncated = inputs.pop("truncated")
-        if pad_id := self._ids.get(self.special.pad):
+        pad_id = self._ids.get(self.special.pad)
+        if pad_id:
             inputs["input_ids"] = tf.where(inputs["input_mask"] > 0, inputs["input_ids"], pad_id)
         if tf.executing_eagerly() and (count := np.count_nonzero(truncated)):
             log.warning(

@@ -1,8 +1,8 @@
-"""The shape of a BERT model."""
+"""The shape of a model, in the original's words, whatever its architecture."""
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from bert_tf.errors import UserError
 
@@ -20,24 +20,7 @@ MAX_DIMENSIONS = {
 }
 MAX_PARAMETERS = 20_000_000_000
 _FRACTIONS = ("hidden_dropout_prob", "attention_probs_dropout_prob", "initializer_range", "layer_norm_eps")
-_OF_RELATIVES = ("family", "embedding_size", "position_offset", "classifier_dropout")
-
-
-class Family(NamedTuple):
-    """What BERT's relatives do otherwise, where their configs have no field for it."""
-
-    pooler_act: str = "tanh"  # The dense layer under the classifier is a pooler, whatever they call it.
-    masked_lm_act: str | None = None  # If not `hidden_act`.
-    has_segments: bool = True
-
-
-FAMILIES = {
-    "bert": Family(),
-    "roberta": Family(masked_lm_act="gelu_erf"),
-    "xlm-roberta": Family(masked_lm_act="gelu_erf"),
-    "distilbert": Family("relu", has_segments=False),
-    "electra": Family("gelu_erf", "gelu_erf"),
-}
+_OF_RELATIVES = ("family", "embedding_size", "position_offset", "classifier_dropout", "family_fields")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,10 +36,11 @@ class BertConfig:
         hidden_act: "gelu" is the original's tanh form, and "gelu_erf" what Hub configs call "gelu".
         initializer_range: the deviation of new weights.
         left_to_right: a token attends only to itself and the tokens before it.
-        family: Transformers' `model_type`: bert, roberta, xlm-roberta, distilbert or electra.
+        family: Transformers' `model_type`, such as "bert", "roberta" or "modernbert".
         embedding_size: the embeddings' width, if ELECTRA projects them to `hidden_size`.
         position_offset: the rows that RoBERTa has before the first position's, beyond `max_position_embeddings`.
         classifier_dropout: the rate under the head, if not `hidden_dropout_prob`.
+        family_fields: the settings that only this family has, under Transformers' names.
         other_fields: the rest of a `config.json`, which is written back as it came.
     """
 
@@ -77,31 +61,32 @@ class BertConfig:
     embedding_size: int | None = None
     position_offset: int = 0
     classifier_dropout: float | None = None
+    family_fields: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)
     other_fields: dict[str, Any] = dataclasses.field(default_factory=dict, compare=False, repr=False)
 
     @property
-    def traits(self) -> Family:
-        return FAMILIES[self.family]
+    def traits(self) -> Any:
+        import importlib
+
+        return importlib.import_module("bert_tf.modeling.registry").architecture_of(self)
+
+    @property
+    def head_size(self) -> int:
+        return self.hidden_size // self.num_attention_heads
 
     @property
     def embedding_width(self) -> int:
         return self.embedding_size or self.hidden_size
 
     def __post_init__(self) -> None:
-        if self.family not in FAMILIES:
-            raise UserError(f"family is {self.family!r}; it must be one of {', '.join(FAMILIES)}.")
-        if self.embedding_size is not None and self.embedding_size not in range(
-            1, MAX_DIMENSIONS["hidden_size"]
-        ):
-            raise UserError(f"embedding_size is {self.embedding_size!r}; it must be a width such as 128.")
         for name, limit in MAX_DIMENSIONS.items():
-            value = getattr(self, name)
-            if type(value) is not int or not 1 <= value <= limit:
-                raise UserError(f"{name} is {value!r}; it must be a whole number from 1 to {limit:,}.")
-        for name in (*_FRACTIONS, *["classifier_dropout"] * (self.classifier_dropout is not None)):
-            value = getattr(self, name)
-            if type(value) not in (int, float) or not 0 <= value < 1:
-                raise UserError(f"{name} is {value!r}; it must be a number from 0 to below 1.")
+            check_count(name, getattr(self, name), limit)
+        for name in _FRACTIONS:
+            check_fraction(name, getattr(self, name))
+        if self.embedding_size is not None:
+            check_count("embedding_size", self.embedding_size, MAX_DIMENSIONS["hidden_size"])
+        if self.classifier_dropout is not None:
+            check_fraction("classifier_dropout", self.classifier_dropout)
         if self.hidden_size % self.num_attention_heads:
             raise UserError(
                 f"hidden_size {self.hidden_size} is not a multiple of "
@@ -116,17 +101,24 @@ class BertConfig:
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "BertConfig":
         """Takes the fields that describe the model; Google's own files hold others that no code reads."""
-        return cls(
-            **{field.name: values[field.name] for field in dataclasses.fields(cls) if field.name in values}
-        )
+        names = [field.name for field in dataclasses.fields(cls)]
+        return cls(**{name: values[name] for name in names if name in values})
 
     def to_dict(self) -> dict[str, Any]:
         """A plain BERT's has the original's fields alone, as stored runs and `.keras` files expect."""
-        values = {
-            field.name: getattr(self, field.name) for field in dataclasses.fields(self) if field.compare
-        }
-        return {
-            name: v
-            for name, v in values.items()
-            if name not in _OF_RELATIVES or v != getattr(BertConfig, name)
-        }
+        values, plain = dataclasses.asdict(self), BertConfig()
+        del values["other_fields"]
+        for name in _OF_RELATIVES:
+            if values[name] == getattr(plain, name):
+                del values[name]
+        return values
+
+
+def check_count(name: str, value: Any, limit: int) -> None:
+    if type(value) is not int or not 1 <= value <= limit:
+        raise UserError(f"{name} is {value!r}; it must be a whole number from 1 to {limit:,}.")
+
+
+def check_fraction(name: str, value: Any) -> None:
+    if type(value) not in (int, float) or not 0 <= value < 1:
+        raise UserError(f"{name} is {value!r}; it must be a number from 0 to below 1.")

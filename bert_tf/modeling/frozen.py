@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from bert_tf.modeling.encoder import TransformerLayer
+from bert_tf.modeling.blocks import Block
 from bert_tf.modeling.layers import Dense, LayerNorm
 from bert_tf.modeling.model import Bert
 from bert_tf.modeling.ops import Mode
@@ -43,7 +43,7 @@ def freeze(model: Bert, make_product: MakeProduct) -> None:
                 setattr(block, attribute, make_product(name, layer.kernel.numpy(), _bias(layer)))
 
 
-def _join_projections(block: TransformerLayer, make_product: MakeProduct) -> None:
+def _join_projections(block: Block, make_product: MakeProduct) -> None:
     """One wide product gives the queries, keys and values more quickly than three narrow ones."""
     scaled = ((block.query, block.query_scale), (block.key, 1), (block.value, 1))
     kernel = np.concatenate([layer.kernel.numpy() * scale for layer, scale in scaled], axis=1)
@@ -58,7 +58,7 @@ def _bias(layer: Dense) -> np.ndarray:
 
 def _constant_norm(layer: LayerNorm) -> Function:
     """LayerNorm, written with the power and the division that ONNX Runtime recognises."""
-    gamma, beta, epsilon = layer.gamma.numpy(), layer.beta.numpy(), layer.config.layer_norm_eps
+    gamma, beta, epsilon = layer.gamma.numpy(), np.array(layer.beta), layer.config.layer_norm_eps
 
     def normalize(values: tf.Tensor) -> tf.Tensor:
         centered = values - tf.reduce_mean(values, -1, keepdims=True)

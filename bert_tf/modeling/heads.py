@@ -8,22 +8,28 @@ import tensorflow as tf
 from bert_tf.modeling import ops
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.layers import Layer, LayerNorm, dense
+from bert_tf.modeling.layout import Layout
+from bert_tf.modeling.registry import architecture_of
 
 
 class MaskedLm(Layer):
+    """Predicts words from their states. Its last matrix is the word embeddings."""
+
     def __init__(self, config: BertConfig, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)
-        self.transform = dense(config, config.hidden_size, config.embedding_width, name="transform")
-        self.norm = LayerNorm(config, config.embedding_width, name="norm")
+        if not architecture_of(config).pooler_on_tokens:  # Such a pooler has done this step already.
+            self.transform = dense(config, config.hidden_size, config.embedding_width, name="transform")
+            self.norm = LayerNorm(config, config.embedding_width, name="norm")
         self.bias = self.add_weight(name="bias", shape=(config.vocab_size,), initializer="zeros")
 
     def call(self, states: tf.Tensor, word_embeddings: tf.Tensor, *, mode: ops.Mode) -> tf.Tensor:
-        """`[tokens, hidden]` to float32 logits `[tokens, vocab]`. The decoder is the embedding table."""
-        activation = self.config.traits.masked_lm_act or self.config.hidden_act
-        states = self.norm(ops.activate(self.transform(states), activation, mode))
-        return tf.cast(
-            tf.nn.bias_add(tf.matmul(states, word_embeddings, transpose_b=True), self.bias), tf.float32
-        )
+        """`[tokens, hidden]` to float32 logits `[tokens, vocab]`."""
+        architecture = architecture_of(self.config)
+        if not architecture.pooler_on_tokens:
+            activation = architecture.masked_lm_act or self.config.hidden_act
+            states = self.norm(ops.activate(self.transform(states), activation, mode))
+        logits = tf.nn.bias_add(tf.matmul(states, word_embeddings, transpose_b=True), self.bias)
+        return tf.cast(logits, tf.float32)
 
 
 class BiLstm(Layer):
@@ -55,11 +61,20 @@ class BiLstm(Layer):
             from_left = _recur(forward, values, real, mode)
             from_right = _recur(backward, tf.gather(values, mirror, batch_dims=1), real, mode)
             values = tf.concat([from_left, tf.gather(from_right, mirror, batch_dims=1)], axis=-1)
-        return (
-            tf.pad(values, [[0, 0], [0, length - tf.shape(values)[1]], [0, 0]])
-            if not mode.fixed_shapes
-            else values
-        )
+        if mode.fixed_shapes:
+            return values
+        return tf.pad(values, [[0, 0], [0, length - tf.shape(values)[1]], [0, 0]])
+
+    def read_tokens(
+        self, states: tf.Tensor, layout: Layout, mode: ops.Mode, only: tf.Tensor | None
+    ) -> tf.Tensor:
+        """`call` for the encoder's flat `[tokens, hidden]`. It returns all tokens, or `only` some."""
+        lengths = tf.reduce_sum(tf.cast(layout.mask, tf.int32), axis=1)
+        outputs = self(layout.unflatten(states), lengths=lengths, mode=mode)
+        cells = layout.flatten(tf.range(layout.batch * layout.length))
+        if only is not None:
+            cells = tf.gather(cells, only)
+        return tf.gather(tf.reshape(outputs, [-1, self.config.hidden_size]), cells)
 
 
 def _recur(lstm: keras.layers.LSTM, values: tf.Tensor, real: tf.Tensor, mode: ops.Mode) -> tf.Tensor:

@@ -53,15 +53,20 @@ class Dense(keras.layers.Dense):
 
     def call(self, values: tf.Tensor) -> tf.Tensor:
         if not self.lora_enabled:
-            return tf.nn.bias_add(tf.matmul(values, self.kernel), self.bias)
+            return self._add_bias(tf.matmul(values, self.kernel))
         # `kernel` would add the product to the matrix first, and so need the whole matrix's gradient.
         frozen = next(weight for weight in self.weights if weight.name == "kernel")
         change = tf.matmul(tf.matmul(values, self.lora_kernel_a), self.lora_kernel_b)
-        return tf.nn.bias_add(tf.matmul(values, frozen), self.bias) + change
+        return self._add_bias(tf.matmul(values, frozen)) + change
+
+    def _add_bias(self, product: tf.Tensor) -> tf.Tensor:
+        return tf.nn.bias_add(product, self.bias) if self.use_bias else product
 
 
-def dense(config: BertConfig, inputs: int, outputs: int, name: str) -> Dense:
-    layer = Dense(outputs, kernel_initializer=MatrixInitializer(stddev=config.initializer_range), name=name)
+def dense(config: BertConfig, inputs: int, outputs: int, name: str, use_bias: bool = True) -> Dense:
+    """A built `Dense`, whose first weights are drawn as the original draws them."""
+    initializer = MatrixInitializer(stddev=config.initializer_range)
+    layer = Dense(outputs, use_bias=use_bias, kernel_initializer=initializer, name=name)
     layer.build((None, inputs))
     return layer
 
@@ -70,11 +75,17 @@ def dense(config: BertConfig, inputs: int, outputs: int, name: str) -> Dense:
 class LayerNorm(Layer):
     """Works in float32 under any precision, because half precision would round its epsilon to zero."""
 
-    def __init__(self, config: BertConfig, width: int | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self, config: BertConfig, width: int | None = None, use_bias: bool = True, **kwargs: Any
+    ) -> None:
         super().__init__(config, autocast=False, **kwargs)
         shape = (width or config.hidden_size,)
         self.gamma = self.add_weight(name="gamma", shape=shape, initializer="ones", autocast=False)
-        self.beta = self.add_weight(name="beta", shape=shape, initializer="zeros", autocast=False)
+        self.use_bias = use_bias
+        if use_bias:
+            self.beta = self.add_weight(name="beta", shape=shape, initializer="zeros", autocast=False)
+        else:
+            self.beta = np.zeros(shape, np.float32)
 
     def call(self, values: tf.Tensor) -> tf.Tensor:
         gamma, beta = tf.convert_to_tensor(self.gamma), tf.convert_to_tensor(self.beta)
@@ -82,20 +93,20 @@ class LayerNorm(Layer):
         return tf.cast(normal, self.compute_dtype)
 
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"width": self.gamma.shape[0]}
+        return super().get_config() | {"width": self.gamma.shape[0], "use_bias": self.use_bias}
 
 
 @keras.saving.register_keras_serializable("bert_tf")
 class EmbeddingTable(Layer):
-    """Ids `[tokens]` to float32 vectors `[tokens, hidden]`."""
+    """Ids `[tokens]` to float32 vectors `[tokens, width]`. The default width is that of the word embeddings."""
 
-    def __init__(self, config: BertConfig, rows: int, **kwargs: Any) -> None:
+    def __init__(self, config: BertConfig, rows: int, width: int | None = None, **kwargs: Any) -> None:
         super().__init__(config, **kwargs)
         self.is_updated_by_rows = False
         self.embeddings_initializer = MatrixInitializer(stddev=config.initializer_range)
         self.embeddings = self.add_weight(
             name="embeddings",
-            shape=(rows, config.embedding_width),
+            shape=(rows, width or config.embedding_width),
             initializer=self.embeddings_initializer,
             autocast=False,
         )
@@ -109,4 +120,5 @@ class EmbeddingTable(Layer):
         return tf.convert_to_tensor(self.embeddings.value)
 
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"rows": self.embeddings.shape[0]}
+        rows, width = self.embeddings.shape
+        return super().get_config() | {"rows": rows, "width": width}

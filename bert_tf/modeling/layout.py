@@ -17,10 +17,13 @@ _MASKED = -30_000.0  # Gives a probability of exactly 0, and fits float16.
 
 
 class Layout(abc.ABC):
-    """`mask` is `[batch, length]`; `attention_bias` broadcasts to `[rows, heads, width, width]`."""
+    """An example's tokens stand side by side in one row, so two columns are as far apart as their tokens."""
 
-    mask: tf.Tensor
-    attention_bias: tf.Tensor
+    mask: tf.Tensor  # [batch, length]
+    width: int | tf.Tensor  # Of a row of attention.
+    attention_bias: (
+        tf.Tensor
+    )  # Hides what a token must not see. It broadcasts to [rows, heads, width, width].
 
     def __init__(self, input_mask: tf.Tensor, config: BertConfig) -> None:
         self.batch, self.length = shape_of(input_mask)
@@ -28,7 +31,7 @@ class Layout(abc.ABC):
         mask = tf.cast(input_mask, tf.bool)
         self.mask = mask | (~tf.reduce_any(mask, 1, keepdims=True) & (tf.range(self.length) == 0))
         self._heads, self._hidden = config.num_attention_heads, config.hidden_size
-        self._head_size = self._hidden // self._heads
+        self._head_size = config.head_size
         self._left_to_right = config.left_to_right
 
     @abc.abstractmethod
@@ -55,6 +58,16 @@ class Layout(abc.ABC):
     def from_rows(self, values: tf.Tensor) -> tf.Tensor:
         """The inverse of `to_rows`."""
 
+    def positions(self) -> tf.Tensor:
+        """Each token's place in its example, `[tokens]`."""
+        return self.flatten(tf.broadcast_to(tf.range(self.length), [self.batch, self.length]))
+
+    def means(self, values: tf.Tensor) -> tf.Tensor:
+        """`[tokens, depth]` to each example's float32 mean, `[batch, depth]`."""
+        mask = tf.cast(self.mask, tf.float32)
+        shares = self.flatten(mask / tf.reduce_sum(mask, axis=1, keepdims=True))
+        return self.totals(tf.cast(values, tf.float32) * shares[:, None])
+
     def summary_index(self) -> tf.Tensor:
         """Each example's token that has seen all of it: `[CLS]`, or the last one when reading left to right."""
         position = tf.zeros([self.batch], tf.int32)
@@ -75,6 +88,7 @@ class PaddedLayout(Layout):
 
     def __init__(self, input_mask: tf.Tensor, config: BertConfig) -> None:
         super().__init__(input_mask, config)
+        self.width = self.length
         self.attention_bias = self._bias(self.mask[:, None])
 
     def flatten(self, values: tf.Tensor) -> tf.Tensor:
@@ -118,7 +132,8 @@ class PackedLayout(Layout):
         self._occupied = (owner > 0)[:, None, :, None]
 
         # One gather of head-sized slices both places the tokens and transposes heads and positions.
-        head, width, slot = tf.range(self._heads), shape_of(owner)[1], packing.slot_of_token[:, None]
+        self.width = width = shape_of(owner)[1]
+        head, slot = tf.range(self._heads), packing.slot_of_token[:, None]
         self._place = (slot // width * self._heads + head) * width + slot % width  # [tokens, heads]
         self._source = packing.token_of_slot[:, None] * self._heads + head[:, None]  # [rows, heads, width]
 

@@ -12,8 +12,11 @@ from bert_tf.modeling.heads import BiLstm
 from bert_tf.modeling.layers import Layer
 from bert_tf.modeling.layout import Layout
 from bert_tf.modeling.ops import Mode
+from bert_tf.modeling.registry import architecture_of
 
 Tensors = Mapping[str, tf.Tensor]
+
+_TOKEN_HEADS = ("classifier", "span", "masked_lm")  # Without `pooler`, these read every token.
 
 
 class Bert(Layer):
@@ -27,7 +30,7 @@ class Bert(Layer):
     Args:
         config: the encoder's shape.
         heads: built layers, each with a name.
-        pooler: whether the encoder has its pooler.
+        pooler: whether the task calls `pooled_output`.
         bilstm: puts a recurrent layer on the encoder, as the paper does to help a left-to-right model.
     """
 
@@ -35,7 +38,9 @@ class Bert(Layer):
         self, config: BertConfig, heads: Sequence[keras.layers.Layer], pooler: bool, bilstm: bool = False
     ) -> None:
         super().__init__(config, name="bert")
-        self.encoder = Encoder(config, pooler, name="encoder")
+        has_token_head = not pooler and any(head.name in _TOKEN_HEADS for head in heads)
+        self._pooler_on_tokens = has_token_head and architecture_of(config).pooler_on_tokens
+        self.encoder = Encoder(config, pooler or self._pooler_on_tokens, name="encoder")
         self.heads = {head.name: head for head in heads}
         self.bilstm = BiLstm(config, config.hidden_size, depth=1, name="bilstm") if bilstm else None
 
@@ -51,25 +56,27 @@ class Bert(Layer):
         """The final states `[tokens, hidden]` of all tokens, or of `only` some."""
         ids, segments = batch["input_ids"], batch["segment_ids"]
         if self.bilstm is None:
-            return self.encoder(ids, segments, layout=layout, mode=mode.branch(0), only=only)[-1]
-        states = layout.unflatten(self.encoder(ids, segments, layout=layout, mode=mode.branch(0))[-1])
-        lengths = tf.reduce_sum(tf.cast(layout.mask, tf.int32), axis=1)
-        states = self.bilstm(states, lengths=lengths, mode=mode.branch(1))
-        cells = layout.flatten(tf.range(layout.batch * layout.length))
-        return tf.gather(
-            tf.reshape(states, [-1, self.config.hidden_size]),
-            cells if only is None else tf.gather(cells, only),
-        )
+            states = self.encoder(ids, segments, layout=layout, mode=mode.branch(0), only=only)[-1]
+        else:
+            states = self.encoder(ids, segments, layout=layout, mode=mode.branch(0))[-1]
+            states = self.bilstm.read_tokens(states, layout, mode.branch(1), only)
+        return self.encoder.pool_tokens(states) if self._pooler_on_tokens else states
 
     def sequence_output(self, batch: Tensors, mode: Mode) -> tf.Tensor:
         """The final states, `[batch, length, hidden]`. Those at padding mean nothing."""
         layout = self.lay_out(batch, mode)
         return layout.unflatten(self(batch, layout=layout, mode=mode))
 
-    def pooled_output(self, batch: Tensors, mode: Mode) -> tf.Tensor:
-        """The pooler's summary of each example, `[batch, hidden]`. The last layer computes no other token."""
+    def summary(self, batch: Tensors, mode: Mode) -> tf.Tensor:
+        """What the pooler reads of each example, `[batch, hidden]`. Mostly that is the state of `[CLS]`."""
         layout = self.lay_out(batch, mode)
-        return self.encoder.pool_tokens(self(batch, layout=layout, mode=mode, only=layout.summary_index()))
+        if self.encoder.pools_by_mean:
+            return layout.means(self(batch, layout=layout, mode=mode))
+        return self(batch, layout=layout, mode=mode, only=layout.summary_index())
+
+    def pooled_output(self, batch: Tensors, mode: Mode) -> tf.Tensor:
+        """One vector for each example, `[batch, hidden]`, for a classifier to read."""
+        return self.encoder.pool_tokens(self.summary(batch, mode))
 
     def dropout(self, states: tf.Tensor, mode: Mode) -> tf.Tensor:
         """The config's dropout, in training only. It repeats exactly when a run resumes, as Keras's would not."""

@@ -46,12 +46,14 @@ class Mode:
 
     def branch(self, index: int) -> "Mode":
         """The same mode with another seed. Each use of dropout takes its own `index`, or two would drop alike."""
-        seed: Any = self.seed
-        return dataclasses.replace(self, seed=seed * [1, 1021] + [0, index + 1]) if self.training else self
+        if self.seed is None:
+            return self
+        return dataclasses.replace(self, seed=self.seed * [1, 1021] + [0, index + 1])
 
 
 def dropout(values: tf.Tensor, rate: float, mode: Mode) -> tf.Tensor:
-    if not (rate := mode.rate(rate)):
+    rate = mode.rate(rate)
+    if not rate:
         return values
     mask = _dropout_mask(values, rate, mode.seed)
 
@@ -100,9 +102,8 @@ def layer_norm(values: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, epsilon: fl
 
         def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
             product, inner = upstream * normal, upstream * gamma
-            mean_inner, mean_product = (
-                tf.reduce_mean(term, -1, keepdims=True) for term in (inner, product * gamma)
-            )
+            mean_inner = tf.reduce_mean(inner, -1, keepdims=True)
+            mean_product = tf.reduce_mean(product * gamma, -1, keepdims=True)
             return (
                 (inner - mean_inner - normal * mean_product) * scale,
                 _column_sums(product),

@@ -37,7 +37,9 @@ def is_lora(name: str) -> bool:
 def merged_weights(layer: keras.layers.Layer) -> dict[str, np.ndarray]:
     """The weights' values, with LoRA's products added to their matrices."""
     # Views of the variables' memory: a copy would add a third to the peak of training.
-    values = {name: np.asarray(memoryview(w.value.value())) for name, w in named_weights(layer).items()}
+    values = {
+        name: np.asarray(memoryview(weight.value.value())) for name, weight in named_weights(layer).items()
+    }
     for name in [name for name in values if name.endswith("/lora_kernel_a")]:
         prefix = name.removesuffix("lora_kernel_a")
         product = values.pop(name) @ values.pop(f"{prefix}lora_kernel_b")

@@ -17,7 +17,7 @@ def split(texts: tf.Tensor, tokens: Sequence[AddedToken]) -> tuple[tf.RaggedTens
     """Each text's parts `[texts, (parts)]`, and for each part its token's id, or -1 if it is plain text."""
     # In this order a token comes before any that it starts with, so the longest one matches.
     tokens = sorted(tokens, reverse=True)
-    pattern = "|".join(_SPACES * t.lstrip + _escaped(t.content) + _SPACES * t.rstrip for t in tokens)
+    pattern = "|".join(map(_pattern, tokens))
     parts = split_at_cuts(tf.strings.regex_replace(texts, pattern, CUT + rb"\0" + CUT), skip_empty=False)
     values, place = parts.values, tf.ragged.range(parts.row_lengths()).values
     number = _find([token.content for token in tokens], values)
@@ -43,9 +43,8 @@ def split(texts: tf.Tensor, tokens: Sequence[AddedToken]) -> tuple[tf.RaggedTens
     group = tf.cumsum(tf.cast(opens, tf.int64)) - 1
     joined = tf.strings.unsorted_segment_join(values, group, tf.math.count_nonzero(opens))
     rows = tf.cast(tf.boolean_mask(row_ids(parts.row_splits), opens), tf.int64)
-    return tf.RaggedTensor.from_value_rowids(joined, rows, parts.nrows(), validate=False), tf.boolean_mask(
-        ids, opens
-    )
+    parts = tf.RaggedTensor.from_value_rowids(joined, rows, parts.nrows(), validate=False)
+    return parts, tf.boolean_mask(ids, opens)
 
 
 def _find(known: list[str], values: tf.Tensor) -> tf.Tensor:
@@ -53,5 +52,6 @@ def _find(known: list[str], values: tf.Tensor) -> tf.Tensor:
     return tf.minimum(tf.unique(tf.concat([known, values], axis=0)).idx[len(known) :], len(known))
 
 
-def _escaped(text: str) -> str:
-    return re.sub(r"[^A-Za-z0-9]", lambda found: f"\\x{{{ord(found[0]):x}}}", text)
+def _pattern(token: AddedToken) -> str:
+    escaped = re.sub(r"[^A-Za-z0-9]", lambda found: f"\\x{{{ord(found[0]):x}}}", token.content)
+    return (_SPACES if token.lstrip else "") + escaped + (_SPACES if token.rstrip else "")

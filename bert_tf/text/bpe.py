@@ -1,4 +1,4 @@
-"""Byte-level BPE, as GPT-2 and RoBERTa have it (Radford et al., 2019), in TensorFlow's core ops."""
+"""Byte-level BPE, as GPT-2, RoBERTa and ModernBERT have it (Radford et al., 2019), in TensorFlow's core ops."""
 
 from collections.abc import Sequence
 
@@ -29,19 +29,21 @@ _OTHERS = [byte for byte in range(256) if byte not in _PRINTABLE]
 # The character that stands for each byte in the vocabulary.
 SYMBOLS = [chr(byte if byte in _PRINTABLE else 256 + _OTHERS.index(byte)) for byte in range(256)]
 _BYTES = {symbol: byte for byte, symbol in enumerate(SYMBOLS)}
+_IN_UTF8 = [*range(0xC0), *range(0xC2, 0xF5)]  # Some vocabularies leave out the bytes that no text can have.
 
 
 def as_text(token: str) -> str:
-    return (
-        bytes(map(_BYTES.__getitem__, token)).decode(errors="replace") if set(token) <= set(_BYTES) else token
-    )
+    if not set(token) <= set(_BYTES):  # An added token.
+        return token
+    return bytes(_BYTES[symbol] for symbol in token).decode(errors="replace")
 
 
 class BytePairs:
     def __init__(self, vocab: Sequence[str], spec: TokenizerSpec) -> None:
         ids = {token: index for index, token in enumerate(vocab)}
         try:
-            self._byte_ids = np.array([ids[symbol] for symbol in SYMBOLS], np.int32)
+            self._byte_ids = np.zeros(256, np.int32)
+            self._byte_ids[_IN_UTF8] = [ids[SYMBOLS[byte]] for byte in _IN_UTF8]
             left, right, merged = np.array(
                 [(ids[a], ids[b], ids[a + b]) for a, b in spec.merges] or [(-1, -1, 0)]
             ).T

@@ -1,6 +1,7 @@
 """How a model's tokenizer differs from the original's. The defaults are the original's."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from bert_tf.text import vocabulary
@@ -31,6 +32,10 @@ class SpecialTokens(NamedTuple):
 
 
 ROBERTA_TOKENS = SpecialTokens("<pad>", "<unk>", "<s>", "</s>", "<mask>")
+_DECISIVE = (
+    "kind", "special", "added", "strip_accents", "split_chinese", "never_split", "add_prefix_space", "composes",
+    "splits_at_any_space", "byte_fallback",
+)  # fmt: skip
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +45,9 @@ class TokenizerSpec:
     added: tuple[AddedToken, ...] = ()
     max_length: int | None = dataclasses.field(default=None, compare=False)  # As far as its makers say.
     truncation: str = "head"  # The part of a long text that stays.
+    composes: bool = False  # Whether letters and their accents are first joined, as Unicode's NFC does.
+    # Transformers finds the mask token in a text, and lets it take the spaces before it if this is true.
+    mask_takes_space: bool = dataclasses.field(default=False, compare=False)
     # A pair.
     separators: int = 1  # Between its texts.
     marks_segments: bool = True  # Whether the second text has the segment id 1.
@@ -54,9 +62,18 @@ class TokenizerSpec:
     merges: tuple[tuple[str, str], ...] = dataclasses.field(default=(), repr=False)
     scores: tuple[float, ...] = dataclasses.field(default=(), repr=False)
     character_map: bytes = dataclasses.field(default=b"", repr=False)  # SentencePiece's normalisation.
-    # What a model folder keeps as it came: the rest of tokenizer_config.json, and BPE's and Unigram's files.
+    splits_at_any_space: bool = True  # Otherwise only blanks part the words of a normalised text.
+    byte_fallback: bool = False  # An unknown character becomes the pieces of its bytes, such as <0xE2>.
+    # The rest of tokenizer_config.json, which a model folder keeps as it came.
     config: dict = dataclasses.field(default_factory=dict, compare=False, repr=False)
-    files: dict[str, bytes] = dataclasses.field(default_factory=dict, compare=False, repr=False)
+    files = ()
+
+    def count_pieces(self, vocab: Sequence[str]) -> int:
+        """The length of `vocab` without the added tokens at its end, which are no parts of words."""
+        size, added = len(vocab), {token.id for token in self.added}
+        while size - 1 in added:
+            size -= 1
+        return size
 
     @property
     def stamp(self) -> list[str]:
@@ -66,13 +83,4 @@ class TokenizerSpec:
     @property
     def differences(self) -> list[str]:
         """The fields that make it split a text otherwise than the original does."""
-        names = (
-            "kind",
-            "special",
-            "added",
-            "strip_accents",
-            "split_chinese",
-            "never_split",
-            "add_prefix_space",
-        )
-        return [name for name in names if getattr(self, name) != getattr(TokenizerSpec, name)]
+        return [name for name in _DECISIVE if getattr(self, name) != getattr(TokenizerSpec, name)]

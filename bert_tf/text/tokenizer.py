@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from bert_tf.errors import UserError
-from bert_tf.text import added_tokens, bpe, unigram, vocabulary, wordpiece
+from bert_tf.text import added_tokens, bpe, composition, unigram, vocabulary, wordpiece
 from bert_tf.text.arrays import row_ids
 from bert_tf.text.spec import BPE, UNIGRAM, WORDPIECE, AddedToken, TokenizerSpec
 from bert_tf.text.strings import Pieces, as_tensor, starts_within, valid_utf8
@@ -82,10 +82,14 @@ class TextTokenizer:
 
     def tokenize(self, texts: tf.Tensor) -> tf.RaggedTensor:
         """Strings `[texts]` to int32 ids `[texts, (pieces)]`."""
+        if self.spec.composes:
+            texts = composition.compose(texts)
         return self._pieces(texts, self._added).ids if self._added else self._splitter.tokenize(texts)
 
     def tokenize_with_offsets(self, texts: tf.Tensor) -> Pieces:
         """Like `tokenize`, with each piece's place in the text as it was given."""
+        if self.spec.composes:
+            return composition.in_original(texts, self._pieces(composition.compose(texts), self._added))
         return self._pieces(texts, self._added)
 
     def _pieces(self, texts: tf.Tensor, groups: Sequence[Sequence[AddedToken]]) -> Pieces:

@@ -88,14 +88,10 @@ class WordPiece:
     def __init__(self, vocab: Sequence[str], do_lower_case: bool, spec: TokenizerSpec) -> None:
         self._lower, self._spec = do_lower_case, spec
         ids = {token: index for index, token in enumerate(vocab)}
-        # The added tokens at the end are no pieces: the model's makers split words without them.
-        size, added = len(vocab), {token.id for token in spec.added}
-        while size - 1 in added:
-            size -= 1
         # Of repeated entries the last counts, as in the original. No word can match one with a space.
         distinct = [
             token if ids[token] == index and token not in ("", "##") else f"unused {index}"
-            for index, token in enumerate(vocab[:size])
+            for index, token in enumerate(vocab[: spec.count_pieces(vocab)])
         ]
         self._wordpiece = tf_text.FastWordpieceTokenizer(
             distinct,

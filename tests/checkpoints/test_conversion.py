@@ -41,7 +41,7 @@ def test_it_prints_the_fate_of_every_variable(tmp_path, capsys):
         "classifier.weight",
         "(optimizer state)",
     )
-    assert "forward pass" in last
+    assert "Read back" in last
 
 
 def test_tf1_keeps_a_tagger_and_says_what_googles_code_would_miss(tmp_path):

@@ -1,16 +1,20 @@
 """Hub names, against a stand-in on loopback and against a closed port."""
 
+import dataclasses
 import hashlib
 import http.server
 import json
+import re
 import socket
 import threading
 
+import huggingface_hub
 import pytest
 from huggingface_hub import constants
 
 from bert_tf.checkpoints.loading import load_checkpoint
 from bert_tf.checkpoints.model_folder import write_model_folder
+from bert_tf.checkpoints.sentence_modules import SentenceModules
 from bert_tf.errors import UserError
 from tests.checkpoints.models import assert_same, random_checkpoint
 
@@ -18,16 +22,17 @@ CHECKPOINT, COMMIT = random_checkpoint(do_lower_case=False), "a" * 40
 
 
 class Hub(http.server.BaseHTTPRequestHandler):
-    """Serves the server's `folder` as the model `owner/model`."""
+    """Serves the server's `folder` as the models `owner/model` and `roberta-base`."""
 
     def do_HEAD(self):
-        folder, name = self.server.folder, self.path.rpartition("/")[2]
-        self.server.asked.append(name)
-        if self.path.startswith("/api/models/owner/model"):
-            siblings = [{"rfilename": path.name} for path in folder.iterdir()]
+        folder = self.server.folder
+        self.server.asked.append(self.path.rpartition("/")[2])
+        file = re.fullmatch("/(owner/model|roberta-base)/resolve/[^/]+/(.+)", self.path)
+        if re.match("/api/models/(owner/model|roberta-base)", self.path):
+            siblings = [{"rfilename": str(path.relative_to(folder))} for path in folder.rglob("*.*")]
             status, body = 200, json.dumps({"id": "owner/model", "siblings": siblings}).encode()
-        elif self.path.startswith("/owner/model/resolve/"):
-            status, body = 200, (folder / name).read_bytes()
+        elif file:
+            status, body = 200, (folder / file[2]).read_bytes()
         else:
             status, body = 404, b""
         self.send_response(status)
@@ -77,6 +82,32 @@ def test_only_the_needed_files_are_downloaded_and_the_cache_outlives_the_hub(hub
 def test_a_revision_is_asked_for_and_its_commit_recorded(hub):
     assert load_checkpoint("owner/model@v1.0").origin == {"name": "owner/model", "commit": COMMIT}
     assert hub.asked[0] == "v1.0"
+
+
+def test_a_pull_request_is_a_revision_also_offline(hub, monkeypatch):
+    assert_same(load_checkpoint("owner/model@refs/pr/7"), CHECKPOINT)
+    assert hub.asked[0] == "refs%2Fpr%2F7"
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert_same(load_checkpoint("owner/model@refs/pr/7"), CHECKPOINT)
+
+
+@pytest.mark.parametrize("name", ["roberta-base", "roberta-base@refs/pr/7"])
+def test_a_name_with_no_owner(hub, name):
+    assert_same(load_checkpoint(name), CHECKPOINT)
+
+
+def test_a_model_that_is_partly_cached_never_loses_its_pooling(hub, monkeypatch):
+    encoder = dataclasses.replace(CHECKPOINT, sentence=SentenceModules(("cls",), max_seq_length=9))
+    write_model_folder(encoder, str(hub.folder))
+    for file in ("config.json", "model.safetensors", "vocab.txt", "tokenizer_config.json"):
+        huggingface_hub.hf_hub_download("owner/model", file)  # As Transformers' AutoModel leaves the cache.
+    with monkeypatch.context() as offline:
+        offline.setattr(constants, "HF_HUB_OFFLINE", True)
+        with pytest.raises(UserError, match=r"only a part of owner/model.*modules\.json"):
+            load_checkpoint("owner/model")
+    assert load_checkpoint("owner/model").sentence == encoder.sentence
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert load_checkpoint("owner/model").sentence == encoder.sentence
 
 
 def test_an_unknown_name(hub):

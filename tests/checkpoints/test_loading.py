@@ -91,6 +91,11 @@ def test_several_checkpoints_and_no_state_file(folder):
     assert "model.ckpt-0, model.ckpt-300" in refused(folder)
 
 
+def test_an_older_checkpoint_never_stands_in_for_a_missing_newest(folder):
+    (folder / "model.ckpt-300.index").unlink()
+    assert "To read model.ckpt-0, add that" in refused(folder)
+
+
 def test_a_mistyped_path_gets_a_suggestion():
     assert f"Did you mean {SMALL_CLASSIFIER}/model.ckpt-300?" in refused(SMALL_CLASSIFIER / "model.ckpt-30")
 

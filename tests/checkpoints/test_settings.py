@@ -5,13 +5,16 @@ import json
 
 import numpy as np
 import pytest
+import safetensors.numpy
 import tensorflow as tf
+import tokenizers
 
 import bert_tf
 from bert_tf.checkpoints import conversion
 from bert_tf.checkpoints.loading import load_checkpoint
 from bert_tf.checkpoints.model_folder import write_model_folder
 from bert_tf.checkpoints.sentence_modules import DenseModule, SentenceModules
+from bert_tf.checkpoints.tokenizer_files import write_tokenizer
 from bert_tf.text.bpe import SYMBOLS
 from bert_tf.text.spec import AddedToken, TokenizerSpec
 from tests import samples
@@ -34,6 +37,7 @@ def edit(path, **changes):
     path.write_text(json.dumps(read_json(path) | changes))
 
 
+@pytest.mark.slow
 def test_training_keeps_the_tokenizer_the_modules_and_the_rest_of_the_config(tmp_path):
     spec = TokenizerSpec(
         added=(AddedToken("zorbafen", 1000),), strip_accents=False, never_split=("a.b",), truncation="tail"
@@ -60,10 +64,11 @@ def test_training_keeps_the_tokenizer_the_modules_and_the_rest_of_the_config(tmp
     tokenizer = trained.tokenizer()
     assert tokenizer.encode(["Zorbafen a.b"]) == [[1000, tokenizer.id_of("[UNK]")]]
     assert tokenizer.id_of("[SEP]") not in tokenizer.encode(["[SEP]"])[0]
-    warnings = " ".join(conversion.convert(trained, "tf1", str(tmp_path / "tf1")).warnings)
-    assert all(
-        name in warnings for name in ("added tokens", "strip_accents", "pooling", "classifier_dropout")
-    )
+    with pytest.raises(bert_tf.UserError, match="added, strip_accents, never_split"):
+        conversion.convert(trained, "tf1", str(tmp_path / "tf1"))
+    plain = dataclasses.replace(trained, tokenizer_spec=TokenizerSpec())
+    warnings = " ".join(conversion.convert(plain, "tf1", str(tmp_path / "tf1")).warnings)
+    assert "pooling" in warnings and "classifier_dropout" in warnings
 
 
 def test_prompts_and_the_makers_length(tmp_path):
@@ -84,16 +89,37 @@ def test_prompts_and_the_makers_length(tmp_path):
         ("1_Pooling/config.json", {"pooling_mode": "attention"}, "'attention'"),
         ("sentence_bert_config.json", {"processing_kwargs": {"a": 1}}, "processing_kwargs"),
         ("config.json", {"pruned_heads": {"0": [1]}}, "pruned_heads"),
-        (
-            "config.json",
-            {"model_type": "mpnet"},
-            "'mpnet'. bert-tf runs only BERT, RoBERTa, XLM-RoBERTa, DistilBERT and ELECTRA",
-        ),
+        ("config.json", {"model_type": "albert"}, "'albert', which bert-tf cannot run"),
     ],
 )
 def test_what_cannot_be_obeyed_is_refused_by_name(tmp_path, capsys, name, changes, message):
     edit(saved(tmp_path, random_checkpoint(sentence=MODULES)) / name, **changes)
     assert message in refusal(capsys, "predict", init_checkpoint=tmp_path, text="a")
+
+
+def test_a_dense_module_in_bfloat16(tmp_path):
+    folder = saved(tmp_path, random_checkpoint(sentence=MODULES))
+    stored = np.linspace(-2, 2, 64).reshape(4, 16).astype("bfloat16")
+    safetensors.numpy.save_file({"linear.weight": stored}, folder / "2_Dense" / "model.safetensors")
+    [dense] = load_checkpoint(str(folder)).sentence.dense
+    np.testing.assert_array_equal(dense.weights["kernel"], stored.T.astype(np.float32), strict=True)
+
+
+def test_a_wordpiece_folder_has_a_tokenizer_json_that_gives_our_ids(tmp_path):
+    spec = TokenizerSpec(added=(AddedToken("zorbafen", 1000),))
+    start = random_checkpoint(config={"vocab_size": 1001}, vocab=[*VOCAB, "zorbafen"], tokenizer_spec=spec)
+    theirs = tokenizers.Tokenizer.from_file(str(saved(tmp_path, start) / "tokenizer.json"))
+    text = f"{WORD.upper()} Zorbafen, {OTHER}!"
+    cls, sep = start.tokenizer().marker_ids
+    assert list(theirs.compile().encode(text).ids) == [cls, *start.tokenizer().encode([text])[0], sep]
+
+
+def test_modules_state_the_options_of_a_task():
+    changed = MODULES.with_options(
+        {"pooling": "max", "normalize": False, "max_seq_length": 8, "prompt": "a "}
+    )
+    assert (changed.pooling, changed.normalize, changed.max_seq_length) == (("max",), False, 8)
+    assert changed.prompts[changed.default_prompt_name] == "a "
 
 
 def test_an_old_cross_encoder_takes_pairs_and_its_activation(tmp_path):
@@ -127,13 +153,22 @@ def roberta(tmp_path_factory):
     start = random_checkpoint(config=config, parts=())
     weights = {name: value / 3 if value.ndim > 1 else value for name, value in start.weights.items()}
     folder = saved(tmp_path_factory.mktemp("roberta"), dataclasses.replace(start, weights=weights))
-    for name in ("vocab.txt", "tokenizer_config.json"):
+    for name in ("vocab.txt", "tokenizer.json", "tokenizer_config.json"):
         (folder / name).unlink()
     (folder / "vocab.json").write_text(json.dumps({token: id for id, token in enumerate(vocab)}))
     (folder / "merges.txt").write_text("".join(f"{a} {b}\n" for a, b in merges), encoding="utf-8")
     return folder
 
 
+def test_a_length_limit_reaches_a_tokenizer_that_came_with_its_own_file(roberta, tmp_path):
+    with_json = load_checkpoint(str(saved(tmp_path / "source", load_checkpoint(str(roberta)))))
+    write_tokenizer(with_json, str(tmp_path), max_length=7)
+    theirs = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
+    assert len(theirs.compile().encode(f"{WORD} " * 30).ids) == 7
+    assert read_json(tmp_path / "tokenizer_config.json")["model_max_length"] == 7
+
+
+@pytest.mark.slow
 def test_roberta_is_pretrained_further_and_then_tags_raw_text(roberta, tmp_path):
     corpus, adapted = samples.write_corpus(tmp_path / "corpus.txt"), tmp_path / "adapted"
     run(

@@ -171,7 +171,7 @@ def test_keras_hub_opens_our_masked_lm(hub_models, tmp_path):
     checkpoint = FOLDERS["AutoModelForPreTraining"]
     warnings = " ".join(convert(checkpoint, "keras_hub", str(tmp_path)).warnings)
     assert "cannot hold the next_sentence head" in warnings
-    assert "masked-LM head always uses the erf form" in warnings
+    assert "masked-LM head the erf form" in warnings
     logits = hub_models.MaskedLM.from_preset(str(tmp_path))(KERAS_INPUTS | ALL_POSITIONS)
     assert_agree(outputs_of(checkpoint), {"masked_lm": logits}, tolerance=1e-2)
 

@@ -11,11 +11,12 @@ from huggingface_hub import hf_hub_download
 
 from bert_tf.checkpoints.loading import load_checkpoint
 from bert_tf.modeling.ops import Mode
-from bert_tf.options.training import Recipe
+from bert_tf.options.training import Hyperparameters
 from bert_tf.pretraining.task import Pretraining
+from bert_tf.tasks import answering
 from bert_tf.tasks.base import TOKEN_INPUTS
 from bert_tf.tasks.question_answering.data import read_squad
-from bert_tf.tasks.question_answering.task import Squad
+from bert_tf.tasks.question_answering.task import QuestionAnswering
 from bert_tf.tasks.weights import load_model
 from bert_tf.text.tokenizer import TextTokenizer
 from bert_tf.training.optimizer import Optimizer
@@ -85,7 +86,7 @@ def test_twenty_optimizer_steps(case):
     reference = read_json(REFERENCE / "optimizer.json")
     case = reference["cases"][case]
     variables = {name: tf.Variable(value) for name, value in reference["initial_values"].items()}
-    recipe = Recipe(case["num_train_steps"], case["num_warmup_steps"], learning_rate=case["init_lr"])
+    recipe = Hyperparameters(case["num_train_steps"], case["num_warmup_steps"], learning_rate=case["init_lr"])
     optimizer = Optimizer(variables, recipe)
     for step, (gradients, expected) in enumerate(zip(reference["gradients"], case["steps"], strict=True)):
         gradients = [tf.constant(gradients[name]) for name in variables]
@@ -122,13 +123,13 @@ def test_squad_windows_and_positions(tmp_path):
     reference = read_json(REFERENCE / "squad_features.json")
     (tmp_path / "input.json").write_text(json.dumps(reference["input"]))
     questions, expected = read_squad(str(tmp_path / "input.json")), reference["features"]
-    task = Squad.for_checkpoint(
+    task = QuestionAnswering.for_checkpoint(
         tiny(), max_seq_length=64, doc_stride=24, max_query_length=16, version_2_with_negative=True
     )
     examples = task.examples(questions)
     for name in (*TOKEN_INPUTS, "start_position", "end_position"):
         assert examples[name].tolist() == [feature[name] for feature in expected], name
-    features = task.encode(task.tensors([vars(question) for question in questions]))
+    features = task.encode(answering.as_tensors(task, [vars(question) for question in questions]))
     assert features["text"].numpy().tolist() == [feature["example_index"] for feature in expected]
     for ours, feature in zip(features["may_start"].numpy(), expected, strict=True):
         assert list(np.flatnonzero(ours)) == [
@@ -138,7 +139,10 @@ def test_squad_windows_and_positions(tmp_path):
 
 def test_squad_logits():
     checkpoint = load_checkpoint(str(SMALL_SQUAD))
-    task, features = Squad.for_checkpoint(checkpoint), read_json(SMALL_SQUAD / "expected.json")["features"]
+    task, features = (
+        QuestionAnswering.for_checkpoint(checkpoint),
+        read_json(SMALL_SQUAD / "expected.json")["features"],
+    )
     batch = {name: tf.constant([feature[name] for feature in features]) for name in TOKEN_INPUTS}
     outputs, real = task.forward(load_model(task, checkpoint), batch, Mode()), batch["input_mask"].numpy() > 0
     for name in ("start_logits", "end_logits"):

@@ -15,7 +15,8 @@ from bert_tf.devices.strategy import Devices
 from bert_tf.modeling.encoder import Encoder
 from bert_tf.modeling.ops import Mode
 from bert_tf.modeling.weights import assign_weights
-from bert_tf.options.training import Recipe
+from bert_tf.options.training import Hyperparameters
+from bert_tf.tasks import answering
 from bert_tf.tasks.base import TOKEN_INPUTS
 from bert_tf.tasks.embedding.task import Embedding
 from bert_tf.tasks.weights import load_model, snapshot
@@ -35,7 +36,7 @@ TEXTS = [
     "Bees shiver to keep the hive warm all winter long.",
 ]
 CHOICE = {"context": "The boat is tied.", "choices": ["It is at sea.", "No.", "It is at the old pier."]}
-RECIPE = Recipe(num_train_steps=3, train_batch_size=16, learning_rate=1e-3, bias_correction=True)
+RECIPE = Hyperparameters(num_train_steps=3, train_batch_size=16, learning_rate=1e-3, bias_correction=True)
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +75,7 @@ def test_base_uncased(world):
     checkpoint, theirs = load_checkpoint(BASE), world[2]
     task, encoder = Embedding.for_checkpoint(checkpoint), Encoder(checkpoint.config)
     assign_weights(encoder, checkpoint.weights)
-    features = task.encode(task.tensors([{"text": text} for text in TEXTS]))
+    features = task.encode(answering.as_tensors(task, [{"text": text} for text in TEXTS]))
     encoded = encoder.hidden_states(*(features[name] for name in TOKEN_INPUTS))
     assert_close(encoded.sequence()[:, : theirs["base_states"].shape[1]], theirs["base_states"])
     assert_close(encoder.pool(encoded), theirs["base_pooled"])
@@ -95,7 +96,7 @@ def test_sentence_vectors(world, tmp_path):
 
 def test_multiple_choice_logits(world):
     task, model, _ = world[1]["multiple_choice"]
-    logits = task.forward(model, task.encode(task.tensors([CHOICE])), Mode())["logits"]
+    logits = task.forward(model, task.encode(answering.as_tensors(task, [CHOICE])), Mode())["logits"]
     assert np.ptp(logits) > 1e-3
     assert_close(logits, world[2]["choice_logits"], 1e-5)
 

@@ -10,19 +10,19 @@ from typing import Any
 import h5py
 import numpy as np
 
-from bert_tf import files, local_copy
+from bert_tf import files
 from bert_tf.checkpoints import config_files
 from bert_tf.checkpoints.checkpoint import Checkpoint
-from bert_tf.checkpoints.name_table import (
-    DENSE,
-    NORM,
-    NameTable,
-    StoredName,
-    StoredTensors,
-    layer,
-    split_heads,
+from bert_tf.checkpoints.name_table import NameTable, StoredName, StoredTensors, make_table, split_heads
+from bert_tf.checkpoints.stored import (
+    FoundTokenizer,
+    Notes,
+    Stored,
+    damaged,
+    find,
+    read_object,
+    read_optional,
 )
-from bert_tf.checkpoints.stored import Notes, Stored, damaged, find, read_object
 from bert_tf.errors import UserError
 from bert_tf.modeling.config import BertConfig
 from bert_tf.text import vocabulary
@@ -42,39 +42,44 @@ _ARGUMENTS = {
 }
 _WEIGHTS_FILE = re.compile(r"(model|task)(_\d+)?\.weights\.h5")
 _MASKED_LM_CAVEAT = (
-    "KerasHub's masked-LM head always uses the erf form of GELU and a LayerNorm epsilon of 1e-5, "
-    "so its logits differ a little from BERT's."
+    "gives its masked-LM head the erf form of GELU and a LayerNorm epsilon of 1e-5, "
+    "so its logits differ a little from BERT's"
 )
+
+# A weight's name is its file's stem, and then the path inside that file.
+_LEAVES = {
+    "kernel": "/vars/0",
+    "bias": "/vars/1",
+    "gamma": "/vars/0",
+    "beta": "/vars/1",
+    "embeddings": "/vars/0",
+}
+_IN_BLOCK = {
+    **{name: f"_self_attention_layer/{name}_dense" for name in ("query", "key", "value")},
+    "attention_output": "_self_attention_layer/output_dense",
+    "attention_norm": "_self_attention_layer_norm",
+    "intermediate": "_feedforward_intermediate_dense",
+    "output": "_feedforward_output_dense",
+    "output_norm": "_feedforward_layer_norm",
+}
+_OTHERS = {
+    "embeddings/word": "model/layers/reversible_embedding",
+    "embeddings/position": "model/layers/position_embedding",
+    "embeddings/segment": "model/layers/embedding",
+    "embeddings/norm": "model/layers/layer_normalization",
+    "pooler": "model/layers/dense",
+    "classifier": "task/layers/dense",
+    "masked_lm/transform": "task/layers/masked_lm_head/_intermediate_dense",
+    "masked_lm/norm": "task/layers/masked_lm_head/_intermediate_layer_norm",
+}
 
 
 def _table(config: BertConfig) -> NameTable:
-    """Names are a file's stem and then the path inside it."""
+    def block(index: int) -> str:
+        return f"model/layers/transformer_encoder_{index}/" if index else "model/layers/transformer_encoder/"
 
-    def pair(ours: str, leaves: tuple[str, str], theirs: str) -> NameTable:
-        return layer(ours, leaves, f"{theirs}/vars/0", f"{theirs}/vars/1")
-
-    table = {
-        "embeddings/word/embeddings": StoredName("model/layers/reversible_embedding/vars/0"),
-        "embeddings/position/embeddings": StoredName("model/layers/position_embedding/vars/0"),
-        "embeddings/segment/embeddings": StoredName("model/layers/embedding/vars/0"),
-        **pair("embeddings/norm", NORM, "model/layers/layer_normalization"),
-    }
-    for i in range(config.num_hidden_layers):
-        ours, theirs = f"layer_{i}", "model/layers/transformer_encoder" + (f"_{i}" if i else "")
-        for name in ("query", "key", "value"):
-            table |= pair(f"{ours}/{name}", DENSE, f"{theirs}/_self_attention_layer/{name}_dense")
-        table |= pair(f"{ours}/attention_output", DENSE, f"{theirs}/_self_attention_layer/output_dense")
-        table |= pair(f"{ours}/attention_norm", NORM, f"{theirs}/_self_attention_layer_norm")
-        table |= pair(f"{ours}/intermediate", DENSE, f"{theirs}/_feedforward_intermediate_dense")
-        table |= pair(f"{ours}/output", DENSE, f"{theirs}/_feedforward_output_dense")
-        table |= pair(f"{ours}/output_norm", NORM, f"{theirs}/_feedforward_layer_norm")
-    return split_heads(table, config) | {
-        **pair("pooler", DENSE, "model/layers/dense"),
-        **pair("classifier", DENSE, "task/layers/dense"),
-        **pair("masked_lm/transform", DENSE, "task/layers/masked_lm_head/_intermediate_dense"),
-        **pair("masked_lm/norm", NORM, "task/layers/masked_lm_head/_intermediate_layer_norm"),
-        "masked_lm/bias": StoredName("task/layers/masked_lm_head/vars/0"),
-    }
+    table = split_heads(make_table(config, _LEAVES, block, _IN_BLOCK, _OTHERS), config)
+    return table | {"masked_lm/bias": StoredName("task/layers/masked_lm_head/vars/0")}
 
 
 def is_preset(folder: str) -> bool:
@@ -85,16 +90,15 @@ def open_preset(folder: str, stack: contextlib.ExitStack) -> Stored:
     path = os.path.join(folder, "config.json")
     kind, arguments = _serialized(folder, "config.json")
     if kind != "BertBackbone":
-        raise config_files.not_bert(path, f"a {kind}")
-    metadata = find(folder, "metadata.json")
-    notes = Notes.from_json(read_object(metadata), metadata) if metadata else Notes()
+        raise config_files.unsupported(path, f"a {kind}")
+    notes = Notes.from_json(read_optional(folder, "metadata.json"), os.path.join(folder, "metadata.json"))
     fields = {ours: arguments[theirs] for ours, theirs in _ARGUMENTS.items() if theirs in arguments}
     fields["attention_probs_dropout_prob"] = fields.get("hidden_dropout_prob", 0.1)
     config = config_files.checked_config(fields | notes.config, path)
 
     task, task_arguments = _serialized(folder, "task.json")
     if task == "BertMaskedLM" and notes.task is None:
-        logger.warning(_MASKED_LM_CAVEAT)
+        logger.warning("KerasHub %s.", _MASKED_LM_CAVEAT)
     settings = {}
     if task_arguments.get("activation") == "sigmoid":
         settings["problem_type"] = "multi_label_classification"
@@ -106,14 +110,15 @@ def open_preset(folder: str, stack: contextlib.ExitStack) -> Stored:
         _table,
         set_aside={name: "optimizer state" for name in tensors.shapes if "/optimizer/" in name},
         config=config,
-        vocab=vocabulary.read_vocabulary(vocab_file) if vocab_file else None,
-        notes=dataclasses.replace(notes, do_lower_case=lower, settings=settings | notes.settings),
+        tokenizer=FoundTokenizer(vocabulary.read_vocabulary(vocab_file) if vocab_file else None, lower),
+        notes=dataclasses.replace(notes, settings=settings | notes.settings),
     )
 
 
 def _serialized(folder: str, name: str) -> tuple[str | None, dict[str, Any]]:
     """The class and the arguments of the Keras object in a file, if the file is there."""
-    if not (path := find(folder, name)):
+    path = find(folder, name)
+    if not path:
         return None, {}
     values = read_object(path)
     if not isinstance(values.get("config"), dict):
@@ -126,7 +131,7 @@ def _open_tensors(folder: str, stack: contextlib.ExitStack) -> StoredTensors:
     for match in filter(None, map(_WEIGHTS_FILE.fullmatch, files.gfile.listdir(folder))):
         path = os.path.join(folder, match[0])
         try:
-            file = stack.enter_context(h5py.File(stack.enter_context(local_copy.to_read(path)), "r"))
+            file = stack.enter_context(h5py.File(stack.enter_context(files.downloaded(path)), "r"))
             names: list[str] = []
             file.visit(names.append)
             datasets |= {f"{match[1]}/{name}": file[name] for name in names if hasattr(file[name], "shape")}
@@ -154,21 +159,15 @@ def unheld_layers(checkpoint: Checkpoint) -> set[str]:
 
 def caveats(checkpoint: Checkpoint) -> list[str]:
     """Where KerasHub will not do with the preset what bert-tf does."""
-    config = checkpoint.config
-    cases = {
-        "KerasHub uses the tanh form of GELU, and this model was trained with the erf form.": (
-            config.hidden_act == "gelu_erf"
-        ),
-        f"KerasHub fixes LayerNorm's epsilon at 1e-12, and this model's is {config.layer_norm_eps}.": (
-            config.layer_norm_eps != 1e-12
-        ),
-        "KerasHub expects a pooler, which this model lacks. The preset's is untrained.": (
-            not checkpoint.has("pooler")
-        ),
-        "KerasHub reads no label names. They are in metadata.json.": bool(checkpoint.labels),
-        _MASKED_LM_CAVEAT: checkpoint.has("masked_lm"),
-    }
-    return [case for case, applies in cases.items() if applies]
+    config, has_pooler = checkpoint.config, checkpoint.has("pooler")
+    cases = [
+        (config.hidden_act == "gelu_erf", "uses the tanh form of GELU, and this model has the erf form"),
+        (config.layer_norm_eps != 1e-12, f"fixes LayerNorm's epsilon at 1e-12, not {config.layer_norm_eps}"),
+        (not has_pooler, "expects a pooler, which this model lacks. The preset's is untrained"),
+        (bool(checkpoint.labels), "reads no label names. They are in metadata.json"),
+        (checkpoint.has("masked_lm"), _MASKED_LM_CAVEAT),
+    ]
+    return [f"KerasHub {case}." for applies, case in cases if applies]
 
 
 def write_preset(checkpoint: Checkpoint, folder: str) -> dict[str, str]:
@@ -179,14 +178,14 @@ def write_preset(checkpoint: Checkpoint, folder: str) -> dict[str, str]:
         raise UserError(
             f"This model {trait}, which KerasHub's BERT cannot be made to do. Choose another format."
         )
-    if missing := [token for token in vocabulary.SPECIAL_TOKENS if token not in checkpoint.vocab]:
+    missing = [token for token in vocabulary.SPECIAL_TOKENS if token not in checkpoint.vocab]
+    if missing:
         raise UserError(f"KerasHub needs {missing[0]}, which the vocabulary lacks. Choose another format.")
-    with local_copy.to_write(folder) as local:
-        _save_untrained(checkpoint, local)
-        for name, weight in checkpoint.weights.items():
-            stem, _, path = table[name].name.partition("/")
-            with h5py.File(os.path.join(local, f"{stem}.weights.h5"), "r+") as file:
-                file[path][...] = table[name].write(weight)
+    _save_untrained(checkpoint, folder)
+    for name, weight in checkpoint.weights.items():
+        stem, _, path = table[name].name.partition("/")
+        with h5py.File(os.path.join(folder, f"{stem}.weights.h5"), "r+") as file:
+            file[path][...] = table[name].write(weight)
     beyond = {name: value for name, value in config.to_dict().items() if name not in _ARGUMENTS}
     notes = Notes.of(checkpoint, labels=checkpoint.labels, config=beyond)
     metadata = os.path.join(folder, "metadata.json")

@@ -10,13 +10,11 @@ import yaml
 from bert_tf import textfiles
 from bert_tf.checkpoints import config_files
 from bert_tf.checkpoints.name_table import (
-    DENSE,
-    NORM,
     NameTable,
     Shape,
     StoredName,
     StoredTensors,
-    layer,
+    make_table,
     split_heads,
 )
 from bert_tf.checkpoints.stored import Notes, Stored, damaged, find
@@ -31,6 +29,15 @@ _SET_ASIDE = {
     r"(^|/)optimizer/|\.OPTIMIZER_SLOT": "optimizer state",
     r"^(global_)?step$": "step count",
     rf"^{OBJECT_GRAPH}$|^save_counter$|keras_api/metrics/|/OBJECT_CONFIG_JSON$": "bookkeeping",
+}
+_LEAVES = {leaf: f"/{leaf}" for leaf in ("kernel", "bias", "gamma", "beta", "embeddings")}
+_IN_BLOCK = {
+    **{name: f"/_attention_layer/_{name}_dense" for name in ("query", "key", "value")},
+    "attention_output": "/_attention_layer/_output_dense",
+    "attention_norm": "/_attention_layer_norm",
+    "intermediate": "/_intermediate_dense",
+    "output": "/_output_dense",
+    "output_norm": "/_output_layer_norm",
 }
 
 
@@ -73,33 +80,24 @@ class _Scopes:
         return next((scope for scope in scopes if re.fullmatch(pattern, scope)), None)
 
     def table(self, config: BertConfig) -> NameTable:
-        def pair(ours: str, leaves: tuple[str, str], theirs: str | None) -> NameTable:
-            return layer(ours, leaves, *(f"{theirs}/{leaf}" for leaf in leaves)) if theirs else {}
+        def block(index: int) -> str:
+            return self.blocks[index] if index < self.depth else f"(layer {index})"
 
-        tied = (f"{self.masked_lm}/embedding_table",)
-        table = {
-            "embeddings/word/embeddings": StoredName(f"{self.word}/embeddings", aliases=tied),
-            "embeddings/position/embeddings": StoredName(f"{self.position}/embeddings"),
-            "embeddings/segment/embeddings": StoredName(f"{self.segment}/embeddings"),
-            **pair("embeddings/norm", NORM, self.norm),
+        others = {
+            "embeddings/position": self.position,
+            "embeddings/segment": self.segment,
+            "embeddings/norm": self.norm,
+            "pooler": self.pooler,
+            "masked_lm/transform": f"{self.masked_lm}/dense",
+            "masked_lm/norm": f"{self.masked_lm}/layer_norm",
+            "next_sentence": self.next_sentence,
+            "classifier": self.classifier or self.tagger,
+            "span": self.span,
         }
-        for i in range(config.num_hidden_layers):
-            ours, theirs = f"layer_{i}", self.blocks[i] if i < self.depth else f"(layer {i})"
-            for name in ("query", "key", "value"):
-                table |= pair(f"{ours}/{name}", DENSE, f"{theirs}/_attention_layer/_{name}_dense")
-            table |= pair(f"{ours}/attention_output", DENSE, f"{theirs}/_attention_layer/_output_dense")
-            table |= pair(f"{ours}/attention_norm", NORM, f"{theirs}/_attention_layer_norm")
-            table |= pair(f"{ours}/intermediate", DENSE, f"{theirs}/_intermediate_dense")
-            table |= pair(f"{ours}/output", DENSE, f"{theirs}/_output_dense")
-            table |= pair(f"{ours}/output_norm", NORM, f"{theirs}/_output_layer_norm")
-        return split_heads(table, config) | {
-            **pair("pooler", DENSE, self.pooler),
-            **pair("masked_lm/transform", DENSE, f"{self.masked_lm}/dense"),
-            **pair("masked_lm/norm", NORM, f"{self.masked_lm}/layer_norm"),
+        tied = (f"{self.masked_lm}/embedding_table",)
+        return split_heads(make_table(config, _LEAVES, block, _IN_BLOCK, others), config) | {
+            "embeddings/word/embeddings": StoredName(f"{self.word}/embeddings", aliases=tied),
             "masked_lm/bias": StoredName(f"{self.masked_lm}/output_bias.Sbias"),
-            **pair("next_sentence", DENSE, self.next_sentence),
-            **pair("classifier", DENSE, self.classifier or self.tagger),
-            **pair("span", DENSE, self.span),
         }
 
     def dimensions(self, shapes: Mapping[str, Shape]) -> dict[str, int]:
@@ -126,35 +124,28 @@ def open_model_garden(bundle: StoredTensors) -> Stored:
         name: why for pattern, why in _SET_ASIDE.items() for name in shapes if re.search(pattern, name)
     }
     if scopes.spare_pooler:
-        set_aside |= {f"{scopes.spare_pooler}/{leaf}": "unused second pooler" for leaf in DENSE}
+        set_aside |= {f"{scopes.spare_pooler}/{leaf}": "unused second pooler" for leaf in ("kernel", "bias")}
     step = int(tensors.read("global_step")) if shapes.get("global_step") == () else 0
-    vocab, do_lower_case, spec, _ = read_tokenizer(folder)
-    notes = Notes("tagging" if scopes.tagger else None, step, do_lower_case=do_lower_case)
-    if path := find(folder, "bert_config.json"):
-        return Stored(
-            tensors,
-            scopes.table,
-            set_aside,
-            config_files.read_config(path),
-            vocab,
-            notes,
-            tokenizer_spec=spec,
-        )
-    config = config_files.checked_config(scopes.dimensions(shapes) | _read_params(folder), bundle.path)
+    notes = Notes("tagging" if scopes.tagger else None, step)
+    path = find(folder, "bert_config.json")
+    if path:
+        config = config_files.read_config(path)
+    else:
+        config = config_files.checked_config(scopes.dimensions(shapes) | _read_params(folder), bundle.path)
     return Stored(
-        tensors, scopes.table, set_aside, config, vocab, notes, config_is_inferred=True, tokenizer_spec=spec
+        tensors, scopes.table, set_aside, config, read_tokenizer(folder), notes, config_is_inferred=not path
     )
 
 
 def _read_params(folder: str) -> dict[str, Any]:
     """What no shape shows, from the `params.yaml` that Model Garden's trainer leaves."""
-    if not (path := find(folder, "params.yaml")):
+    path = find(folder, "params.yaml")
+    if not path:
         return {}
     try:
         # BaseLoader yields only strings, lists and dicts, whatever Python tags the file holds.
-        encoder = yaml.load("\n".join(textfiles.read_lines(path)), yaml.BaseLoader)["task"]["model"][
-            "encoder"
-        ]
+        params = yaml.load("\n".join(textfiles.read_lines(path)), yaml.BaseLoader)
+        encoder = params["task"]["model"]["encoder"]
         kind = encoder.get("type", "bert")
         options = encoder.get(kind, {})
         fields = {
@@ -165,7 +156,7 @@ def _read_params(folder: str) -> dict[str, Any]:
     except (yaml.YAMLError, KeyError, TypeError, AttributeError, ValueError) as error:
         raise damaged(path, f"no task.model.encoder: {error}") from None
     if kind not in ("bert", "bert_v2"):
-        raise config_files.not_bert(path, f"an encoder of the type {kind!r}")
+        raise config_files.unsupported(path, f"an encoder of the type {kind!r}")
     if options.get("norm_first") in ("true", "True"):
-        raise config_files.not_bert(path, "an encoder with norm_first")
+        raise config_files.unsupported(path, "an encoder with norm_first")
     return fields

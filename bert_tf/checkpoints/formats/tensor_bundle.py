@@ -1,7 +1,6 @@
 """TensorFlow's checkpoint files, which hold both the original's and Model Garden's models."""
 
 import contextlib
-import logging
 import os
 import re
 import tempfile
@@ -15,8 +14,6 @@ from bert_tf import files, textfiles
 from bert_tf.checkpoints.name_table import StoredTensors
 from bert_tf.checkpoints.stored import damaged, find
 from bert_tf.errors import UserError
-
-logger = logging.getLogger(__name__)
 
 # The reader turns its C++ errors into any of these.
 _READ_ERRORS = (tf.errors.OpError, IndexError, RuntimeError, ValueError)
@@ -40,7 +37,9 @@ def newest_prefix(folder: str) -> str | None:
     if len(names) > 1:
         raise UserError(f"{folder} holds the checkpoints {', '.join(names)}. Add one of these to the path.")
     if names and newest:
-        logger.warning("%s lacks %s, its newest checkpoint. Reading %s.", folder, newest, names[0])
+        raise UserError(
+            f"{folder} lacks {newest}, its newest checkpoint. To read {names[0]}, add that to the path."
+        )
     return os.path.join(folder, names[0]) if names else None
 
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 from bert_tf import files
 from bert_tf.checkpoints import config_files
 from bert_tf.checkpoints.checkpoint import Checkpoint
-from bert_tf.checkpoints.name_table import DENSE, NORM, NameTable, StoredName, StoredTensors, layer
+from bert_tf.checkpoints.name_table import NameTable, StoredName, StoredTensors, make_table
 from bert_tf.checkpoints.stored import Notes, Stored, find, read_object
 from bert_tf.checkpoints.tokenizer_files import read_tokenizer
 from bert_tf.modeling.config import BertConfig
@@ -23,62 +23,59 @@ _OPTIMIZER_STATE = re.compile(
 )
 _OTHER_MODELS = {"electra/": "ELECTRA", "bert/encoder/transformer/group_0/": "ALBERT"}
 
+_LEAVES = {
+    "kernel": "/kernel",
+    "bias": "/bias",
+    "gamma": "/LayerNorm/gamma",
+    "beta": "/LayerNorm/beta",
+    "embeddings": "",
+}
+_IN_BLOCK = {
+    **{name: f"attention/self/{name}" for name in ("query", "key", "value")},
+    "attention_output": "attention/output/dense",
+    "attention_norm": "attention/output",
+    "intermediate": "intermediate/dense",
+    "output": "output/dense",
+    "output_norm": "output",
+}
+_OTHERS = {
+    "embeddings/word": "bert/embeddings/word_embeddings",
+    "embeddings/position": "bert/embeddings/position_embeddings",
+    "embeddings/segment": "bert/embeddings/token_type_embeddings",
+    "embeddings/norm": "bert/embeddings",
+    "pooler": "bert/pooler/dense",
+    "masked_lm/transform": "cls/predictions/transform/dense",
+    "masked_lm/norm": "cls/predictions/transform",
+}
+_HEADS = {"next_sentence": "cls/seq_relationship/", "classifier": "", "span": "cls/squad/"}
+
 
 def _table(config: BertConfig) -> NameTable:
-    def dense(ours: str, theirs: str) -> NameTable:
-        return layer(ours, DENSE, f"{theirs}/kernel", f"{theirs}/bias")
-
-    def norm(ours: str, theirs: str) -> NameTable:
-        return layer(ours, NORM, f"{theirs}/LayerNorm/gamma", f"{theirs}/LayerNorm/beta")
-
-    def head(ours: str, scope: str) -> NameTable:
-        return layer(
-            ours, DENSE, StoredName(f"{scope}output_weights", transposed=True), f"{scope}output_bias"
-        )
-
-    table = {
-        "embeddings/word/embeddings": StoredName("bert/embeddings/word_embeddings"),
-        "embeddings/position/embeddings": StoredName("bert/embeddings/position_embeddings"),
-        "embeddings/segment/embeddings": StoredName("bert/embeddings/token_type_embeddings"),
-        **norm("embeddings/norm", "bert/embeddings"),
-    }
-    for i in range(config.num_hidden_layers):
-        ours, theirs = f"layer_{i}", f"bert/encoder/layer_{i}"
-        for name in ("query", "key", "value"):
-            table |= dense(f"{ours}/{name}", f"{theirs}/attention/self/{name}")
-        table |= dense(f"{ours}/attention_output", f"{theirs}/attention/output/dense")
-        table |= norm(f"{ours}/attention_norm", f"{theirs}/attention/output")
-        table |= dense(f"{ours}/intermediate", f"{theirs}/intermediate/dense")
-        table |= dense(f"{ours}/output", f"{theirs}/output/dense")
-        table |= norm(f"{ours}/output_norm", f"{theirs}/output")
-    return table | {
-        **dense("pooler", "bert/pooler/dense"),
-        **dense("masked_lm/transform", "cls/predictions/transform/dense"),
-        **norm("masked_lm/norm", "cls/predictions/transform"),
-        "masked_lm/bias": StoredName("cls/predictions/output_bias"),
-        **head("next_sentence", "cls/seq_relationship/"),
-        **head("classifier", ""),
-        **head("span", "cls/squad/"),
-    }
+    table = make_table(config, _LEAVES, "bert/encoder/layer_{}/".format, _IN_BLOCK, _OTHERS)
+    table["masked_lm/bias"] = StoredName("cls/predictions/output_bias")
+    for head, scope in _HEADS.items():
+        table[f"{head}/kernel"] = StoredName(f"{scope}output_weights", transposed=True)
+        table[f"{head}/bias"] = StoredName(f"{scope}output_bias")
+    return table
 
 
 def open_tf1(tensors: StoredTensors) -> Stored:
     for scope, model in _OTHER_MODELS.items():
         if any(name.startswith(scope) for name in tensors.shapes):
-            raise config_files.not_bert(tensors.path, model)
+            raise config_files.unsupported(tensors.path, model)
     folder = os.path.dirname(tensors.path)
     config, notes = None, Notes()
     if path := find(folder, "bert_config.json"):
         values = read_object(path)
         config, notes = config_files.parse_config(values, path), Notes.from_json(values, path)
-    vocab, do_lower_case, spec, _ = read_tokenizer(folder)
-    if notes.do_lower_case is None:
-        notes = dataclasses.replace(notes, do_lower_case=do_lower_case)
+    tokenizer = read_tokenizer(folder)
+    if notes.do_lower_case is not None:
+        tokenizer = tokenizer._replace(do_lower_case=notes.do_lower_case)
     set_aside = {name: "optimizer state" for name in tensors.shapes if _OPTIMIZER_STATE.fullmatch(name)}
     if tensors.shapes.get("global_step") == ():
         set_aside["global_step"] = "step count"
         notes = dataclasses.replace(notes, global_step=int(tensors.read("global_step")))
-    return Stored(tensors, _table, set_aside, config, vocab, notes, tokenizer_spec=spec)
+    return Stored(tensors, _table, set_aside, config, tokenizer, notes)
 
 
 def write_tf1(checkpoint: Checkpoint, folder: str) -> dict[str, str]:
@@ -116,22 +113,14 @@ def unheld_layers(checkpoint: Checkpoint) -> set[str]:
 
 def caveats(checkpoint: Checkpoint) -> list[str]:
     """Where Google's code will not do with these files what bert-tf does."""
-    config = checkpoint.config
-    cases = {
-        "uses the tanh form of GELU, and this model was trained with the erf form": (
-            config.hidden_act == "gelu_erf"
-        ),
-        f"fixes LayerNorm's epsilon at 1e-12, and this model's is {config.layer_norm_eps}": (
-            config.layer_norm_eps != 1e-12
-        ),
-        "attends in both directions, and this model is left-to-right": config.left_to_right,
-        "expects a pooler, which this model lacks, and will start one at random": not checkpoint.has(
-            "pooler"
-        ),
-        "has no such task, and will take its head for a classifier's": (
-            checkpoint.task in ("tagging", "multiple_choice")
-        ),
-        "reads no label names, so keep their order in its processor": bool(checkpoint.labels),
-        "does not read the casing, so give it --do_lower_case=False": not checkpoint.do_lower_case,
-    }
-    return [f"Google's code {case}." for case, applies in cases.items() if applies]
+    config, has_pooler = checkpoint.config, checkpoint.has("pooler")
+    cases = [
+        (config.hidden_act == "gelu_erf", "uses the tanh form of GELU, and this model has the erf form"),
+        (config.layer_norm_eps != 1e-12, f"fixes LayerNorm's epsilon at 1e-12, not {config.layer_norm_eps}"),
+        (config.left_to_right, "attends in both directions, and this model is left-to-right"),
+        (not has_pooler, "expects a pooler, which this model lacks, and will start one at random"),
+        (checkpoint.task in ("tagging", "multiple_choice"), "has no such task, and will see a classifier"),
+        (bool(checkpoint.labels), "reads no label names, so keep their order in its processor"),
+        (not checkpoint.do_lower_case, "does not read the casing, so give it --do_lower_case=False"),
+    ]
+    return [f"Google's code {case}." for applies, case in cases if applies]
