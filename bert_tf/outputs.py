@@ -73,10 +73,8 @@ def check_file(
         raise UserError(f"{flag}={path} is a folder. Name a file in it.")
     if os.path.exists(path) and not os.path.isfile(path):
         raise UserError(f"{flag}={path} is a device or a pipe. Name an ordinary file.")
-    if files.gfile.exists(path):
-        for source in _paths(inputs):
-            if _is_standard_input(path) if source == "-" else _lies_in(path, source):
-                raise UserError(f"{path} is both an input and the output. {remedy}")
+    if files.gfile.exists(path) and any(_lies_in(path, source) for source in _paths(inputs)):
+        raise UserError(f"{path} is both an input and the output. {remedy}")
     if path.endswith(".safetensors") or any(_is_part_of(path, model) for model in _paths(models)):
         raise UserError(f"{path} would replace a file of the model. {remedy}")
     if _count_sheets(path) > 1:
@@ -89,7 +87,7 @@ def check_inputs_survive(doomed: Iterable[str], inputs: Iterable[Any], flag: str
     sources = _paths(inputs)
     for path in filter(files.gfile.exists, doomed):
         for source in sources:
-            if _is_standard_input(path) if source == "-" else _lies_in(source, path):
+            if _lies_in(source, path):
                 raise UserError(
                     f"{source} is an input, and this run would replace or delete {path}. "
                     f"Choose another {flag}, or move the input elsewhere."
@@ -133,13 +131,13 @@ def claim(
     absent = [name for name in (RECORD, files.LOCK) if not _find(folder, [name])]
     with files.locked(folder, "--output_dir"):
         # The patterns are recorded first, so that the files of a killed run are known as ours.
-        _record(folder, [*ours, *wanted])
+        _write_record(folder, [*ours, *wanted])
         try:
             swap.finish(folder)
             yield
         finally:
             written = _our_files(folder)
-            _record(folder, written)
+            _write_record(folder, written)
             if written == ours:  # A run that was refused leaves no trace.
                 for name in absent:
                     files.remove(os.path.join(folder, name))
@@ -149,7 +147,7 @@ def reserve(folder: str, names: Sequence[str]) -> None:
     """Claims more names in an output folder, for files that were not known when the run began."""
     ours = _our_files(folder)
     _refuse_others_files(folder, names, ours)
-    _record(folder, [*_recorded(folder, default=ours), *names])
+    _write_record(folder, [*ours, *(_read_record(folder) or ()), *names])
 
 
 def make_room(folder: str, overwrite: bool, occupant: str | None = None) -> None:
@@ -172,7 +170,7 @@ def make_room(folder: str, overwrite: bool, occupant: str | None = None) -> None
         )
     ours = _our_files(folder)
     for name in _find(folder, [*_PROGRESS, *_REPORT]):
-        if name in ours:
+        if name in ours and name != _TRIAL:  # The trial may already be the new run's. Its identity decides.
             files.remove(os.path.join(folder, name))
 
 
@@ -208,7 +206,7 @@ def _refuse_others_files(folder: str, patterns: Iterable[str], ours: set[str]) -
 
 def _our_files(folder: str) -> set[str]:
     """The names in `folder` that our runs wrote."""
-    recorded = _recorded(folder, default=None)
+    recorded = _read_record(folder)
     ours = set(_unrecorded_files(folder) if recorded is None else _find(folder, recorded))
     if "config.json" in ours and not _is_our_model(folder):  # The user has since put another model there.
         ours -= set(_find(folder, MODEL))
@@ -220,7 +218,7 @@ def _our_checkpoints(folder: str) -> list[str]:
 
 
 def _unrecorded_files(folder: str) -> list[str]:
-    """Our files where there is no record: version 0.1 kept none, and `cp out/* elsewhere` drops it."""
+    """Our files by their contents. The first releases kept no record, and `cp out/* elsewhere` drops it."""
     ours = _our_checkpoints(folder)
     if _is_our_model(folder):
         ours += _find(folder, MODEL)
@@ -240,14 +238,14 @@ def _is_our_model(folder: str) -> bool:
     return isinstance(notes, dict) and "format_version" in notes and "export" not in notes
 
 
-def _recorded(folder: str, default: Any) -> Any:
+def _read_record(folder: str) -> list[str] | None:
     record = _read_object(folder, RECORD)
     if record.get("format_version", 0) > _RECORD_VERSION:
         raise UserError(f"{folder} was written by a newer bert-tf. Upgrade, or choose another --output_dir.")
-    return record.get("files", default)
+    return record.get("files")
 
 
-def _record(folder: str, patterns: Iterable[str]) -> None:
+def _write_record(folder: str, patterns: Iterable[str]) -> None:
     record = {"format_version": _RECORD_VERSION, "files": sorted(set(patterns))}
     files.write_json(os.path.join(folder, RECORD), record)
 
@@ -281,6 +279,11 @@ def _paths(sources: Iterable[Any]) -> list[str]:
     for source in sources:
         if isinstance(source, list | tuple):
             paths += _paths(source)
+        elif isinstance(source, str) and source == "-":
+            with contextlib.suppress(
+                OSError, ValueError, AttributeError
+            ):  # Standard input is closed, or is no file.
+                paths.append(f"/dev/fd/{sys.stdin.fileno()}")
         elif isinstance(source, str | os.PathLike) and source:
             source = files.without_local_scheme(os.path.expanduser(source))
             paths.append(source)
@@ -294,19 +297,12 @@ def _lies_in(path: str, place: str) -> bool:
     """Whether `path` is `place` or lies beneath it, however the two are spelt or linked."""
     if not (files.is_local(path) and files.is_local(place)):
         return f"{posixpath.normpath(path)}/".startswith(f"{posixpath.normpath(place)}/")
-    if not os.path.exists(place):
+    if not os.path.exists(place):  # As with a model's name on the Hub.
         return False
     # A folder's file may be a link to somewhere else, as in the Hub's cache, so both ends of a link count.
     given = Path(path)
     ends = (Path(os.path.realpath(given)), Path(os.path.realpath(given.parent), given.name))
     return any(os.path.exists(each) and each.samefile(place) for end in ends for each in (end, *end.parents))
-
-
-def _is_standard_input(path: str) -> bool:
-    try:
-        return os.path.samestat(os.fstat(sys.stdin.fileno()), os.stat(path))
-    except (OSError, ValueError, AttributeError):  # Standard input is closed, or is no file.
-        return False
 
 
 def _is_part_of(path: str, model: str) -> bool:

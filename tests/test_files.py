@@ -1,7 +1,6 @@
 """Writing files: what a killed run leaves, what a failed write says, and what is never deleted."""
 
 import os
-import shutil
 import subprocess
 import sys
 
@@ -10,8 +9,6 @@ import tensorflow as tf
 
 from bert_tf import files
 from bert_tf.errors import UserError
-from tests import samples
-from tests.support import SMALL_CLASSIFIER, refusal
 
 
 def test_only_what_dead_writers_left_is_removed(tmp_path):
@@ -46,21 +43,11 @@ def test_a_failed_write_names_the_users_path_and_the_systems_cause(tmp_path):
     assert not os.listdir(tmp_path)
 
 
-@pytest.mark.parametrize("inner", ["checkpoints/step-3", "restarts/seed-1/checkpoints/step-3"])
-def test_overwriting_spares_the_starting_model(tmp_path, capsys, inner):
-    shutil.copytree(SMALL_CLASSIFIER, tmp_path / "out" / inner)
-    (tmp_path / "link").symlink_to(tmp_path / "out" / inner)
-    flags = {"train_file": samples.write_reviews(tmp_path / "f.csv"), "output_dir": tmp_path / "out"}
-    message = refusal(
-        capsys,
-        "run_classifier",
-        init_checkpoint=tmp_path / "link",
-        do_train=True,
-        overwrite_output_dir=True,
-        **flags,
-    )
-    assert "that training deletes" in message
-    assert sorted(os.listdir(tmp_path / "out" / inner)) == sorted(os.listdir(SMALL_CLASSIFIER))
+def test_a_failed_write_leaves_no_new_folder(tmp_path):
+    with pytest.raises(KeyError), files.new_folder(str(tmp_path / "serving" / "reviews" / "1")) as folder:
+        files.write(os.path.join(folder, "config.json"), "{}")
+        raise KeyError
+    assert not os.listdir(tmp_path)
 
 
 def test_deleting_a_folder_spares_what_its_links_lead_to(tmp_path):

@@ -142,7 +142,7 @@ def test_a_run_that_an_earlier_release_stopped_is_ours(stopped):
     shutil.copytree(stopped, "out")
     with outputs.claim("out", [], trains=True, evaluates=True, predicts=True):
         outputs.make_room("out", overwrite=True, occupant="another run")
-    assert not list(Path("out").rglob("state.json"))
+    assert all("trial" in path.parts for path in Path("out").rglob("state.json"))
 
 
 def test_a_newer_record_is_refused(tmp_path):

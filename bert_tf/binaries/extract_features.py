@@ -5,9 +5,7 @@
 """
 
 import functools
-import io
 import logging
-from collections.abc import Iterator
 
 from bert_tf.binaries.flagset import Define, Flags, given
 from bert_tf.errors import UserError
@@ -18,7 +16,10 @@ from bert_tf.options.tasks import EmbeddingOptions
 
 log = logging.getLogger(__name__)
 
-_DEFAULT_LAYERS = 4
+COMMON_FLAGS = (
+    "init_checkpoint", "input_file", "output_file", "text_column", "encoding", "layers", "pooling", "normalize",
+    "prompt", "prompt_name", "truncate_dim", "max_seq_length", "batch_size",
+)  # fmt: skip
 _OF_VECTORS = ("pooling", "normalize", "prompt", "prompt_name", "truncate_dim")
 
 
@@ -50,64 +51,44 @@ def check_flags(flags: Flags) -> None:
     check_all_exist(flags.input_file)
     if not flags.output_file.endswith(".npy"):
         refuse(given(flags), _OF_VECTORS, "unless --output_file ends in .npy")
+    elif flags.input_file == "-":
+        raise UserError("A .npy file starts with its number of rows, so --input_file must be a file.")
     if not all(layer.removeprefix("-").isdecimal() for layer in flags.layers or ()):
         raise UserError("--layers takes whole numbers with commas between them, such as -1,-2.")
 
 
 def main(flags: Flags) -> None:
-    import numpy as np
-
     from bert_tf import files, outputs
     from bert_tf.checkpoints.loading import load_named
     from bert_tf.data.records import read_texts
     from bert_tf.devices.strategy import Devices
     from bert_tf.export.loaded_task import LoadedTask
-    from bert_tf.tasks import mean_layer
-    from bert_tf.tasks.embedding.extraction import SentenceVectors, TokenFeatures
-    from bert_tf.tasks.task import makers_length
+    from bert_tf.tasks.embedding import extraction
 
-    inputs = functools.partial(read_texts, flags.input_file, fill(TableOptions, given(flags)))
-    devices = Devices(fill(DeviceOptions, given(flags)))
     sources = [flags.input_file, flags.vocab_file, flags.bert_config_file]
     outputs.check_file(flags.output_file, sources, models=[flags.init_checkpoint])
-    as_vectors = flags.output_file.endswith(".npy")
-    if as_vectors and flags.input_file == "-":
-        raise UserError("A .npy file starts with its number of rows, so --input_file must be a file.")
-    count = sum(1 for _ in inputs()) if flags.input_file != "-" else None
+    devices = Devices(fill(DeviceOptions, given(flags)))
+    inputs = functools.partial(read_texts, flags.input_file, fill(TableOptions, given(flags)))
+    # Counting a file's rows also finds a bad one before the work.
+    count = 0 if flags.input_file == "-" else sum(1 for _ in inputs())
+
     checkpoint = load_named(fill(ModelOptions, given(flags)))
-    own_layers = mean_layer.removed(checkpoint).config.num_hidden_layers
-    depth = 1 if as_vectors else min(_DEFAULT_LAYERS, own_layers)
-    layers = tuple(map(int, flags.layers or range(-1, -depth - 1, -1)))
-    options = given(flags, "max_seq_length", *_OF_VECTORS)
-    if as_vectors:
-        options.setdefault("max_seq_length", makers_length(SentenceVectors, checkpoint))
-    task = (SentenceVectors if as_vectors else TokenFeatures).for_checkpoint(
-        checkpoint, layers=layers, **options
-    )
+    as_vectors = flags.output_file.endswith(".npy")
+    create_task = extraction.sentence_vectors if as_vectors else extraction.token_features
+    layers = tuple(int(layer) for layer in flags.layers or ())
+    task = create_task(checkpoint, layers, **given(flags, "max_seq_length", *_OF_VECTORS))
     loaded = LoadedTask(task, checkpoint, devices, flags.batch_size)
     checkpoint.weights.clear()
-    answers = loaded.answer(inputs()) if as_vectors else loaded.answer(inputs(), flags.batch_size)
 
-    def blocks() -> Iterator[bytes | str]:
-        if as_vectors:
-            header, shape = io.BytesIO(), (count, task.width(checkpoint.config))
-            np.lib.format.write_array_header_1_0(
-                header, {"descr": "<f4", "fortran_order": False, "shape": shape}
-            )
-            yield header.getvalue()
-        for number, answer in enumerate(answers):
-            # "linex_index" is the original's spelling.
-            yield (
-                answer["embedding"].tobytes()
-                if as_vectors
-                else files.to_json({"linex_index": number, **answer}) + "\n"
-            )
-
+    if as_vectors:
+        pieces = extraction.as_npy(loaded.answer(inputs()), shape=(count, task.width(checkpoint.config)))
+    else:  # Every token's states take much memory, so only one batch is answered at a time.
+        pieces = extraction.as_json_lines(loaded.answer(inputs(), flags.batch_size))
     if not devices.is_chief:
-        for _ in answers:  # The chief's batches need every worker.
+        for _ in pieces:  # The chief's batches need every worker.
             pass
         return
     with files.writing(flags.output_file) as file:
-        for block in blocks():
-            file.write(block)
+        for piece in pieces:
+            file.write(piece)
     log.info("Wrote %s.", flags.output_file)

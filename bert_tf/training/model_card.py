@@ -34,7 +34,11 @@ _MOST_ROWS = 50
 
 
 def write(
-    folder: str, task: BaseTask, notes: Mapping[str, Any], metrics: Mapping[str, float], findings: Diagnostics
+    folder: str,
+    task: BaseTask,
+    notes: Mapping[str, Any],
+    metrics: Mapping[str, float],
+    diagnostics: Diagnostics,
 ) -> None:
     """The card quotes labels, but no text and no local path, so that it can be published with the model."""
     path = os.path.join(folder, "README.md")
@@ -52,13 +56,13 @@ def write(
         f"A model for {task.name}, fine-tuned with bert-tf{origin}.",
     ]
     if metrics:
-        parts += ["## Scores", reports.headline(metrics, findings.baselines)]
-        for warning in findings.warnings:
+        parts += ["## Scores", reports.headline(metrics, diagnostics.baselines)]
+        for warning in diagnostics.warnings:
             without_path = warning.partition(" The first is ")[0]
             parts.append(f"**Warning.** {_text(without_path)}")
         parts.append(_table(["metric", "value"], [(key, f"{value:.4g}") for key, value in metrics.items()]))
     for file_name, title in _TABLE_TITLES.items():
-        header, rows = findings.tables.get(file_name, ((), ()))
+        header, rows = diagnostics.tables.get(file_name, ((), ()))
         if rows:
             parts += [f"## {title}", _table(header, rows)]
         if len(rows) > _MOST_ROWS:

@@ -7,7 +7,7 @@ import math
 import os
 from collections.abc import Mapping
 
-from bert_tf import files
+from bert_tf import files, outputs
 from bert_tf.data.output_tables import write_table
 from bert_tf.tasks import predictions
 from bert_tf.tasks.base import Diagnostics, Evaluation
@@ -40,6 +40,7 @@ _REMEDY = (
 
 def write_evaluation(folder: str, evaluation: Evaluation, global_step: int, prefix: str) -> Diagnostics:
     """Writes the report in `folder` and prints the scores. `prefix` is what the original puts before their names."""
+    outputs.reserve(folder, list(evaluation.files))  # A user's task may bring names of its own.
     predictions.write_files(folder, evaluation.files)
     if not evaluation.metrics:
         return Diagnostics()
@@ -52,15 +53,15 @@ def write_evaluation(folder: str, evaluation: Evaluation, global_step: int, pref
     files.write(os.path.join(folder, "eval_results.txt"), text)
     print(text, end="", flush=True)
 
-    findings = evaluation.explain()
-    findings.warnings[:0] = _not_better(evaluation.metrics, findings.baselines)
-    _write_baselines(os.path.join(folder, "baselines.json"), findings.baselines)
-    _write_tables(folder, evaluation, findings)
-    if findings.tables:
-        log.info("%s", headline(evaluation.metrics, findings.baselines))
-    for warning in findings.warnings:
+    diagnostics = evaluation.explain()
+    diagnostics.warnings[:0] = _not_better(evaluation.metrics, diagnostics.baselines)
+    _write_baselines(os.path.join(folder, "baselines.json"), diagnostics.baselines)
+    _write_tables(folder, evaluation, diagnostics)
+    if diagnostics.tables:
+        log.info("%s", headline(evaluation.metrics, diagnostics.baselines))
+    for warning in diagnostics.warnings:
         log.warning("%s", warning)
-    return findings
+    return diagnostics
 
 
 def headline(metrics: Scores, baselines: Mapping[str, Scores]) -> str:
@@ -112,12 +113,13 @@ def _write_baselines(path: str, baselines: Mapping[str, Scores]) -> None:
         files.write_json(path, baselines)
 
 
-def _write_tables(folder: str, evaluation: Evaluation, findings: Diagnostics) -> None:
-    tables = dict(findings.tables)
+def _write_tables(folder: str, evaluation: Evaluation, diagnostics: Diagnostics) -> None:
+    tables = dict(diagnostics.tables)
     if evaluation.confusion is not None:
         counts = zip(evaluation.labels, evaluation.confusion.tolist(), strict=True)
         header = ["true \\ predicted", *evaluation.labels]
         tables["confusion_matrix.csv"] = (header, [[label, *row] for label, row in counts])
+    outputs.reserve(folder, list(tables))
     for name, table in tables.items():
         write_table(os.path.join(folder, name), *table)
     if tables:

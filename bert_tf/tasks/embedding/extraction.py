@@ -1,16 +1,23 @@
 """What `extract_features` writes: sentence vectors as arrays, or each token's states in chosen layers."""
 
 import dataclasses
-from collections.abc import Sequence
+import io
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from bert_tf import files
+from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.sentence_modules import SentenceModules
 from bert_tf.modeling.model import Bert, Tensors
 from bert_tf.modeling.ops import Mode
+from bert_tf.tasks import mean_layer
 from bert_tf.tasks.base import Record
 from bert_tf.tasks.embedding.task import Embedding
+from bert_tf.tasks.task import makers_length
+
+_DEFAULT_DEPTH = 4
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -49,3 +56,32 @@ class TokenFeatures(Embedding):
             {"features": list(map(token, ids[row, :length], states[row]))}
             for row, length in enumerate(mask.sum(axis=1))
         ]
+
+
+def sentence_vectors(checkpoint: Checkpoint, layers: tuple[int, ...], **options: Any) -> Embedding:
+    """With no `layers`, it pools the last one."""
+    options.setdefault("max_seq_length", makers_length(SentenceVectors, checkpoint))
+    return SentenceVectors.for_checkpoint(checkpoint, layers=layers or (-1,), **options)
+
+
+def token_features(checkpoint: Checkpoint, layers: tuple[int, ...], **options: Any) -> Embedding:
+    """With no `layers`, it gives the last four, or all those of a smaller model."""
+    if not layers:
+        depth = min(_DEFAULT_DEPTH, mean_layer.removed(checkpoint).config.num_hidden_layers)
+        layers = tuple(range(-1, -depth - 1, -1))
+    return TokenFeatures.for_checkpoint(checkpoint, layers=layers, **options)
+
+
+def as_npy(answers: Iterable[dict[str, Any]], shape: tuple[int, int]) -> Iterator[bytes]:
+    """A .npy file in pieces, so that the vectors need not all fit in memory."""
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": "<f4", "fortran_order": False, "shape": shape})
+    yield header.getvalue()
+    for answer in answers:
+        yield answer["embedding"].tobytes()
+
+
+def as_json_lines(answers: Iterable[dict[str, Any]]) -> Iterator[bytes]:
+    for number, answer in enumerate(answers):
+        line = files.to_json({"linex_index": number, **answer})  # The original spells it so.
+        yield f"{line}\n".encode()
