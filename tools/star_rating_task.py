@@ -43,26 +43,30 @@ class StarRating(bert_tf.Task):
         return [Thresholds(self.most_stars - 1, name="rating")]
 
     def targets(self, records: Any) -> dict[str, np.ndarray]:
+        """Each row's rating, which `losses` finds in its batch as "stars"."""
         stars = np.array([float(record["stars"]) for record in records])  # A CSV's cells are texts.
-        for wrong in set(stars) - set(range(1, self.most_stars + 1)):
-            raise bert_tf.UserError(f"A row has {wrong:g} stars. Give 1 to most_stars={self.most_stars}.")
+        wrong = stars[~np.isin(stars, range(1, self.most_stars + 1))]
+        if wrong.size:
+            raise bert_tf.UserError(f"A row has {wrong[0]:g} stars. Give 1 to most_stars={self.most_stars}.")
         return {"stars": stars.astype(np.int32)}
 
     def forward(self, model: Any, batch: Any, mode: Any) -> dict[str, tf.Tensor]:
+        """A logit for each question, `[batch, N - 1]`. The cast is for runs in half precision."""
         pooled = model.dropout(model.pooled_output(batch, mode), mode)
         return {"logits": tf.cast(model.heads["rating"](pooled), tf.float32)}
 
     def losses(self, batch: Any, outputs: Any) -> dict[str, tf.Tensor]:
         """One value for each example, under the name of its target."""
+        # The true answers to the questions, [batch, N - 1]. Three stars of five give [1, 1, 0, 0].
         is_over = tf.cast(batch["stars"][:, None] > tf.range(1, self.most_stars), tf.float32)
-        return {
-            "stars": tf.reduce_sum(tf.nn.sigmoid_cross_entropy_with_logits(is_over, outputs["logits"]), 1)
-        }
+        per_question = tf.nn.sigmoid_cross_entropy_with_logits(is_over, outputs["logits"])
+        return {"stars": tf.reduce_sum(per_question, axis=1)}
 
     def decode(self, texts: Any, features: Any, outputs: Any) -> dict[str, tf.Tensor]:
-        """What `predict` and the export give."""
+        """What `predict` and the export give: one star, and one more for each question answered with yes."""
         return {"stars": 1 + tf.reduce_sum(tf.cast(outputs["logits"] > 0, tf.int32), axis=1)}
 
     def scores(self, examples: Any, outputs: Any) -> dict[str, float]:
+        """The metrics of an evaluation. The first decides which model is best."""
         misses = np.abs(self.decode({}, {}, outputs)["stars"].numpy() - examples["stars"])
         return {"accuracy": np.mean(misses == 0), "mean_absolute_error": misses.mean()}
