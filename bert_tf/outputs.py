@@ -280,9 +280,8 @@ def _paths(sources: Iterable[Any]) -> list[str]:
         if isinstance(source, list | tuple):
             paths += _paths(source)
         elif isinstance(source, str) and source == "-":
-            with contextlib.suppress(
-                OSError, ValueError, AttributeError
-            ):  # Standard input is closed, or is no file.
+            # Standard input may be a file. It may also be closed, or have no descriptor.
+            with contextlib.suppress(OSError, ValueError, AttributeError):
                 paths.append(f"/dev/fd/{sys.stdin.fileno()}")
         elif isinstance(source, str | os.PathLike) and source:
             source = files.without_local_scheme(os.path.expanduser(source))

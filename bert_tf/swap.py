@@ -1,9 +1,10 @@
 """Replacing several files of a folder in one step, so that a kill leaves all the old ones or all the new.
 
 The folder itself cannot be renamed, as it may hold other files or be the working directory. So each name
-briefly becomes a symbolic link through `.swap/current`, and one rename turns that from `old` to `new`:
+briefly becomes a symbolic link through one shared link, which a single rename turns from `old` to `new`:
 
-    config.json -> .swap/current/config.json        .swap/current -> old, and then -> new
+    config.json -> .bert_tf_swap/current/config.json
+    .bert_tf_swap/current -> old, and then -> new
 
 Every program that reads the folder sees one whole set of files throughout.
 """
@@ -13,7 +14,7 @@ from collections.abc import Collection
 
 from bert_tf import files
 
-FOLDER = ".swap"
+FOLDER = ".bert_tf_swap"
 
 
 def begin(folder: str) -> str:
@@ -50,10 +51,8 @@ def finish(folder: str) -> None:
     """Turns the links back into ordinary files, wherever a swap has stopped."""
     work = os.path.join(folder, FOLDER)
     if files.is_local(folder):
-        for name in {
-            *files.names_under(os.path.join(work, "old")),
-            *files.names_under(os.path.join(work, "new")),
-        }:
+        names = files.names_under(os.path.join(work, "old")) + files.names_under(os.path.join(work, "new"))
+        for name in names:
             path, current = os.path.join(folder, name), os.path.join(work, "current", name)
             if not os.path.islink(path) or os.path.realpath(path) != os.path.realpath(current):
                 continue

@@ -44,6 +44,14 @@ def test_an_input_is_known_under_any_spelling(source, output, tmp_path):
     assert not os.path.exists("new")
 
 
+def test_no_way_leads_back_through_a_folder_that_would_be_made():
+    _touch("a.csv", "config.json")
+    with pytest.raises(UserError, match="does not exist"):
+        outputs.check_file("new/../a.csv", ["a.csv"])
+    with pytest.raises(UserError, match="does not exist"), outputs.claim("new/..", [], trains=True):
+        pass
+
+
 def test_the_file_on_standard_input_is_an_input(monkeypatch):
     _touch("a.txt")
     with open("a.txt") as file, pytest.raises(UserError, match="both an input"):

@@ -11,7 +11,7 @@ import uuid
 
 import pytest
 
-from bert_tf import files, outputs
+from bert_tf import files, outputs, swap
 
 
 def _model(name, *more):
@@ -68,7 +68,7 @@ def test_every_state_on_the_way_is_one_whole_model_and_can_be_overwritten(folder
     for state in (folder, *states):
         _write(state, _model("third"))
         assert _read(state) == _model("third") | DATA
-        assert not [path for path in state.rglob("*") if path.is_symlink() or path.name == ".swap"]
+        assert not [path for path in state.rglob("*") if path.is_symlink() or path.name == swap.FOLDER]
 
 
 @pytest.mark.slow
