@@ -19,6 +19,7 @@ class TagOptions(LabelNameOptions, FormatOptions):
 class PairOptions(LabelNameOptions, TextColumnOptions):
     label_column: str | None = option(None, "The column of a pair's score, or of a single text's label.")
     negative_column: str | None = option(None, "The column of hard negatives, or a,b for several.")
+    missing_labels: tuple[str, ...] = option(None, "Marks for no score or label, whose rows are left out.")
     decimal_mark: str | None = option(
         None, "Settles what a score such as 1,234 means.", choices=("point", "comma")
     )

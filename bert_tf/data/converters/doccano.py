@@ -63,17 +63,20 @@ def without_unopened(table: Table, choice: str | None) -> Table:
     are_lists = any(isinstance(cells[labels_at[0]], list) for _, cells in itertools.islice(table.rows(), 1))
     if not (are_lists or "Comments" in table.columns):
         return table
-    rows = list(table.rows())
-    stretch = _unopened([any(cells[at] not in ([], "", None) for at in labels_at) for _, cells in rows])
+    stretch = _unopened(
+        [any(cells[at] not in ([], "", None) for at in labels_at) for _, cells in table.rows()]
+    )
     if not stretch:
         return table
+    rows = list(table.rows())
     if choice != "drop":
         raise UserError(
-            f"From {rows[stretch.start][0]} on, {len(stretch)} rows in a row have no labels, so it seems that nobody "
-            "has opened them yet. Give --unopened_rows=drop, or --unopened_rows=keep if no label applies to them."
+            f"From {rows[stretch.start][0]} on, {len(stretch)} rows have no labels, so it seems that nobody has "
+            "opened them yet. Give --unopened_rows=drop, or --unopened_rows=keep if no label applies to them."
         )
-    report_left_out([where for where, _ in rows[stretch.start : stretch.stop]], len(rows) - len(stretch))
-    return dataclasses.replace(table, rows=lambda: iter(rows[: stretch.start] + rows[stretch.stop :]))
+    report_left_out([rows[number][0] for number in stretch], len(rows) - len(stretch))
+    del rows[stretch.start : stretch.stop]
+    return dataclasses.replace(table, rows=lambda: iter(rows))
 
 
 def _unopened(has_labels: Sequence[bool]) -> range:

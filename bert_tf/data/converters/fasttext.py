@@ -18,11 +18,10 @@ _TOP_LINES = 200
 def is_file(path: str, encoding: str | None) -> bool:
     lines = filter(str.strip, textfiles.read_lines(path, encoding))
     top = [line[:10_000] for line in itertools.islice(lines, _TOP_LINES)]
-    if not top:
-        return False
+    if top and _SIGN.search(top[0]):
+        return True
     # The first line may be a text without a label. With a tab, it is the header of a table.
-    may_begin = _SIGN.search(top[0]) or ("\t" not in top[0] and " " in top[0])
-    return bool(may_begin) and any(map(_SIGN.search, top))
+    return 5 * sum(bool(_SIGN.search(line)) for line in top) > len(top) and "\t" not in top[0]
 
 
 def rows(lines: Callable[[], Iterable[str]], name: str) -> Iterator[tuple[str, list[Any]]]:

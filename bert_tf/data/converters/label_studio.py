@@ -72,7 +72,7 @@ def annotated_rows(table: Table, label_column: str | None, needs_label: bool) ->
             left_out.append(where)
         else:
             plain = row | {name: _flat_answer(row[name]) for name in names}
-            tasks[where if task_at is None else str(cells[task_at])].append((where, plain))
+            tasks[where if task_at is None else str((cells[task_at], row.get("text")))].append((where, plain))
     report_left_out(left_out, len(tasks))
     if needs_label and not label_column:
         rows = [row for annotations in tasks.values() for _, row in annotations]

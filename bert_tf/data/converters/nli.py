@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from bert_tf.data.cells import as_text, as_whole_number, is_blank, key
 from bert_tf.data.converters.annotations import with_rows
 from bert_tf.data.table import Table
+from bert_tf.errors import UserError
 
 log = logging.getLogger(__name__)
 
@@ -21,12 +22,16 @@ _NEITHER = {"neutral", ""}  # SNLI has a hyphen, which `key` removes, where its 
 def as_pairs(table: Table, texts: Sequence[int], label_at: int, names: Sequence[str] | None) -> Table | None:
     """A table of `anchor`, `positive` and `negative`, or None if the labels are not those of inference."""
     labels = [_name(cells[label_at], names or ()) for _, cells in table.rows()]
-    if not (set(labels) & _ENTAILED and set(labels) <= _ENTAILED | _CONTRADICTED | _NEITHER):
+    if _ENTAILED.isdisjoint(labels):
         return None
     table.log_roles({"premise": texts[0], "hypothesis": texts[1], "label": label_at})
     rows, negatives = [], collections.defaultdict(list)
     for (where, cells), label in zip(table.rows(), labels, strict=True):
         premise, hypothesis = (as_text(cells[at], table.columns[at], where).strip() for at in texts)
+        if label not in _ENTAILED | _CONTRADICTED | _NEITHER:
+            raise UserError(
+                f"{where} has the label {label[:40]!r}. Write entailment, neutral or contradiction."
+            )
         if label in _CONTRADICTED:
             negatives[premise].append(hypothesis)
         elif label in _ENTAILED:
@@ -47,7 +52,7 @@ def check_numbers(table: Table, texts: Sequence[int], label_at: int, is_chosen: 
     """
     name = table.columns[label_at]
     numbers = {as_whole_number(cells[label_at]) for _, cells in table.rows()} - {-1}
-    if key(name) in ("score", "similarity") or not numbers <= {0, 1, 2}:
+    if key(name) in ("score", "similarity") or not numbers or not numbers <= {0, 1, 2}:
         return
     has_premises = "premise" in key(table.columns[texts[0]])
     if has_premises or (2 in numbers and "label" in key(name) and not is_chosen):

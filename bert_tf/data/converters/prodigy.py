@@ -1,6 +1,7 @@
 """What Prodigy's `db-out` writes: a row for each decision, whose `answer` is accept, reject or ignore."""
 
 import collections
+import itertools
 from typing import Any
 
 from bert_tf.data import literals
@@ -16,7 +17,8 @@ _OF_THE_DECISION = {"answer", "accept", "label", "spans", "tokens", "options", "
 def is_export(table: Table) -> bool:
     if "answer" not in table.columns:
         return False
-    return "_task_hash" in table.columns or all(row["answer"] in _VERDICTS for _, row in table.objects())
+    answers = [row["answer"] for _, row in itertools.islice(table.objects(), 200)]
+    return bool(answers) and ("_task_hash" in table.columns or all(answer in _VERDICTS for answer in answers))
 
 
 def accepted(table: Table) -> Table:

@@ -211,6 +211,8 @@ def read_judgements(path: str, encoding: str | None = None) -> Judgements:
 def _judgement_rows(path: str, encoding: str | None) -> Iterator[tuple[str, Sequence[object]]]:
     table = open_table(path, FormatOptions(encoding=encoding), (*_QUERY_IDS, *_DOCUMENT_IDS, *_GRADES))
     query, document, grade = map(table.find_any, (_QUERY_IDS, _DOCUMENT_IDS, _GRADES))
+    if table.roles is not None and len(table.columns) in (3, 4):  # TREC's lines, as a spreadsheet saves them.
+        query, document, grade = 0, len(table.columns) - 2, len(table.columns) - 1
     if query is None or document is None:
         raise table.error("has no judgements", "Name the columns query-id, corpus-id and score.")
     unread = table.log_roles({"queries": query, "documents": document, "grades": grade})

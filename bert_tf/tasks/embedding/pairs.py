@@ -22,22 +22,19 @@ from bert_tf.errors import UserError
 from bert_tf.options.data import TableOptions
 from bert_tf.tasks.embedding import documents
 from bert_tf.tasks.embedding.documents import Judgements
-from bert_tf.text.wordpiece import words_of
 
 log = logging.getLogger(__name__)
 
 _ANCHORS = ("anchor", "query", "question")
-_POSITIVES = (
-    "positive", "pos", "positives", "positive_ctxs", "positive_passages", "positive_text", "positive_passage",
-    "passage", "document", "answer", "context",
-)  # fmt: skip
+_NAMED_POSITIVE = ("positive", "pos", "positives", "positive_ctxs", "positive_passages", "positive_text")
+_POSITIVES = (*_NAMED_POSITIVE, "passage", "document", "answer", "context")
 _NEGATIVE = re.compile(r"(hard)?neg(atives?)?(text|passage|ctx|context|doc|document|answer|sentence)?s?\d*")
 _LIKE_NEGATIVE = re.compile(r"neg|wrong|distract|reject|irrelevant", re.IGNORECASE)
-# Columns of texts that say more about a pair, and are known to be no negatives.
+# Columns that say more about a pair, and are neither its score nor its negatives. The last are a teacher's.
 _BACKGROUND = re.compile(
-    r"title|^answers?$|^context$|source|note|comment|meta|instruction|prompt|parse", re.IGNORECASE
+    r"^(.*title|answers?|context|source|notes?|comments?|meta.*|instruction|prompt|.*parse|(pos|neg)_scores)$",
+    re.IGNORECASE,
 )
-_NO_TEXT = re.compile(r"https?://|[-+]?[0-9]")  # An address, a date or a number.
 _SCORES = ("score", "similarity", "label", "gold_label", "relevance", "is_duplicate", "quality")
 _MOST_LABELLED_QUERIES = 1000
 beir_judgements = beir.judgements_file
@@ -150,7 +147,7 @@ def is_for_ranking(source: str | Table, options: TableOptions, split: str) -> bo
     if table.find_any(_ANCHORS) is None or table.find_any(_POSITIVES) is None:
         return False
     # A question and its answer could as well be a pair that is to get a label.
-    has_plain_names = table.find_any(("anchor", "query", *_POSITIVES[:5])) is not None
+    has_plain_names = table.find_any(("anchor", "query", *_NAMED_POSITIVE)) is not None
     return has_plain_names and not columns.may_have_labels(table, options)
 
 
@@ -193,19 +190,15 @@ def read_pairs(
     if len(texts) == 1:
         return _read_labelled(table, options, texts[0], negative_column)
 
+    negatives = [at for at, name in enumerate(table.columns) if _NEGATIVE.fullmatch(key(name))]
     if negative_column:
         negatives = [table.require(name, "Correct --negative_column.") for name in negative_column.split(",")]
-    else:
-        negatives = [
-            at for at, name in enumerate(table.columns) if at not in texts and _NEGATIVE.fullmatch(key(name))
-        ]
     score_at = None if negatives else table.find_any(_SCORES)
     if options.label_column:
         score_at = table.require(options.label_column, "Correct --label_column.")
     if score_at is None:
-        _check_unread(
-            table, table.log_roles({"query": texts[0], "positive": texts[1], "negatives": negatives})
-        )
+        unread = table.log_roles({"query": texts[0], "positive": texts[1], "negatives": negatives})
+        _check_unread(table, unread)
         return _read_matched(table, texts, negatives)
     if negatives:
         raise table.error(
@@ -226,21 +219,19 @@ def _expected_names(options: TableOptions) -> list[str]:
 def _check_unread(table: Table, unread: list[int]) -> None:
     """Each row will be learnt as a match, so no other column may say that it is none, or hold a negative."""
     for at in unread:
-        name, cells = table.columns[at], unread_columns.filled_cells(table, at)
-        has_texts = 2 * sum(
-            len(words_of(str(cell)[:200])) > 3 and not _NO_TEXT.match(str(cell)) for cell in cells
-        ) > len(cells)
-        if key(name).endswith(("id", "ids")):
+        name = table.columns[at]
+        if _BACKGROUND.search(name) or not unread_columns.filled_cells(table, at):
             continue
-        if unread_columns.could_be_score(table, at) and not has_texts:
+        if unread_columns.could_be_score(table, at):
             remedy = f"If it says how well the texts match, give --label_column={name}."
-        elif (cells and _LIKE_NEGATIVE.search(name)) or (has_texts and not _BACKGROUND.search(name)):
-            remedy = f"If it holds texts that don't match, add it to the negatives, as in --negative_column={name}."
+        elif _LIKE_NEGATIVE.search(name) or unread_columns.holds_texts(table, at):
+            remedy = (
+                f"If it holds texts that don't match, call it negative_2 or give --negative_column={name}."
+            )
         else:
             continue
-        raise table.error(
-            f"has the column {name!r}, which is not read", f"{remedy} Otherwise give --ignore_columns={name}."
-        )
+        remedy += f" Otherwise give --ignore_columns={name}."
+        raise table.error(f"has the column {name!r}, which is not read", remedy)
 
 
 def _read_matched(table: Table, texts: list[int], negatives: list[int]) -> Pairs:
@@ -264,15 +255,13 @@ def _read_matched(table: Table, texts: list[int], negatives: list[int]) -> Pairs
 
 
 def _read_scored(table: Table, options: TableOptions, texts: list[int], score_at: int) -> Pairs:
-    for at, name in enumerate(table.columns):
-        if (
-            not options.label_column
-            and at not in (*texts, score_at)
-            and unread_columns.could_be_score(table, at)
-        ):
-            names = f"{table.columns[score_at]!r} or {name!r}"
-            raise table.error(f"could have its score in {names}", "Choose with --label_column.")
     first, second, score = (table.columns[at] for at in (*texts, score_at))
+    unread = [at for at in range(len(table.columns)) if at not in (*texts, score_at)]
+    rivals = [table.columns[at] for at in unread if unread_columns.could_be_score(table, at)]
+    if rivals and not options.label_column:
+        raise table.error(
+            f"could have its score in {score!r} or {rivals[0]!r}", "Choose with --label_column."
+        )
     options = dataclasses.replace(
         options, text_column=first, text_b_column=second, label_column=score, problem_type=REGRESSION
     )

@@ -104,6 +104,11 @@ def _from_rows(table: Table, first_id: int, labelled: bool) -> list[Question]:
         _question({"id": number} | {role: cells[at] for role, at in positions.items()}, where)
         for number, (where, cells) in enumerate(table.rows(), first_id)
     ]
+    for question in questions:
+        if labelled and not (question.question.strip() and question.context.strip()):
+            raise UserError(
+                f"{question.where} lacks its question or its context. Fill it in or delete the row."
+            )
     if "is_impossible" in positions or not any(question.answers for question in questions):
         return questions
     # Beside rows that have answers, an empty one says that there is none.
@@ -124,8 +129,6 @@ def _check_unread(table: Table, unread: list[int]) -> None:
 
 def _question(row: dict[str, Any], where: str) -> Question:
     id, question, context = (as_text(row[role], role, where) for role in ("id", "question", "context"))
-    if not (question.strip() or context.strip()):
-        raise UserError(f"{where} has neither a question nor a context. Fill them in or delete the row.")
     flag = "no" if is_blank(row.get("is_impossible")) else str(row["is_impossible"]).strip()
     is_impossible = FLAGS.get(flag.lower().removesuffix(".0"))
     if is_impossible is None:
@@ -150,7 +153,7 @@ def _answers(cell: Any, starts: Any, context: str, where: str) -> tuple[Answer, 
         offset = as_whole_number(start)
         if offset is None and not is_blank(start):
             raise UserError(
-                f"{where}.answers[{number}]: 'answer_start' is {str(start)[:40]!r}. It should be a whole number."
+                f"{where}, answers[{number}]: 'answer_start' is {str(start)[:40]!r}. It should be a whole number."
             )
         if not is_blank(text):
             answers.append(Answer(as_text(text, "answer", where), offset))

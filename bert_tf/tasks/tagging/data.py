@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import itertools
 import logging
 import re
@@ -93,23 +94,15 @@ def _open_file(path: str, options: TagOptions, labelled: bool) -> TaggedFile:
             f"{path} is in fastText's format, with labels on whole texts. run_classifier reads it."
         )
     if format is Format.TEXT and not converters.read(path, options):
-        top = [[cell.strip() for cell in re.split("[,;|\t]", line)] for line in _top_lines(path, options)]
+        top = _top_lines(path, options)
         if has_header is None:
-            # One familiar name would be a word in a CoNLL file, but is a header at the top of a CSV file.
-            is_csv = formats.extension(path) == ".csv"
-            has_header = any(
-                count_known(cells, keys) >= (1 if is_csv and number == 0 else 2)
-                for number, cells in enumerate(top)
-                if not any(map(standard, cells))
-            )
-        if not (has_header or options.delimiter or _has_commas(path, options)):
-            return ConllFile(
-                path, lambda: split_lines(textfiles.read_lines(path, options.encoding)), options, labelled
-            )
+            has_header = _has_header(top, keys, is_csv=formats.extension(path) == ".csv")
+        if not (has_header or options.delimiter or _is_from_a_spreadsheet(top)):
+            read_lines = functools.partial(textfiles.read_lines, path, options.encoding)
+            return ConllFile(path, lambda: split_lines(read_lines()), options, labelled)
     elif format is Format.WORKBOOK and has_header is None:
-        has_header = (
-            count_known(open_table(path, dataclasses.replace(options, header=True), names).columns, keys) > 0
-        )
+        first_row = open_table(path, dataclasses.replace(options, header=True), names).columns
+        has_header = count_known(first_row, keys) > 0
     table = open_table(path, dataclasses.replace(options, header=has_header), names, labelled)
     if table.roles is None:
         return tag_columns.open_tag_table(table, options, labelled)
@@ -118,21 +111,33 @@ def _open_file(path: str, options: TagOptions, labelled: bool) -> TaggedFile:
 
 def _top_lines(path: str, options: TagOptions) -> list[str]:
     lines = filter(str.strip, textfiles.read_lines(path, options.encoding))
-    return [line[:1000].replace('"', "").strip() for line in itertools.islice(lines, _TOP_LINES)]
+    return [line.strip()[:1000] for line in itertools.islice(lines, _TOP_LINES)]
 
 
-def _has_commas(path: str, options: TagOptions) -> bool:
-    """Whether commas or semicolons, and no spaces, divide the word from the tag on most lines."""
-    rows = [re.split("[,;] ?", line) for line in _top_lines(path, options)]
-    divided = [cells for cells in rows if len(cells) > 1 and not re.search(r"\s", "".join(cells))]
-    return 2 * sum(any(map(standard, cells)) or not any(cells) for cells in divided) > len(rows)
+def _has_header(top: list[str], keys: set[str], is_csv: bool) -> bool:
+    """One familiar name would be a word in a CoNLL file, but is a header at the top of a CSV file."""
+    for number, line in enumerate(top):
+        cells = [cell.strip(' "') for cell in re.split("[,;|\t]", line)]
+        if not any(map(standard, cells)) and count_known(cells, keys) >= (1 if is_csv and number == 0 else 2):
+            return True
+    return False
+
+
+def _is_from_a_spreadsheet(top: list[str]) -> bool:
+    """Whether most lines have their tag after a comma or a semicolon, or in quotes."""
+    count = 0
+    for line in top:
+        cells = [cell.strip('"') for cell in re.split('[,;] ?|(?<=")\t(?=")', line)]
+        if len(cells) > 1 and not re.search(r"\s", "".join(cells)):
+            count += any(map(standard, cells)) or not any(cells)
+    return 2 * count > len(top)
 
 
 def _has_running_text(path: str, options: TagOptions) -> bool:
     """Most lines of a CoNLL file have one word, or a tag or a number beside it."""
     if is_tfds(path) or path == textfiles.STDIN or is_table(path, options, tag_columns.NAMES):
         return False
-    top = [line for line in _top_lines(path, options) if line]
+    top = _top_lines(path, options)
     running = 0
     for line in top:
         is_tagged = any(standard(cell) or cell.isdecimal() for cell in (line.split()[0], line.split()[-1]))

@@ -46,32 +46,58 @@ def open_tag_table(table: Table, options: TagOptions, labelled: bool) -> TagTabl
         raise table.error(f"has nothing in {table.columns[words_at]!r}", "Check --text_column.")
     are_lists = any(isinstance(literals.parse(cell), list) for cell in sample)
     are_texts = not are_lists and 2 * sum(" " in str(cell) for cell in sample) > len(sample)
-
-    flag = "--tag_column" if labelled else None
-    named_tags, named_spans = (_named(table, names, options.tag_column, flag) for names in (TAGS, SPANS))
-    others = [] if options.tag_column else [at for at in range(len(samples)) if at != words_at]
-    others = [at for at in others if not table.columns[at].startswith("predicted_")]
-    may_be_numbers = named_tags + [at for at in others if _OF_ENTITIES.search(table.columns[at])]
-    tags = [at for at in dict.fromkeys(named_tags + others) if _are_tags(samples[at], at in may_be_numbers)]
-    if are_texts:  # One number or letter for a whole text is no tag.
-        tags = [at for at in tags if any(len(items_in(cell)) > 1 for cell in samples[at])]
-    listed = [at for at in named_spans if _are_nested(samples[at])]
-    listed += [at for at in others if at not in listed and _are_spans(samples[at])]
-    listed = listed or [at for at in named_spans if not samples[at]][:1]
-
     # A column called `text` may hold words too: in lists, or one on each row beside a sentence's id.
     has_ids = any(table.find(name) not in (None, words_at) for name in SENTENCE_IDS)
     is_raw = words_at in texts and not are_lists and (are_texts or not has_ids)
+
+    flag = "--tag_column" if labelled else None
+    named_tags = _named(table, TAGS, options.tag_column, flag)
+    named_spans = _named(table, SPANS, options.tag_column, flag)
+    # Without --tag_column, a column of any name may hold tags or spans, unless `run_ner` predicted it.
+    others = [
+        at for at, name in enumerate(table.columns) if at != words_at and not name.startswith("predicted_")
+    ]
+    if options.tag_column:
+        others = []
+    tags = _tag_columns(table, samples, named_tags, others)
+    if are_texts:  # One number or letter for a whole text is no tag.
+        tags = [at for at in tags if any(len(items_in(cell)) > 1 for cell in samples[at])]
+    listed = _span_columns(samples, named_spans, others)
+
     opened: TagTable
     if not tags and (is_raw or (texts and listed and words_at != texts[0])):
         opened = SpanRows(table, options, texts[0], _only(table, listed, labelled))
     else:
-        tags = [at for at in tags if at in named_tags[:1] or _names_entities(samples[at])] or tags[:1]
-        # Where a column that should have tags has none, reading it will name its first cell.
-        tags_at = _only(table, tags or (named_tags[:1] if labelled else []), labelled)
-        opened = (SentenceRows if are_lists or are_texts else WordRows)(table, options, words_at, tags_at)
+        if labelled and not tags:
+            tags = named_tags[:1]  # Reading it will name its first cell that is no tag.
+        layout = SentenceRows if are_lists or are_texts else WordRows
+        opened = layout(table, options, words_at, _only(table, tags, labelled))
     table.log_roles(opened.roles())
     return opened
+
+
+def _tag_columns(table: Table, samples: list[list[Any]], named: list[int], others: list[int]) -> list[int]:
+    """The columns of tags, less those that stand beside another and have only O or phrases."""
+    found, with_entities = [], []
+    for at in dict.fromkeys(named + others):
+        items = [str(item) for cell in samples[at] for item in items_in(cell)]
+        may_be_numbers = at in named or _OF_ENTITIES.search(table.columns[at])
+        numbers = sum(as_whole_number(item) is not None for item in items) if may_be_numbers else 0
+        if items and 2 * (numbers + sum(bool(standard(item)) for item in items)) >= len(items):
+            found.append(at)
+            if at in named[:1] or numbers or entity_types(items):
+                with_entities.append(at)
+    return with_entities or found[:1]
+
+
+def _span_columns(samples: list[list[Any]], named: list[int], others: list[int]) -> list[int]:
+    """The columns of spans or, if there are none, an empty one with a usual name."""
+    found = [at for at in named if _are_nested(samples[at])]
+    for at in others:
+        items = (item for cell in samples[at] for item in spans.items_in(cell))
+        if at not in found and any(map(spans.is_typed_span, items)):
+            found.append(at)
+    return found or [at for at in named if not samples[at]][:1]
 
 
 def _only(table: Table, positions: Sequence[int], labelled: bool) -> int | None:
@@ -108,21 +134,3 @@ def _named(table: Table, usual: Sequence[str], flagged: str | None, flag: str | 
 
 def _are_nested(cells: Sequence[Any]) -> bool:
     return any(isinstance(item, list | dict) for cell in cells for item in spans.items_in(cell))
-
-
-def _are_spans(cells: Sequence[Any]) -> bool:
-    return any(spans.is_typed_span(item) for cell in cells for item in spans.items_in(cell))
-
-
-def _are_tags(cells: Sequence[Any], may_be_numbers: bool) -> bool:
-    items = [str(item) for cell in cells for item in items_in(cell)]
-    tags = [
-        item for item in items if standard(item) or (may_be_numbers and as_whole_number(item) is not None)
-    ]
-    return bool(tags) and 2 * len(tags) >= len(items)
-
-
-def _names_entities(cells: Sequence[Any]) -> bool:
-    """Whether a column of tags has more than O and phrases. Numbers could stand for anything."""
-    items = [str(item) for cell in cells for item in items_in(cell)]
-    return bool(entity_types(items)) or as_whole_number(items[0]) is not None

@@ -69,7 +69,12 @@ def test_other_columns_are_fields_with_their_types(tmp_path):
 
 
 def test_judgements_in_any_form(tmp_path):
-    for text in ("q Q0 a 2\nq 0.5 b 0\n", "q\ta\t2\nq\tb\t0\n", "qid,doc_id,relevance\nq,a,2\nq,b,0\n"):
+    for text in (
+        "q Q0 a 2\nq 0.5 b 0\n",
+        "q\ta\t2\nq\tb\t0\n",
+        "q;0;a;2\nq;0;b;0\n",
+        "qid,doc_id,relevance\nq,a,2\nq,b,0\n",
+    ):
         assert documents.read_judgements(save(tmp_path / "qrels", text)) == {"q": {"a": 2}}
     with pytest.raises(UserError, match="may hold grades"):
         documents.read_judgements(save(tmp_path / "qrels", "qid,doc_id,clicked\nq,a,1\nq,b,0\n"))

@@ -49,6 +49,7 @@ def test_an_unread_score_stops_both_kinds_of_run():
         ("clicked", [1, 0, 0, 1], "label_column"),
         ("ce", [0.93, 0.02, 0.4], "label_column"),
         ("verdict", ["good", "bad"], "label_column"),
+        ("is_valid", [1, 0], "label_column"),
         ("checked", ["1", ""], "label_column"),
         ("decoy", ["We wrap gifts for a fee.", "You can pay by card."], "negative_column"),
         ("反例", ["我们提供礼品包装。", "可以刷卡付款。"], "negative_column"),
@@ -67,6 +68,8 @@ def test_a_column_that_could_change_the_meaning_stops_the_run(tmp_path, name, ce
     [
         ("query_id", [1, 1, 2]),
         ("year", [2020, 2021, 2020]),
+        ("neg_scores", [[0.1, 0.2], [0.3, 0.4]]),
+        ("asked", ["2020-01-31 10:00:00", "2021-02-01 11:30:00"]),
         ("language", ["en", "de", "en"]),
         ("url", ["https://example.org/a/b", "https://example.org/c/d"]),
         ("title", ["How to pay by card", "What gift wrapping costs"]),

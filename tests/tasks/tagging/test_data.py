@@ -177,8 +177,9 @@ def test_refusals(tmp_path, row, message):
         "# id = 1\nAnn\tB-PER\nBo\tB-PER\nLee\tI-PER\n\t\n\n# two\n#\tO\n#nyc\tB-LOC",
         "Ann  S-PER \nBo\tB-PER\nLee E-PER\n \n# O\n#nyc U-LOC\n\n",
         "1\tAnn\tB-PER\n2\tBo\tB-PER\n3\tLee\tI-PER\n\n1\t#\tO\n2\t#nyc\tB-LOC\n",
+        '"Ann"\t"B-PER"\n"Bo"\t"B-PER"\n"Lee"\t"I-PER"\n\n"#"\t"O"\n"#nyc"\t"B-LOC"\n',
     ],
-    ids=["iob1", "iob2 with comments", "bioes", "numbered words"],
+    ids=["iob1", "iob2 with comments", "bioes", "numbered words", "quoted"],
 )
 def test_conll(tmp_path, text):
     assert [
