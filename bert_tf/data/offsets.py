@@ -29,30 +29,36 @@ def best_unit(checks: Iterable[tuple[str, Callable[[Converter], Sequence[bool]]]
     scores, total = dict.fromkeys((CHARACTERS, UTF_16, UTF_8), 0), 0
     for text, check in checks:
         if not text.isascii():
-            for unit in scores:
-                scores[unit] += sum(are_right := check(converter(text, unit)))
-            total += len(are_right)
-    best = max(scores, key=scores.__getitem__)
+            are_right = {unit: check(converter(text, unit)) for unit in scores}
+            scores = {unit: score + sum(are_right[unit]) for unit, score in scores.items()}
+            total += len(are_right[CHARACTERS])
+    best = max(scores, key=lambda unit: scores[unit])
     # Where offsets are off for another reason, some fit another unit by chance.
     return best if 2 * scores[best] > total else CHARACTERS
 
 
 def find(text: str, part: str, near: int | None) -> tuple[int, int] | None:
     """Where `part` stands, whatever its spacing and case: at the occurrence that `near` means, or the first."""
-    if not (part := part.strip()):
+    part = part.strip()
+    if not part:
         return None
     found = [match.span() for match in re.finditer(re.escape(part), text)]
-    if not found and len(part) <= len(text) and len(part) <= 2000:
+    if not found and len(part) <= min(len(text), 2000):
         loose = r"\s++".join(map(re.escape, part.split()))
         found = [match.span() for match in re.finditer(loose, text, re.IGNORECASE)]
     whole = [span for span in found if not (_is_inside_word(text, span[0]) or _is_inside_word(text, span[1]))]
     if near is None or len(found) < 2:
         return next(iter(whole or found), None)
-    for spans in (whole, found):
-        distances = sorted((abs(span[0] - near), span) for span in spans)
-        if distances and distances[0][0] <= _NEAR:
-            return distances[0][1]
-    return distances[0][1] if 4 * distances[0][0] < distances[1][0] else None
+
+    def distance(span: tuple[int, int]) -> int:
+        return abs(span[0] - near)
+
+    for span in sorted(whole, key=distance) + sorted(found, key=distance):
+        if distance(span) <= _NEAR:
+            return span
+    # Further off, an occurrence counts only if it is much nearer than any other.
+    nearest, second = sorted(found, key=distance)[:2]
+    return nearest if 4 * distance(nearest) < distance(second) else None
 
 
 def _is_inside_word(text: str, offset: int) -> bool:

@@ -1,5 +1,6 @@
 """Finding each training answer's characters in its context."""
 
+import collections
 import functools
 import logging
 from collections.abc import Sequence
@@ -10,62 +11,55 @@ from bert_tf.tasks.question_answering.data import Question
 
 log = logging.getLogger(__name__)
 
+# What can happen to an answer that is not at its offset.
+_MOVED = "don't match their context at answer_start, and were found elsewhere in it"
+_REPEATED = "have no answer_start and stand several times in their context. The earliest place is taken"
+_LOST = "don't match their context, so they cannot be learnt"
+_MOST_LOST = 0.02  # The share of answers that may be left out, as slips of the annotators.
+
 
 def locate(questions: Sequence[Question]) -> list[tuple[Question, tuple[int, int]]]:
     """The questions to train on, each with the characters of its first answer: `(0, 0)` for none."""
+    unit = _unit_of(questions)
+    located, affected = [], collections.defaultdict(list)
     for question in questions:
-        if not (question.answers or question.is_impossible):
-            raise UserError(
-                f'{question.where} has no answer to train on. Give one, or "is_impossible": true.'
-            )
-    placed = [
-        question for question in questions if question.answers and question.answers[0].start is not None
-    ]
-    doubtful = [] if all(_is_exact(question, int)[0] for question in placed) else placed
-    unit = offsets.best_unit(
-        (question.context, functools.partial(_is_exact, question)) for question in doubtful
-    )
-    if unit != offsets.CHARACTERS:
-        log.info("The answers' offsets count %s.", unit)
-
-    located, moved, lost, repeated = [], [], [], []
-    for question in questions:
-        if question.is_impossible:
-            located.append((question, (0, 0)))
-            continue
-        text, start, context = question.answers[0].text, question.answers[0].start, question.context
-        start = None if start is None else offsets.converter(context, unit)(start)
-        if start is not None and (span := _span_at(context, text, start)):
+        span, outcome = ((0, 0), None) if question.is_impossible else _find(question, unit)
+        if span:
             located.append((question, span))
-            continue
-        start = None if start is None or start < 0 else start  # -1 is what a failed search gave.
-        if (span := offsets.find(context, text, start)) is None:
-            lost.append(question)
-            continue
-        located.append((question, span))
-        if start is not None:
-            moved.append(question)
-        elif context.count(text.strip()) > 1:
-            repeated.append(question)
-    for affected, outcome in (
-        (moved, "don't match their context at answer_start, and were found elsewhere in it"),
-        (lost, "don't match their context at answer_start, and are left out"),
-        (
-            repeated,
-            "have no answer_start and stand several times in their context. The earliest place is taken",
-        ),
-    ):
-        if affected:
-            log.warning(
-                "%d of %d training answers %s. The first: %s.",
-                len(affected),
-                len(questions),
-                outcome,
-                affected[0].where,
-            )
-    if not located:
-        raise UserError("No training answer matches its context. Check text and answer_start.")
+        if outcome:
+            affected[outcome].append(question.where)
+    for outcome, places in affected.items():
+        message = f"{len(places)} of {len(questions)} training answers {outcome}. The first: {places[0]}."
+        if outcome == _LOST and (not located or len(places) > max(2, _MOST_LOST * len(questions))):
+            raise UserError(f"{message} Each answer must be a part of its context, letter for letter.")
+        log.warning(message)
     return located
+
+
+def _unit_of(questions: Sequence[Question]) -> str:
+    """What the file's offsets count."""
+    placed = [each for each in questions if each.answers and each.answers[0].start is not None]
+    if all(_is_exact(question, lambda offset: offset)[0] for question in placed):
+        return offsets.CHARACTERS
+    unit = offsets.best_unit((each.context, functools.partial(_is_exact, each)) for each in placed)
+    log.info("The answers' offsets count %s.", unit)
+    return unit
+
+
+def _find(question: Question, unit: str) -> tuple[tuple[int, int] | None, str | None]:
+    """The span of the first answer, and what happened to it if it was not at its offset."""
+    if not question.answers:
+        raise UserError(f'{question.where} has no answer to train on. Give one, or "is_impossible": true.')
+    context, text, start = question.context, question.answers[0].text, question.answers[0].start
+    if start is None or start < 0:  # -1 is what a failed search gave.
+        span = offsets.find(context, text, None)
+        outcome = _REPEATED if context.count(text.strip()) > 1 else None
+    else:
+        start = offsets.converter(context, unit)(start)
+        exact = _span_at(context, text, start)
+        span = exact or offsets.find(context, text, start)
+        outcome = None if exact else _MOVED
+    return span, outcome if span else _LOST
 
 
 def _is_exact(question: Question, convert: offsets.Converter) -> list[bool]:

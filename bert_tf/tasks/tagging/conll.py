@@ -15,14 +15,15 @@ from bert_tf.tasks.tagging.tags import DOCUMENT_START, Sentence, TagReader, enti
 log = logging.getLogger(__name__)
 
 Line = tuple[int, list[str]]  # Its number and its cells. A blank line has none.
+_TABS, _SPACES = re.compile(r" *\t[ \t]*"), re.compile(" +")
 
 
 def split_lines(lines: Iterable[str]) -> Iterator[Line]:
     """Where tabs divide the columns, a word may hold a space. Other white space can be a word itself."""
     for number, line in enumerate(lines, 1):
         line = line.strip(" \t")
-        separator = r" *\t[ \t]*" if "\t" in line else " +"
-        yield number, re.split(separator, line.removeprefix("\ufeff") or line) if line.strip() else []
+        separator = _TABS if "\t" in line else _SPACES
+        yield number, separator.split(line.removeprefix("\ufeff") or line) if line.strip() else []
 
 
 class ConllFile:
@@ -94,11 +95,10 @@ class ConllFile:
         counts, is_numbered = [collections.Counter[str]() for _ in range(self._width)], True
         for document, block in self._blocks():
             self._has_documents = document > 0
-            rows = (cells for _, cells in block if len(cells) == self._width and not cells[0].startswith("#"))
-            for position, cells in enumerate(rows, 1):
-                is_numbered = is_numbered and cells[0] == str(position)
-                for column, cell in zip(counts, cells, strict=True):
-                    column[cell if standard(cell) else ""] += 1
+            rows = [cells for _, cells in block if len(cells) == self._width and not cells[0].startswith("#")]
+            is_numbered = is_numbered and all(cells[0] == str(n) for n, cells in enumerate(rows, 1))
+            for column, cells in zip(counts, zip(*rows, strict=True), strict=False):
+                column.update([cell if standard(cell) else "" for cell in cells])
         return counts, is_numbered
 
     def _choose_tags(self, tagged: list[int], labelled: bool) -> int | None:

@@ -153,3 +153,21 @@ def test_passages_as_objects(tmp_path, caplog):
         assert triples(path) == [("q", "a", ("b", "c"))]
         assert is_for_ranking(path, TableOptions(), "train")
     assert "Leaving out 1 queries that list no positive" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "kind", "expected"),
+    [
+        ("Query;Passage", "a;b", Kind.MATCHED, ("a", "b", ())),
+        ("positive,anchor,negative_1,Negative 2", "b,a,c,", Kind.MATCHED, ("a", "b", ("c",))),
+        ("id,question,answer", "7,a,b", Kind.MATCHED, ("a", "b", ())),
+        ("sentence1,sentence2", "a,b", Kind.MATCHED, ("a", "b", ())),
+        ("sentence1;sentence2;score", "a;b;4,5", Kind.SCORED, ("a", "b", ())),
+        ("question1,question2,is_duplicate", "a,b,1", Kind.SCORED, ("a", "b", ())),
+        ("text,intent", "a,x\nb,y", Kind.LABELLED, ("a", "", ())),
+    ],
+)
+def test_the_columns_decide_the_loss(tmp_path, header, row, kind, expected):
+    (tmp_path / "pairs.csv").write_text(f"{header}\n{row}\n")
+    pairs = read_pairs(str(tmp_path / "pairs.csv"), TableOptions(), "train")
+    assert (pairs.kind, (*pairs.rows[0][:2], pairs.rows[0].negatives)) == (kind, expected)

@@ -136,3 +136,11 @@ def test_other_columns_are_named(tmp_path, caplog):
     )
     assert len(read_squad(path, labelled=True)) == 2
     assert "answers from 'answer'. Not read: 'title', 'answer_end'" in caplog.text
+
+
+def test_many_answers_that_are_not_in_their_context_stop_the_run(tmp_path):
+    path = save(
+        tmp_path / "f.csv", "question,context,answer\nq,a mill,mill\n" + "q,a mill,It is a factory.\n" * 3
+    )
+    with pytest.raises(UserError, match=r"3 of 4 training answers don't match.*line 3"):
+        spans(path)

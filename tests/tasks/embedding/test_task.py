@@ -14,11 +14,12 @@ from scipy import special, stats
 import bert_tf
 from bert_tf.options.data import TableOptions
 from bert_tf.tasks.embedding import negatives
+from bert_tf.tasks.embedding.metrics import Scorer
 from bert_tf.tasks.embedding.pairs import Kind, Pair, Pairs, read_pairs
 from bert_tf.tasks.embedding.task import Embedding
 from tests import samples
 from tests.samples import write_beir, write_csv
-from tests.support import PEERS_PYTHON, needs_peers, read_json, read_json_lines, refusal, run
+from tests.support import INPUTS, PEERS_PYTHON, needs_peers, read_json, read_json_lines, refusal, run
 
 TEXTS = [samples.WORDS[40], " ".join(samples.WORDS[:90]), "Zürich 北京", ""]
 ENCODE = """
@@ -47,6 +48,7 @@ def trained(quick, tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_a_beir_folder_trains_and_is_scored_beside_the_start_and_bm25(trained):
     metrics, baselines = (read_json(trained / "out" / name) for name in ("metrics.json", "baselines.json"))
     assert next(iter(metrics)) == "ndcg_at_10"
@@ -55,6 +57,7 @@ def test_a_beir_folder_trains_and_is_scored_beside_the_start_and_bm25(trained):
     assert baselines["start"] == read_json(trained / "out/metrics_before.json")
 
 
+@pytest.mark.slow
 def test_the_scores_are_those_of_the_vectors(trained):
     corpus, queries = (read_json_lines(trained / "beir" / f"{name}.jsonl") for name in ("corpus", "queries"))
     judged = pd.read_csv(trained / "beir/qrels/test.tsv", sep="\t")
@@ -75,6 +78,7 @@ def test_the_scores_are_those_of_the_vectors(trained):
 
 
 @needs_peers
+@pytest.mark.slow
 def test_sentence_transformers_and_the_export_give_the_same_vectors(trained, tmp_path):
     result = subprocess.run(
         [PEERS_PYTHON, "-c", ENCODE, trained / "out", *TEXTS], capture_output=True, text=True
@@ -90,6 +94,7 @@ def test_sentence_transformers_and_the_export_give_the_same_vectors(trained, tmp
     )
 
 
+@pytest.mark.slow
 def test_scored_pairs_train_from_python_and_give_spearman(quick, tmp_path):
     rng, rows = random.Random(0), []
     for _ in range(200):
@@ -113,6 +118,7 @@ def test_scored_pairs_train_from_python_and_give_spearman(quick, tmp_path):
     assert spearman > 0.8 > read_json(tmp_path / "metrics_before.json")["spearman"]
 
 
+@pytest.mark.slow
 def test_labelled_texts_come_to_lie_by_their_label(quick, tmp_path):
     data = samples.write_reviews(tmp_path / "reviews.csv", 200)
     run(
@@ -124,24 +130,6 @@ def test_labelled_texts_come_to_lie_by_their_label(quick, tmp_path):
         output_dir=tmp_path / "out",
     )
     assert read_json(tmp_path / "out/metrics.json")["ndcg_at_10"] > 0.95
-
-
-@pytest.mark.parametrize(
-    ("header", "row", "kind", "expected"),
-    [
-        ("Query;Passage", "a;b", Kind.MATCHED, ("a", "b", ())),
-        ("positive,anchor,negative_1,Negative 2", "b,a,c,", Kind.MATCHED, ("a", "b", ("c",))),
-        ("id,question,answer", "7,a,b", Kind.MATCHED, ("a", "b", ())),
-        ("sentence1,sentence2", "a,b", Kind.MATCHED, ("a", "b", ())),
-        ("sentence1;sentence2;score", "a;b;4,5", Kind.SCORED, ("a", "b", ())),
-        ("question1,question2,is_duplicate", "a,b,1", Kind.SCORED, ("a", "b", ())),
-        ("text,intent", "a,x\nb,y", Kind.LABELLED, ("a", "", ())),
-    ],
-)
-def test_the_columns_decide_the_loss(tmp_path, header, row, kind, expected):
-    (tmp_path / "pairs.csv").write_text(f"{header}\n{row}\n")
-    pairs = read_pairs(str(tmp_path / "pairs.csv"), TableOptions(), "train")
-    assert (pairs.kind, (*pairs.rows[0][:2], pairs.rows[0].negatives)) == (kind, expected)
 
 
 def test_no_right_answer_is_a_negative():
@@ -190,6 +178,7 @@ def test_mining_takes_the_nearest_text_that_is_further_than_the_positive():
         ("query,positive\na,b\nc,d\n", {"dimensions": "half"}, "whole numbers"),
     ],
 )
+@pytest.mark.slow
 def test_data_that_cannot_teach_is_refused(quick, tmp_path, capsys, content, flags, message):
     (data := tmp_path / "pairs.csv").write_text(content)
     assert message in refusal(
@@ -197,6 +186,7 @@ def test_data_that_cannot_teach_is_refused(quick, tmp_path, capsys, content, fla
     )
 
 
+@pytest.mark.slow
 def test_run_classifier_makes_a_reranker_of_the_same_files(quick, tmp_path):
     rng = random.Random(0)
     rows = [
@@ -231,3 +221,17 @@ def test_a_reranker_gets_negatives_that_share_the_querys_words():
         if row.text == "red fox" and not row.label
     ]
     assert wrong == ["red wine", "green tea"]
+
+
+def test_a_query_is_not_its_own_result():
+    pairs = read_pairs(str(INPUTS / "self_match"), TableOptions(), "test")
+    topics = ("car", "homework", "museum", "zoo")
+
+    def embed(texts, role):
+        """A query is nearest to itself, and then to the other text on its topic."""
+        queries = pairs.beir.queries.values()
+        rows = [[*(topic in text.lower() for topic in topics), 0.1 * (text in queries)] for text in texts]
+        return np.array(rows, np.float32)
+
+    evaluation = Scorer(pairs, None, None).evaluate(embed, "cosine", ())
+    assert evaluation.metrics["ndcg_at_10"] == evaluation.explain().baselines["bm25"]["ndcg_at_10"] == 1
