@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 # What can happen to an answer that is not at its offset.
 _MOVED = "don't match their context at answer_start, and were found elsewhere in it"
 _REPEATED = "have no answer_start and stand several times in their context. The earliest place is taken"
-_LOST = "don't match their context, so they cannot be learnt"
+_LOST = "don't match their context, and must be left out"
 _MOST_LOST = 0.02  # The share of answers that may be left out, as slips of the annotators.
 
 

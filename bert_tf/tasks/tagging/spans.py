@@ -25,8 +25,8 @@ _KEYS = {
 # What can happen to a span on its way to tags.
 _MOVED = "don't have their text at their offsets, and were found nearby"
 _WIDENED = "don't meet the boundaries of words, and take the whole words that they touch"
-_EMPTY = "hold no word, so no tag can stand for them"
-_OVERLAPPING = "overlap one that is at least as long, so no tag can stand for them"
+_EMPTY = "hold no word, and must be left out"
+_OVERLAPPING = "overlap one that is at least as long, and must be left out"
 _MOST_LOST = 0.02  # The share of spans that may get no tag, as slips of the annotators.
 
 

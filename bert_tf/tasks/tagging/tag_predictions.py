@@ -43,7 +43,7 @@ def write(
 ) -> None:
     """One file for each source. With no folder, the model runs and nothing is written, as on a worker."""
     for number, source in enumerate(sources, 1):
-        answers: Iterator[Any]
+        answers: Any
         if isinstance(source, SpanRows):
             answers = find_entities({"text": row.text} for row in source.texts())
         else:
