@@ -6,6 +6,7 @@ a row for each annotation, in which the data's columns and the controls' columns
 """
 
 import collections
+import logging
 from typing import Any
 
 from bert_tf.data import columns, literals
@@ -13,6 +14,8 @@ from bert_tf.data.cells import is_blank, key
 from bert_tf.data.converters.annotations import Row, agreed, report_left_out, with_rows
 from bert_tf.data.table import Table
 from bert_tf.errors import UserError
+
+log = logging.getLogger(__name__)
 
 _BOOKKEEPING = {
     key(name)
@@ -45,10 +48,16 @@ def all_tasks(table: Table) -> Table:
 def annotated_tasks(table: Table, label_column: str | None, needs_label: bool) -> Table:
     """A row for each annotated task of a full export. A project's only question is also called `label`."""
     tasks = [(where, task, _annotations(task, where)) for where, task in table.objects()]
-    controls = list(dict.fromkeys(name for *_, annotations in tasks for each in annotations for name in each))
+    controls = dict.fromkeys(
+        name for _, _, annotations in tasks for answers in annotations for name in answers
+    )
     questions = [name for name in controls if name != "spans"]
     if needs_label and not label_column and len(questions) > 1:
         raise UserError(f"{table} has answers to {str(questions)[1:-1]}. Choose one with --label_column.")
+    results = [result for _, task, _ in tasks for each in _counted(task) for result in each["result"]]
+    unread = {str(each.get("from_name", each.get("type"))) for each in results if not _answers([each])}
+    if unread:
+        log.info("%s: not reading the results of %s.", table, ", ".join(sorted(unread)))
     items = []
     for where, task, annotations in tasks:
         # A control without an answer must not show the value of a column of the same name in the data.
@@ -113,15 +122,19 @@ def _annotations(task: dict[str, Any], where: str) -> list[dict[str, Any]]:
     if not is_task(task):
         raise UserError(f"{where} has no object `data`, as the Label Studio tasks before it have.")
     try:
-        annotations = task.get("annotations") or task.get("completions") or ()
-        annotations = [each for each in annotations if not (each.get("was_cancelled") or each.get("skipped"))]
-        annotations = [each for each in annotations if each.get("ground_truth")] or annotations
-        return [_answers(each["result"]) for each in annotations]
+        return [_answers(each["result"]) for each in _counted(task)]
     except (AttributeError, KeyError, TypeError):
         raise UserError(
             f"{where} is a Label Studio task with annotations of a kind that is not read. "
             "Export a project of Choices, Taxonomy, Rating or Labels on text."
         ) from None
+
+
+def _counted(task: dict[str, Any]) -> list[dict[str, Any]]:
+    """The annotations that were not skipped or, if some are marked as the ground truth, only those."""
+    annotations = task.get("annotations") or task.get("completions") or ()
+    annotations = [each for each in annotations if not (each.get("was_cancelled") or each.get("skipped"))]
+    return [each for each in annotations if each.get("ground_truth")] or annotations
 
 
 def _answers(results: list[dict[str, Any]]) -> dict[str, Any]:
@@ -131,7 +144,7 @@ def _answers(results: list[dict[str, Any]]) -> dict[str, Any]:
         if "labels" in value:
             answers.setdefault("spans", []).append(value)
         elif _answer(value) is not None:
-            answers["text_label" if name == "text" else name] = _answer(value)
+            answers[name] = _answer(value)
     if "spans" in answers:
         answers["spans"].sort(key=lambda span: (span["start"], span["end"]))
     return answers

@@ -16,6 +16,7 @@ def is_nested(table: Table) -> bool:
 
 def questions(table: Table) -> Iterator[Row]:
     """A row for each question. The file is a single line, so a place is given by its path in the JSON."""
+    table.log_roles({"questions": table.find_any(("paragraphs", "qas")), "context": table.find("context")})
     for place, row in table.objects():
         paragraphs = {place: row}
         if "paragraphs" in row:

@@ -7,6 +7,7 @@ import pytest
 from bert_tf.data.tables import open_table
 from bert_tf.errors import UserError
 from bert_tf.options.data import TableOptions
+from bert_tf.tasks.classification.data import read_labelled_rows
 from tests.data import forms
 from tests.data.converters.reading import entities, labelled
 from tests.data.saving import save
@@ -100,8 +101,16 @@ def test_each_control_gives_the_same_in_every_export(tmp_path, value, in_flat_ex
         assert labelled(path) == [("Mira 0", expected)]
 
 
-def test_a_choice_for_one_region_is_no_label_of_the_text(tmp_path):
+def test_a_choice_for_one_region_is_no_label_of_the_text(tmp_path, caplog):
     regions = {"ner": MIRA | {"labels": ["PER"]}, "role": MIRA | {"choices": ["buyer"]}}
     path = full(tmp_path, [annotation(**regions, mood={"choices": ["calm"]})])
     assert labelled(path) == [("Mira 0", ["calm"])]
     assert entities(path) == [["PER: Mira"]]
+    assert "not reading the results of role." in caplog.text
+
+
+def test_a_classifier_learns_the_annotations_of_either_export(tmp_path):
+    tasks = [[annotation(sentiment={"choices": [label]})] for label in "abab"]
+    rows = [{"sentiment": label} for label in "abab"]
+    for path in (full(tmp_path, *tasks, label="old"), *flat(tmp_path, *rows)):
+        assert [row.label for row in read_labelled_rows(path, TableOptions()).rows] == list("abab")

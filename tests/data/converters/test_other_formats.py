@@ -7,10 +7,11 @@ import pytest
 from bert_tf.data.records import read_records
 from bert_tf.errors import UserError
 from bert_tf.options.data import TableOptions
+from bert_tf.tasks.classification.data import read_labelled_rows
 from tests.data import forms
 from tests.data.converters.reading import entities, labelled
 from tests.data.saving import save
-from tests.support import INPUTS
+from tests.support import INPUTS, read_json_lines
 
 
 def test_fasttext_samples():
@@ -101,3 +102,15 @@ def test_lists_of_tokens_are_texts_to_predict(tmp_path):
         assert [record["text"] for record in read_records(path, TableOptions(), ["text"])] == ["Mira left 7"]
     path = forms.json_lines(tmp_path / "f.jsonl", [rows[0] | {"review": "Mira left."}])
     assert [record["text"] for record in read_records(path, TableOptions(), ["text"])] == ["Mira left."]
+
+
+def test_lists_of_tokens_may_come_through_a_pipe(monkeypatch):
+    with open(INPUTS / "tokens_and_tags.jsonl", encoding="utf-8") as piped:
+        monkeypatch.setattr("sys.stdin", piped)
+        texts = [record["text"] for record in read_records("-", TableOptions(), ["text"])]
+    assert texts == [" ".join(row["tokens"]) for row in read_json_lines(INPUTS / "tokens_and_tags.jsonl")]
+
+
+def test_fasttext_samples_train_as_several_labels():
+    found = read_labelled_rows(str(INPUTS / "fasttext_no_label.txt"), TableOptions())
+    assert (found.schema.labels, len(found.rows), found.rows[2].label) == (("cake", "soup", "vegan"), 5, ())

@@ -35,7 +35,7 @@ def with_column(folder, name, cells):
     return save(folder / "f.csv", as_csv([("query", "passage", name), *rows]))
 
 
-def test_an_unread_score_stops_both_kinds_of_run():
+def test_an_unread_score_is_read_on_request():
     path = INPUTS / "unread_score.csv"
     with pytest.raises(UserError, match="--label_column=is_relevant"):
         read(path)

@@ -235,3 +235,9 @@ def test_a_query_is_not_its_own_result():
 
     evaluation = Scorer(pairs, None, None).evaluate(embed, "cosine", ())
     assert evaluation.metrics["ndcg_at_10"] == evaluation.explain().baselines["bm25"]["ndcg_at_10"] == 1
+
+
+@pytest.mark.parametrize("binary", ["run_embedding", "run_classifier"])
+def test_an_unread_score_stops_the_run(quick, tmp_path, capsys, binary):
+    files = {"train_file": INPUTS / "unread_score.csv", "output_dir": tmp_path / "out"}
+    assert "--label_column=is_relevant" in refusal(capsys, binary, **quick, **files)
