@@ -89,8 +89,9 @@ def _checked_rows(
         if len(cells) != usual or usual < named or any(cells[width:]):
             expected = f"the first row has {usual}" if len(cells) == width else f"there are {width} columns"
             raise UserError(
-                f"{place} {line} has {len(cells)} cell(s), but {expected}. Complete the row, put quotes "
-                "around a text that holds the delimiter or a line break, or give --delimiter."
+                f"{place} {line} has {len(cells)} cell(s), but {expected}. It begins {cells[0][:30]!r}. "
+                "Complete the row, put quotes around a text that holds the delimiter or a line break, "
+                "or give --delimiter."
             )
         if cells[1:named] == rest_of_header and key(str(cells[0])) == key(columns[0]):
             raise UserError(f"{place} {line} repeats the header. Delete it.")

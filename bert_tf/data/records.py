@@ -1,5 +1,6 @@
 """A task's inputs by name, from tables, plain lines or standard input."""
 
+import logging
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,6 +12,8 @@ from bert_tf.data.table import Format, Table
 from bert_tf.data.tables import is_table, open_table
 from bert_tf.errors import UserError
 from bert_tf.options.data import TableOptions
+
+log = logging.getLogger(__name__)
 
 SEPARATOR = " ||| "
 OTHERS = "other columns"  # A record's key for the cells that are no input, by their columns' names.
@@ -118,6 +121,8 @@ def kept(cell: Any) -> Any:
 
 def read_plain(source: str, options: TableOptions, fields: Sequence[str]) -> Iterator[tuple[str, Record]]:
     """An input from each line, with ||| between its fields. Standard input may also have JSON objects."""
+    if source != textfiles.STDIN:
+        log.info("%s: reading each line as one input. If it is a table, give --text_column.", source)
     for path in formats.expand(source):
         for number, line in enumerate(textfiles.read_lines(path, options.encoding), 1):
             if _is_piped_json(path, line):

@@ -1,7 +1,7 @@
 """What the readers of classification and regression data return."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 SINGLE_LABEL = "single_label_classification"
@@ -25,16 +25,6 @@ class Schema:
     problem_type: str  # One of the three above, which are Transformers' names.
     labels: tuple[str, ...]  # For regression, the outputs' names if there are several.
     pair: bool
-
-
-@dataclasses.dataclass(frozen=True)
-class Splits:
-    """Eval and test sets are keyed by "" for the main one and "mismatched" for MNLI's second."""
-
-    schema: Schema
-    train: list[Row]
-    eval: dict[str, list[Row]]
-    test: dict[str, Iterable[Row]]
 
 
 class LabelledRows(NamedTuple):

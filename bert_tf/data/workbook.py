@@ -40,8 +40,7 @@ def read_workbook(path: str, options: FormatOptions, names: Collection[str]) -> 
             sheet = _choose_sheet(calamine.load_workbook(file), path, options.sheet, names)
         except (calamine.CalamineError, zipfile.BadZipFile, zlib.error) as error:
             raise UserError(
-                f"{path} is an archive or an Office file, but no readable workbook ({error}). "
-                "Give its table as an xlsx or CSV file."
+                f"{path} is no readable workbook ({error}). Save its table as CSV, or in a new xlsx file."
             ) from None
     top = _top(sheet)
     start, header = top[0] if options.header is False else headers.find_header(top, names)

@@ -86,6 +86,7 @@ def test_labels(tmp_path, labels, delimiter, options, classes, expected):
         (["good", "bad", "good."], ",", "Spell them alike"),
         (["good", "bad", "ｇｏｏｄ"], ",", "Spell them alike"),
         (["0", "1", "yes"], ",", "line 4 has the label 'yes'. Most others are numbers"),
+        (["0.5", "1", "about 1"], ",", "line 4 has the label 'about 1'. Most others are numbers"),
         (["a", "b", "a,b"], ",", "line 4 .*one label or several.*--problem_type=multi_label"),
         (["1,2", "3"], "\t", "decimal number or two labels"),
         (["1,234", "5"], ";", "--decimal_mark"),

@@ -73,7 +73,7 @@ class LabelColumn:
             unused = [canonical(self._named(str(at), self.name)) for at in range(width)]
             schema = self.known or Schema(kind, _classes(located, kind, unused, not problem_type), pair)
             values = _as_classes(located, schema)
-        value_of = dict(zip(located, values, strict=True))
+        value_of: dict[Any, Label] = dict(zip(located, values, strict=True))
         return schema, [value_of[meanings[cell]] if cell in meanings else None for cell in self.cells]
 
     @property

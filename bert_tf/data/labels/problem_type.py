@@ -43,12 +43,13 @@ def infer_problem_type(written: Mapping[Label, str], rows: int, has_semicolons: 
     if with_comma and not has_semicolons:
         raise unclear(with_comma[0], "Is it a decimal number or two labels?", REGRESSION, MULTI_LABEL)
     joined = _first_joined(words, labels, [label for label in written if isinstance(label, str) and label])
-    if joined:
+    are_mostly_numbers = 0 < len(words) < len(numbers)
+    if joined and not (are_mostly_numbers and re.search("[a-z]", joined)):
         raise unclear(joined, "Is it one label or several?", SINGLE_LABEL, MULTI_LABEL)
     tags = [word for word in words if re.fullmatch("[BI](-.+)?", word)]
     if "O" in labels and tags and (len(tags[0]) > 1 or len(labels) == 3):
         raise unclear(tags[0], "That is a word's tag, as in a CoNLL file, which run_ner reads.", SINGLE_LABEL)
-    if 0 < len(words) < len(numbers) and not any(re.fullmatch(r"\d+(\.\d+)*", word) for word in words):
+    if are_mostly_numbers and not any(re.fullmatch(r"\d+(\.\d+)*", word) for word in words):
         question = "Most others are numbers. If it marks a missing label, name it in --missing_labels."
         raise unclear(words[0], question, SINGLE_LABEL, REGRESSION)
     if has_fractions:

@@ -1,14 +1,12 @@
 """A user's own files as a classifier's rows."""
 
-import dataclasses
 import logging
 from collections.abc import Iterator
 
 from bert_tf import textfiles
 from bert_tf.data import columns, records
-from bert_tf.data.hold_out import scoring_split
 from bert_tf.data.labelled_table import read_labelled
-from bert_tf.data.rows import LabelledRows, Row, Schema, Splits, StreamedRows
+from bert_tf.data.rows import LabelledRows, Row, Schema, StreamedRows
 from bert_tf.data.table import Table
 from bert_tf.data.tables import open_table
 from bert_tf.errors import UserError
@@ -60,31 +58,3 @@ def read_unlabelled_rows(source: str | Table, options: TableOptions, schema: Sch
         raise UserError(f"{source} has no rows. Check the file.")
     log.info("%s: %d rows to predict.", source, len(rows))
     return rows
-
-
-def load_own_files(
-    *,
-    train_file: str | Table | None,
-    eval_file: str | Table | None,
-    predict_file: str | Table | None,
-    options: TableOptions,
-    known: Schema | None,
-    hold_out: bool,
-    seed: int,
-) -> Splits:
-    """Reads and checks all the files. Without a training file, `known` is the trained model's schema."""
-    train: list[Row] = []
-    if train_file:
-        known, train, chosen = read_labelled_rows(train_file, options)
-        options = dataclasses.replace(options, trained_columns=chosen)
-    assert known is not None
-    evaluation = {"": read_labelled_rows(eval_file, options, known).rows} if eval_file else {}
-    if hold_out and train and not eval_file:
-        split = scoring_split([(row.text, row.text_b) for row in train], [row.label for row in train], seed)
-        train, evaluation[""] = split.of(train)
-    return Splits(
-        known,
-        train,
-        evaluation,
-        {"": read_unlabelled_rows(predict_file, options, known)} if predict_file else {},
-    )

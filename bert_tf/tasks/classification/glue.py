@@ -9,7 +9,7 @@ from typing import Any
 from bert_tf import files
 from bert_tf.data.cells import as_text, key
 from bert_tf.data.labels.column import LabelColumn
-from bert_tf.data.rows import REGRESSION, SINGLE_LABEL, Row, Schema, Splits, StreamedRows
+from bert_tf.data.rows import REGRESSION, SINGLE_LABEL, Row, Schema, StreamedRows
 from bert_tf.data.tables import open_table
 from bert_tf.data.tfds import read_tfds
 from bert_tf.errors import UserError
@@ -61,6 +61,16 @@ _TFDS_BINARY |= dict.fromkeys(("acceptable", "positive", "equivalent", "duplicat
 _TFDS_BINARY |= {"not_entailment": "0", "entailment": "1"}
 
 
+@dataclasses.dataclass(frozen=True)
+class GlueSplits:
+    """Eval and test sets are keyed by "" for the main one and "mismatched" for MNLI's second."""
+
+    schema: Schema
+    train: list[Row]
+    eval: dict[str, list[Row]]
+    test: dict[str, Iterable[Row]]
+
+
 def find_task(name: str) -> GlueTask:
     return {key(task.name): task for task in GLUE_TASKS.values()}[key(name)]
 
@@ -75,7 +85,7 @@ def load_glue(
     train: bool,
     eval: bool,
     test: bool,
-) -> Splits:
+) -> GlueSplits:
     read: Callable[[str], Iterator[Row]]
     if data_dir:
         inner = os.path.join(data_dir, task.name)  # Users also name the folder that holds all the tasks.
@@ -95,7 +105,7 @@ def load_glue(
     def unlabelled(split: str) -> Iterable[Row]:
         return StreamedRows(functools.partial(read, split)) if data_dir else list(read(split))
 
-    return Splits(
+    return GlueSplits(
         task.schema,
         labelled("train") if train else [],
         {name: labelled(f"dev{suffix}") for name, suffix in suffixes.items() if eval},
