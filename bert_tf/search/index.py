@@ -1,45 +1,69 @@
-"""`bert_tf.Index`: a corpus that was embedded once, and answers queries."""
+"""`bert_tf.Index`: a corpus that was embedded once, takes updates, and answers queries."""
 
-import collections
 import functools
+import logging
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self
+import tempfile
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Self, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from bert_tf.data import in_memory
 from bert_tf.errors import UserError
-from bert_tf.inference.predictor import Opened, Predictor
-from bert_tf.options.data import TableOptions
-from bert_tf.options.fields import Given, checked, fill, options_of, refuse_unknown
-from bert_tf.options.search import CorpusTableOptions, SearchOptions
-from bert_tf.search import store
-from bert_tf.search.models import Encoder, Reranker, is_same_model
-from bert_tf.tasks.answering import to_python
-from bert_tf.tasks.embedding import documents, ranking
-from bert_tf.tasks.embedding.ranking import Hits
-from bert_tf.tasks.embedding.task import Embedding
+from bert_tf.inference.predictor import Opened
+from bert_tf.options.fields import checked, fill, options_of, pick, refuse_unknown
+from bert_tf.options.search import CorpusTableOptions, IndexingOptions, SearchOptions
+from bert_tf.search import building, exact, filters, models, store, updates, upgrade
+from bert_tf.search.graph import Graph
+from bert_tf.search.models import Encoder, Model, Reranker
+from bert_tf.search.store import Snapshot
+from bert_tf.tasks.embedding import ranking
 
-Model = str | os.PathLike[str] | Predictor
+log = logging.getLogger(__name__)
+
+Results = list[dict[str, Any]]
+Loaded = TypeVar("Loaded")
+_MOST_PAIRS = 1_000_000
 
 
 class Index:
-    """Finds the documents that are nearest to a query, by an exact search. The answers are the `search` binary's.
+    """Finds the documents that are nearest to a query. The answers are the `search` binary's.
+
+    Each call sees the index as it is then, with the updates of other processes.
 
     >>> index = Index.build(None, "articles.csv", "out/articles")
-    >>> index.search(["How do I get my money back?"], top_k=1)
-    [[{'id': '17', 'score': 0.6123, 'text': 'Refunds reach your account within five days.'}]]
+    >>> index.search(["How do I get my money back?"], top_k=1, where={"year": 2020})
+    [[{'id': '17', 'score': 0.6123, 'text': 'Refunds take five days.', 'fields': {'year': 2020}}]]
 
     Args:
         index_dir: a folder that `Index.build` or `search` wrote.
         model: where the index's model is now, if it has moved. Any other model is refused.
+        **options: the model's options. They are refused if they would give other vectors than the index's.
     """
 
-    def __init__(self, index_dir: str | os.PathLike[str], model: Model | Encoder | None = None) -> None:
-        self._store = store.Store(os.path.expanduser(index_dir))
-        self._encoder = model if isinstance(model, Encoder) else own_encoder(self._store.folder, model, {})
+    def __init__(
+        self, index_dir: str | os.PathLike[str], model: Model | Encoder | None = None, **options: Any
+    ) -> None:
+        self._folder = self._readable = os.path.expanduser(index_dir)
+        if upgrade.is_old(self._folder) and os.access(self._folder, os.W_OK):
+            with store.locked(self._folder):
+                upgrade.in_place(self._folder)
+        elif upgrade.is_old(self._folder):
+            self._converted = tempfile.TemporaryDirectory()  # It is deleted with this object.
+            self._readable = self._converted.name
+            upgrade.convert(self._folder, self._readable)
+        self._folder, self._readable = os.path.abspath(self._folder), os.path.abspath(self._readable)
+        if not isinstance(model, Encoder):
+            model = models.own_encoder(
+                self._folder, self.description.model, model, _checked(options, *Encoder.OPTIONS)
+            )
+        self._encoder = model
         self._rerankers: dict[Model, Reranker] = {}
+        self._cache: dict[str, tuple[str, Any]] = {}
+        self._cache_lock = threading.Lock()
 
     @classmethod
     def build(
@@ -48,136 +72,200 @@ class Index:
         """Embeds `corpus` into `index_dir`, or goes on with a stopped run, or finds that it is done.
 
         Args:
-            model: anything that `--init_checkpoint` takes, or a `Predictor`. None is the default sentence encoder.
+            model: anything that `--init_checkpoint` takes, or a `Predictor`. None is the model of the index
+                that is there, or else the default sentence encoder.
             corpus: a table or text file, a BEIR folder, a table in memory, or a list of texts or of dicts.
             index_dir: a local folder.
-            **options: the `search` binary's flags for the corpus and the model, such as `truncation="windows"`.
+            **options: the `search` binary's flags for the corpus and the model, such as `update_index=True`.
         """
+        given = _checked(options, IndexingOptions, CorpusTableOptions, *Encoder.OPTIONS)
         folder = os.path.expanduser(index_dir)
-        given = _checked(options, CorpusTableOptions, *Encoder.OPTIONS)
-        reading = fill(CorpusTableOptions, given)
-        read = documents.read_documents(
-            in_memory.as_documents(corpus, "corpus"), fill(TableOptions, given), reading.id_column
+        encoder = building.build(
+            folder, corpus, model, given, pick(CorpusTableOptions, given), fill(IndexingOptions, given)
         )
-        if store.read_description(folder) and not reading.overwrite_index:
-            encoder = own_encoder(folder, model, given)
-        else:
-            encoder = Encoder(Opened.of(model or Embedding.default_model), given)
-        store.build(folder, read, encoder, reading.overwrite_index)
         return cls(folder, encoder)
 
-    def __len__(self) -> int:
-        return len(self._store)
+    @property
+    def description(self) -> store.Description:
+        """The index's model, corpus file and language."""
+        with store.reading(self._readable) as snapshot:
+            return snapshot.description
 
-    def search(self, queries: Iterable[str], top_k: int = 10, **options: Any) -> list[list[dict[str, Any]]]:
-        """For each query, its best documents in order, as dicts of `id`, `score` and `text`.
+    def __len__(self) -> int:
+        return self.description.documents
+
+    def __contains__(self, id: object) -> bool:
+        with store.reading(self._readable) as snapshot:
+            return bool(snapshot.column("SELECT 1 FROM documents WHERE id = ?", str(id)))
+
+    def add(self, rows: Any, **options: Any) -> updates.Changes:
+        """Adds documents, or replaces those with the same id. Only new texts are embedded.
+
+        >>> index.add([{"id": "18", "text": "Parcels take three days.", "year": 2021}])
+        Changes(added=1, changed=0, removed=0)
+
+        Args:
+            rows: anything that `build` takes as a corpus, with an id in each row.
+            **options: `text_column`, `id_column` and the like, where they differ from those of the build.
+        """
+        if isinstance(rows, Mapping):
+            raise TypeError("add takes a list of rows: write add([row]).")
+        if isinstance(rows, list | tuple) and not rows:
+            return updates.Changes(0, 0, 0)
+        # The row numbers that pandas gives by default are no ids. They would replace the first documents.
+        is_numbered = (
+            isinstance(rows, pd.DataFrame | pd.Series)
+            and rows.index.name is None
+            and rows.index.equals(pd.RangeIndex(len(rows)))
+        )
+        source = in_memory.as_texts(rows, "rows") if is_numbered else in_memory.as_documents(rows, "rows")
+        reading = building.options_to_keep(self.description) | _checked(options, CorpusTableOptions)
+        return self._update(lambda update: update.add(building.read(source, reading, needs_ids=True)))
+
+    def remove(self, ids: Iterable[str | int]) -> updates.Changes:
+        """Removes documents. If an id is not in the index, it is refused and none is removed.
+
+        >>> index.remove(["17", "18"])
+        Changes(added=0, changed=0, removed=2)
+        """
+        if isinstance(ids, str):
+            raise TypeError("remove takes a list of ids: write remove([id]).")
+        return self._update(lambda update: update.remove(map(str, ids)))
+
+    def _update(self, prepare: Callable[[updates.Update], None]) -> updates.Changes:
+        with store.locked(self._folder):
+            description = self.description
+            with updates.begin(self._folder) as update:
+                prepare(update)
+                return building.finish(self._folder, update, self._encoder_for(description), description)
+
+    def search(
+        self, queries: Iterable[str], top_k: int = 10, where: filters.Where | None = None, **options: Any
+    ) -> list[Results]:
+        """For each query, its best documents in order, as dicts of `id`, `score`, `text` and `fields`.
 
         Args:
             queries: a list, Series or array of texts.
             top_k: the most results for each.
-            **options: `hybrid`, `bm25_weight`, `reranker` (a name, a path or a `Predictor`) and `rerank_depth`.
+            where: the fields that a result must have, as in `{"lang": ["de", "fr"], "year": {">=": 2018}}`.
+            **options: `approximate`, `hybrid`, `bm25_weight`, `reranker` (a name, a path or a `Predictor`)
+                and `rerank_depth`.
         """
         if isinstance(queries, str | Mapping) or hasattr(queries, "columns"):
             raise TypeError("search takes a list of texts: write search([query]).")
-        texts, model = list(queries), options.get("reranker")
-        given = _checked(options | {"top_k": top_k, "reranker": model and "given"}, SearchOptions)
+        texts, reranker = list(queries), options.get("reranker")
+        given = _checked(
+            options | {"top_k": top_k, "reranker": str(reranker) if reranker else None}, SearchOptions
+        )
         how = fill(SearchOptions, given)
         how.check(given)
         for number, text in enumerate(texts):
             if not (isinstance(text, str) and text.strip()):
                 raise UserError(f"Query {number} is {text!r}. Give a text with some words.")
-        depth = max(how.top_k, how.rerank_depth) if model else how.top_k
-        results = self._first_results(texts, depth, how) if texts else []
-        return [each[: how.top_k] for each in (self._reranked(texts, results, model) if model else results)]
+        conditions = filters.parse(where or {})
+        with store.reading(self._readable) as snapshot:
+            if not (texts and snapshot.description.documents):
+                return [[] for _ in texts]
+            among = filters.passing(snapshot, conditions) if conditions else None
+            count = max(how.top_k, how.rerank_depth) if reranker else how.top_k
+            results = [
+                [snapshot.result(id, _shortest(score)) for id, score in hits]
+                for hits in self._hits(snapshot, texts, count, among, how)
+            ]
+        if reranker:
+            results = self._reranked(texts, results, reranker)
+        return [each[: how.top_k] for each in results]
 
-    def _first_results(
-        self, queries: list[str], count: int, how: SearchOptions
-    ) -> list[list[dict[str, Any]]]:
-        if how.hybrid:
-            depth = max(count, ranking.DEPTH)
-            both = zip(self._nearest(queries, depth), self._bm25.search(queries, depth), strict=True)
-            hits = [_fused(*each, how.bm25_weight)[:count] for each in both]
+    def _hits(
+        self, snapshot: Snapshot, queries: list[str], count: int, among: np.ndarray | None, how: SearchOptions
+    ) -> list[list[tuple[str, float]]]:
+        """Each query's ids and scores, the best first."""
+        depth = max(count, ranking.DEPTH) if how.hybrid else count
+
+        def in_order(numbers: np.ndarray, scores: np.ndarray) -> list[tuple[str, float]]:
+            return ranking.best_first(zip(snapshot.ids(numbers.tolist()), scores.tolist(), strict=True))[
+                :depth
+            ]
+
+        encoder = self._encoder_for(snapshot.description)
+        vectors = encoder.queries(queries)
+        # The graph's recall was measured without a filter, and a filter can leave it no way to the results.
+        if how.approximate and among is None:
+            graph = self._loaded("graph", snapshot, functools.partial(Graph, encoder=encoder))
+            by_vectors = graph.nearest(snapshot, vectors, depth)
         else:
-            hits = self._nearest(queries, count)
-        return [[_result(self._store[number], score) for number, score in each] for each in hits]
+            by_vectors = self._loaded("vectors", snapshot, exact.Vectors.read).nearest(vectors, depth, among)
+        if not how.hybrid:
+            return [in_order(*scored) for scored in by_vectors]
+        by_words = self._loaded("words", snapshot, exact.Bm25).best(snapshot, queries, depth, among)
+        return [
+            ranking.fused(in_order(*first), in_order(*second), how.bm25_weight)[:count]
+            for first, second in zip(by_vectors, by_words, strict=True)
+        ]
 
-    def _nearest(self, queries: list[str], count: int) -> list[Hits]:
-        """A document in windows has the score of its best one."""
-        vectors, owners = self._store.vectors, self._store.owners
-        find = functools.partial(
-            ranking.nearest, self._encoder.queries(queries), vectors, similarity=self._encoder.similarity
-        )
-        if owners is None:
-            return find(count=count)
-        wanted = rows = min(count, len(self))
-        while True:
-            rows *= 4
-            best = [{int(owners[row]): score for row, score in reversed(each)} for each in find(count=rows)]
-            if all(len(each) >= wanted for each in best):
-                return [_best_first(each)[:count] for each in best]
-
-    @functools.cached_property
-    def _bm25(self) -> ranking.Bm25:
-        return self._store.bm25()
-
-    def _reranked(
-        self, queries: Sequence[str], results: list[list[dict[str, Any]]], model: Model
-    ) -> list[list[dict[str, Any]]]:
-        if model not in self._rerankers:
-            self._rerankers = {model: Reranker(Opened.of(model))}
+    def _reranked(self, queries: Sequence[str], results: list[Results], model: Model) -> list[Results]:
+        reranker = self._rerankers.get(model) or Reranker(Opened.of(model))
+        self._rerankers = {model: reranker}
         pairs = [
             (query, found["text"]) for query, each in zip(queries, results, strict=True) for found in each
         ]
-        scores = iter(self._rerankers[model].scores(pairs))
-        rescored = [[_result(found, next(scores)) for found in each] for each in results]
+        scores = iter(reranker.scores(pairs))
+        rescored = [[found | {"score": _shortest(next(scores))} for found in each] for each in results]
         return [sorted(each, key=lambda found: -found["score"]) for each in rescored]
 
+    def duplicates(self, min_score: float) -> Results:
+        """Each pair of documents whose vectors have a cosine of `min_score` or more, once, the closest first.
 
-def _checked(options: Given, *groups: type) -> dict[str, Any]:
+        >>> index.duplicates(0.95)
+        [{'id': '3', 'other_id': '17', 'score': 0.991, 'text': 'Refunds take 5 days.', 'other_text': '...'}]
+        """
+        if not (isinstance(min_score, int | float | np.floating) and 0 < min_score <= 1):
+            raise UserError(
+                f"The least score of duplicates is {min_score!r}. Give a cosine up to 1, such as 0.95."
+            )
+        with store.reading(self._readable) as snapshot:
+
+            @functools.cache
+            def document(number: int) -> tuple[str, str]:
+                return snapshot.db.execute("SELECT id, text FROM documents WHERE number = ?", [number]).get
+
+            pairs = []
+            for *numbers, score in self._loaded("vectors", snapshot, exact.Vectors.read).similar_pairs(
+                min_score
+            ):
+                (id, text), (other_id, other_text) = sorted(
+                    map(document, numbers), key=lambda each: ranking.id_order(each[0])
+                )
+                pairs.append(
+                    {"id": id, "other_id": other_id, "score": score, "text": text, "other_text": other_text}
+                )
+                if len(pairs) > _MOST_PAIRS:
+                    raise UserError(f"Over {_MOST_PAIRS:,} pairs reach {min_score}. Ask for a higher score.")
+        return sorted(pairs, key=lambda pair: (-pair["score"], pair["id"], pair["other_id"]))
+
+    def _encoder_for(self, description: store.Description) -> Encoder:
+        """Another run may have overwritten the index with another model's vectors."""
+        encoder = self._encoder
+        if not models.is_same_model(description.model, encoder.description):
+            encoder = self._encoder = models.own_encoder(self._folder, description.model, None, {})
+        return encoder
+
+    def _loaded(self, name: str, snapshot: Snapshot, load: Callable[[Snapshot], Loaded]) -> Loaded:
+        """A part of the index that stays in memory until the next update."""
+        revision = snapshot.description.revision
+        with self._cache_lock:
+            if name in self._cache and self._cache[name][0] != revision:
+                del self._cache[name]  # The old one is freed before the new one is read.
+            if name not in self._cache:
+                self._cache[name] = revision, load(snapshot)
+            return self._cache[name][1]
+
+
+def _checked(options: Mapping[str, Any], *groups: type) -> dict[str, Any]:
     refuse_unknown(options, [name for name in options_of(*groups) if name != "bilstm"])
     return checked({name: value for name, value in options.items() if value is not None}, *groups)
 
 
-def own_encoder(folder: str, model: Model | None, options: Given) -> Encoder:
-    """The model that the index was built with. Its name and options stand in for those that are not given."""
-    recorded = store.Store(folder).description["model"]
-    try:
-        opened = Opened.of(model or recorded["source"])
-    except UserError as error:
-        if model:
-            raise
-        raise UserError(
-            f"The model of {folder} does not open. {error} If it has moved, give --init_checkpoint."
-        ) from None
-    encoder = Encoder(opened, recorded["options"] | opened.options | dict(options))
-    if not is_same_model(recorded, encoder.describe()):
-        built, asked = (
-            each["source"] + "".join(f" --{name}={value!r}" for name, value in each["options"].items())
-            for each in (recorded, vars(encoder))
-        )
-        raise UserError(
-            f"The index in {folder} was built with {built}, "
-            f"{'which has changed since' if built == asked else f'not with {asked}'}. Other vectors cannot be "
-            "compared with its own. Use the same, or build it again with --corpus_file and --overwrite_index."
-        )
-    return encoder
-
-
-def _result(document: Given, score: float) -> dict[str, Any]:
-    return {"id": document["id"], "score": to_python(np.float32(score)), "text": document["text"]}
-
-
-def _best_first(scores: Mapping[int, float]) -> Hits:
-    return sorted(scores.items(), key=lambda hit: (-hit[1], hit[0]))
-
-
-def _fused(by_vectors: Hits, by_words: Hits, bm25_weight: float) -> Hits:
-    """A weighted sum of both scores, each scaled to run from 0 to 1 in its list (Bruch et al., 2023)."""
-    total: dict[int, float] = collections.defaultdict(float)
-    for hits, weight in ((by_vectors, 1 - bm25_weight), (by_words, bm25_weight)):
-        if hits and weight:
-            # A short list of BM25's holds all that match, and the rest of the corpus scores 0.
-            top, bottom = hits[0][1], hits[-1][1] if len(hits) == len(by_vectors) else 0
-            for number, score in hits:
-                total[number] += weight * ((score - bottom) / (top - bottom) if top > bottom else 1)
-    return _best_first(total)
+def _shortest(score: float) -> float:
+    """With no more digits than float32 holds."""
+    return float(str(np.float32(score)))

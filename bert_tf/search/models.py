@@ -1,10 +1,11 @@
 """The two models of a search: the encoder that makes the vectors, and the cross-encoder that reranks."""
 
 import dataclasses
+import functools
 import logging
 import os
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +13,8 @@ from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.data.rows import REGRESSION
 from bert_tf.errors import UserError
 from bert_tf.export.loaded_task import LoadedTask, load_task
-from bert_tf.inference.predictor import Opened
-from bert_tf.options.fields import Given, fill, options_of, pick
+from bert_tf.inference.predictor import Opened, Predictor
+from bert_tf.options.fields import fill, options_of, pick
 from bert_tf.options.search import WindowOptions
 from bert_tf.options.tasks import EmbeddingOptions, RoleOptions
 from bert_tf.tasks import catalog
@@ -27,14 +28,12 @@ from bert_tf.text.strings import as_tensor
 
 log = logging.getLogger(__name__)
 
+Model = str | os.PathLike[str] | Predictor
+
+_ENGLISH_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+_MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _PROBE = "In 1843, Ada wrote from Zürich to 北京: it COST 4.50!"
 _SPARE_PIECES = 3  # A window that starts inside a word may split into more pieces than it did in its text.
-
-
-class Embedded(NamedTuple):
-    vectors: np.ndarray
-    owners: np.ndarray  # For each vector, the number of its text.
-    truncated: int
 
 
 class Encoder:
@@ -42,7 +41,7 @@ class Encoder:
 
     OPTIONS = (EmbeddingOptions, RoleOptions, WindowOptions)
 
-    def __init__(self, opened: Opened, options: Given) -> None:
+    def __init__(self, opened: Opened, options: Mapping[str, Any]) -> None:
         checkpoint = opened.checkpoint
         if checkpoint.settings.get("pair"):
             raise UserError(
@@ -69,14 +68,18 @@ class Encoder:
             embed_in_role(self.task, self._loaded.infer, texts, "query"), self.similarity
         )
 
-    def documents(self, texts: Sequence[str]) -> Embedded:
+    def documents(self, texts: Sequence[str]) -> tuple[list[np.ndarray], int]:
+        """Each text's vectors, with a row for each window, and the number of texts that were cut."""
         task = self.task.in_role("document")
         parts = _windows(task, texts) if self.in_windows else [[text] for text in texts]
         vectors, truncated = embed(task, [part for each in parts for part in each], self._loaded.infer)
-        owners = np.repeat(np.arange(len(texts)), list(map(len, parts)))
-        return Embedded(ranking.comparable(vectors, self.similarity), owners, truncated)
+        ends = np.cumsum([len(each) for each in parts])
+        return np.split(
+            ranking.comparable(vectors, self.similarity), ends[:-1]
+        ), 0 if self.in_windows else truncated
 
-    def describe(self) -> dict[str, Any]:
+    @functools.cached_property
+    def description(self) -> dict[str, Any]:
         """What an index records. The probe's vectors stand for the tokenizer, the pooling and the prompts."""
         export, loaded = self._export, self._loaded
         weights = digest(loaded.model) if isinstance(loaded, LoadedTask) else export and export.weights_sha256
@@ -96,7 +99,57 @@ class Encoder:
         }
 
 
-def is_same_model(one: Given, other: Given) -> bool:
+def new_encoder(
+    model: Model | None, options: Mapping[str, Any], replaced: Mapping[str, Any] | None, language: str
+) -> Encoder:
+    """The encoder for a new index: `model`, or that of the index which is `replaced`, or one for the language."""
+    if model:
+        encoder = Encoder(Opened.of(model), options)
+    elif replaced:
+        encoder = Encoder(_open_recorded(replaced), replaced["options"] | dict(options))
+    else:
+        encoder = Encoder(Opened.of(_ENGLISH_MODEL if language == "en" else _MULTILINGUAL_MODEL), options)
+    if not encoder.is_sentence_encoder:
+        log.warning(
+            "%s was not trained to make sentence vectors, and will search badly. Train it with "
+            "run_embedding, or give a sentence encoder.",
+            encoder.source,
+        )
+    return encoder
+
+
+def own_encoder(
+    folder: str, recorded: Mapping[str, Any], model: Model | None, options: Mapping[str, Any]
+) -> Encoder:
+    """The model that an index was built with. Its recorded name and options stand in for those not given."""
+    opened = Opened.of(model) if model else _open_recorded(recorded)
+    encoder = Encoder(opened, recorded["options"] | opened.options | dict(options))
+    if not is_same_model(recorded, encoder.description):
+        built, asked = _as_flags(recorded), _as_flags(encoder.description)
+        difference = "which has changed since" if built == asked else f"not with {asked}"
+        raise UserError(
+            f"The index in {folder} was built with {built}, {difference}. Other vectors cannot be compared with "
+            "its own. Use the same, or build it again with --corpus_file and --overwrite_index."
+        )
+    return encoder
+
+
+def _open_recorded(recorded: Mapping[str, Any]) -> Opened:
+    try:
+        return Opened.of(recorded["source"])
+    except UserError as error:
+        raise UserError(
+            f"The index's model does not open. {error} If it has moved, give --init_checkpoint."
+        ) from None
+
+
+def _as_flags(description: Mapping[str, Any]) -> str:
+    return description["source"] + "".join(
+        f" --{name}={value!r}" for name, value in description["options"].items()
+    )
+
+
+def is_same_model(one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
     """Whether two descriptions give the same vectors, but for the rounding of another processor."""
     exact = ("similarity", "max_seq_length", "in_windows", "weights_sha256")
     first, second = np.array(one["probe"]), np.array(other["probe"])

@@ -1,8 +1,9 @@
 """Building an index, searching it, and scoring a run."""
 
+import contextlib
 import json
-import math
 import shutil
+import sqlite3
 import subprocess
 
 import numpy as np
@@ -11,8 +12,7 @@ import pytest
 import pytrec_eval
 
 import bert_tf
-from bert_tf.search import models, store
-from bert_tf.tasks.embedding.ranking import Bm25
+from bert_tf.inference.predictor import Opened
 from tests import samples
 from tests.support import (
     PEERS_PYTHON,
@@ -42,11 +42,6 @@ print(json.dumps([similar.tolist(), st.CrossEncoder(reranker).predict([(query, t
 
 
 @pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    return samples.write_blank_model(tmp_path_factory.mktemp("model"))
-
-
-@pytest.fixture(scope="module")
 def index(model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("index")
     return bert_tf.Index.build(model, TEXTS, folder), folder
@@ -56,6 +51,7 @@ def unit_vectors(model, texts):
     return np.array([row["embedding"] for row in bert_tf.Predictor(model, normalize=True).predict(texts)])
 
 
+@pytest.mark.slow
 @needs_peers
 def test_one_command_goes_from_a_csv_to_the_answer_that_sentence_transformers_gives(tmp_path, capsys):
     corpus, query = (
@@ -77,20 +73,26 @@ def test_one_command_goes_from_a_csv_to_the_answer_that_sentence_transformers_gi
         ]
 
 
-def test_the_vectors_are_a_plain_array_and_the_search_is_exact(model, index):
-    vectors = np.load(index[1] / "vectors.npy")
+def test_the_vectors_are_the_models_and_the_search_is_exact(model, index):
+    with contextlib.closing(sqlite3.connect(index[1] / "index.sqlite")) as db:
+        blobs = db.execute("SELECT vectors FROM documents JOIN vectors USING (number) ORDER BY number")
+        vectors = np.array([np.frombuffer(blob, "<f4") for (blob,) in blobs])
     np.testing.assert_allclose(vectors, unit_vectors(model, TEXTS), atol=1e-6)
     (found,) = bert_tf.Index(index[1]).search(pd.Series([TEXTS[3]]), top_k=1000)
     assert [row["id"] for row in found] == [str(at) for at in np.argsort(-vectors @ vectors[3])]
 
 
-def test_bm25_is_lucenes_on_stems():
-    (hits,) = Bm25.of(["The foxes ran", "a fox, a fox and a hen", "北京", "..."]).search(["FOX of"], 10)
-    idf, mean_length = math.log(1 + 2.5 / 2.5), (2 + 3 + 2 + 1) / 4
-    expected = [idf * n / (n + 1.5 * (0.25 + 0.75 * length / mean_length)) for n, length in ((2, 3), (1, 2))]
-    assert hits == [(1, pytest.approx(expected[0])), (0, pytest.approx(expected[1]))]
+@pytest.mark.parametrize(
+    ("text", "name"), [("Parcels take three days.", MINILM), ("設定を開きます", "multilingual")]
+)
+def test_the_default_model_knows_the_corpuss_language(model, tmp_path, monkeypatch, text, name):
+    asked, real = [], Opened.of
+    monkeypatch.setattr(Opened, "of", lambda source: asked.append(source) or real(model))
+    bert_tf.Index.build(None, [text], tmp_path)
+    assert name in asked[0]
 
 
+@pytest.mark.slow
 def test_hybrid_finds_a_word_that_the_model_does_not_know(model, tmp_path):
     corpus = [f"{samples.WORDS[5]} {code}" for code in ("жар", "жук", "шум")]
     for opened in (bert_tf.Index.build(model, corpus, tmp_path), bert_tf.Index(tmp_path)):
@@ -100,6 +102,7 @@ def test_hybrid_finds_a_word_that_the_model_does_not_know(model, tmp_path):
     assert [row["text"] for row in opened.search(["шум"], hybrid=True, bm25_weight=1)[0]] == [corpus[2]]
 
 
+@pytest.mark.slow
 def test_windows_find_the_end_of_a_long_document(model, tmp_path, caplog):
     ending = " ".join(samples.WORDS[50:61])
     corpus = [" ".join([*samples.FILLER * 2, ending]), *TEXTS[:5], ""]
@@ -111,32 +114,7 @@ def test_windows_find_the_end_of_a_long_document(model, tmp_path, caplog):
     assert found[0]["score"] > next(row["score"] for row in cut.search([ending])[0] if row["id"] == "0")
 
 
-def test_a_stopped_run_goes_on_to_the_same_index(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(store, "BLOCK", 8)
-    bert_tf.Index.build(model, TEXTS, tmp_path / "whole")
-    real, blocks = models.Encoder.documents, []
-
-    def stopping_once(self, texts):
-        blocks.append(texts)
-        if len(blocks) == 3:
-            raise KeyboardInterrupt
-        return real(self, texts)
-
-    monkeypatch.setattr(models.Encoder, "documents", stopping_once)
-    with pytest.raises(KeyboardInterrupt):
-        bert_tf.Index.build(model, TEXTS, tmp_path / "stopped")
-    with pytest.raises(bert_tf.UserError, match="run the command that began it again"):
-        bert_tf.Index(tmp_path / "stopped")
-    for _ in range(2):
-        bert_tf.Index.build(model, TEXTS, tmp_path / "stopped")
-    assert [text for block in blocks[2:] for text in block] == [*TEXTS[16:24], *TEXTS[16:]]
-    whole, stopped = (
-        {path.name: path.read_bytes() for path in (tmp_path / name).iterdir()}
-        for name in ("whole", "stopped")
-    )
-    assert whole == stopped
-
-
+@pytest.mark.slow
 def test_an_index_refuses_another_model_or_corpus_until_it_is_overwritten(model, index, tmp_path):
     folder = shutil.copytree(index[1], tmp_path / "index")
     assert len(bert_tf.Index(folder, bert_tf.Predictor(shutil.copytree(model, tmp_path / "moved")))) == len(
@@ -158,19 +136,6 @@ def test_an_index_refuses_another_model_or_corpus_until_it_is_overwritten(model,
     assert [row["text"] for row in replaced.search(["fox"], hybrid=True)[0]] == ["fox"]
 
 
-def test_a_newer_a_damaged_and_a_foreign_folder_are_refused(model, index, tmp_path):
-    folder = shutil.copytree(index[1], tmp_path / "index")
-    (folder / "vectors.npy").write_bytes((folder / "vectors.npy").read_bytes()[:-8])
-    with pytest.raises(bert_tf.UserError, match="is damaged"):
-        bert_tf.Index(folder)
-    (folder / "index.json").write_text('{"format_version": 2}')
-    with pytest.raises(bert_tf.UserError, match="Upgrade bert-tf"):
-        bert_tf.Index(folder)
-    (tmp_path / "documents.jsonl").write_text("mine")
-    with pytest.raises(bert_tf.UserError, match=r"its documents\.jsonl would be replaced"):
-        bert_tf.Index.build(model, TEXTS, tmp_path)
-
-
 @pytest.mark.parametrize(
     ("name", "content", "expected"),
     [
@@ -181,17 +146,20 @@ def test_a_newer_a_damaged_and_a_foreign_folder_are_refused(model, index, tmp_pa
         ("table.jsonl", '{"text": "one"}\n{"text": "two"}\n', {"1": "one", "2": "two"}),
     ],
 )
-def test_a_corpus_is_read_as_users_save_it(model, tmp_path, name, content, expected):
+def test_a_corpus_is_read_as_users_save_it(encoder, tmp_path, name, content, expected):
     (tmp_path / name).write_text(content)
-    (found,) = bert_tf.Index.build(model, tmp_path / name, tmp_path / "index").search(["one"])
+    (found,) = bert_tf.Index.build(None, tmp_path / name, tmp_path / "index").search(["one"])
     assert {row["id"]: row["text"] for row in found} == expected
 
 
-@pytest.mark.parametrize("flags", [{}, {"hybrid": True, "reranker": RERANKER, "rerank_depth": 5}])
-def test_trec_eval_scores_the_run_file_as_the_metrics_do(model, tmp_path, flags):
+@pytest.mark.parametrize(
+    "flags",
+    [{}, pytest.param({"hybrid": True, "reranker": RERANKER, "rerank_depth": 5}, marks=pytest.mark.slow)],
+)
+def test_trec_eval_scores_the_run_file_as_the_metrics_do(encoder, tmp_path, flags):
     beir, folder = samples.write_beir(tmp_path / "beir"), tmp_path / "index"
     common = {"index_dir": folder, "top_k": 3, "output_file": tmp_path / "found.jsonl", **flags}
-    run("search", init_checkpoint=model, corpus_file=beir, qrels_file=beir / "qrels/test.tsv", **common)
+    run("search", corpus_file=beir, qrels_file=beir / "qrels/test.tsv", **common)
     judged = {
         query: {id: grade} for query, id, grade in pd.read_csv(beir / "qrels/test.tsv", sep="\t").values
     }
@@ -210,12 +178,12 @@ def test_trec_eval_scores_the_run_file_as_the_metrics_do(model, tmp_path, flags)
     assert read_json(folder / "metrics.json") == pytest.approx(metrics)
 
 
-def test_a_frames_index_gives_the_ids_and_a_lone_column_needs_a_plain_header(model, tmp_path):
+def test_a_frames_index_gives_the_ids_and_a_lone_column_needs_a_plain_header(encoder, tmp_path):
     frame = pd.DataFrame({"sku": [77, 88], "remarks": TEXTS[:2]}).set_index("sku")
-    assert bert_tf.Index.build(model, frame, tmp_path / "a").search(TEXTS[1:2])[0][0]["id"] == "88"
+    assert bert_tf.Index.build(None, frame, tmp_path / "a").search(TEXTS[1:2])[0][0]["id"] == "88"
     (tmp_path / "one.csv").write_text("My documents\ntext\nship it\n")
-    with pytest.raises(bert_tf.UserError, match="line 2 looks like a header under a title"):
-        bert_tf.Index.build(model, tmp_path / "one.csv", tmp_path / "b")
+    with pytest.raises(bert_tf.UserError, match="If it is a title, delete it"):
+        bert_tf.Index.build(None, tmp_path / "one.csv", tmp_path / "b")
 
 
 def test_a_table_of_results_has_a_row_for_each(index, tmp_path):
@@ -232,6 +200,9 @@ def test_a_table_of_results_has_a_row_for_each(index, tmp_path):
     ("flags", "message"),
     [
         ({}, "Give --corpus_file"),
+        ({"query": "a", "duplicates": 0.9}, "with --duplicates"),
+        ({"update_index": True}, "does not know of a corpus file"),
+        ({"update_index": True, "language": "german"}, "no code of two letters"),
         ({"query": " "}, "is empty"),
         ({"query": "a", "bm25_weight": 0.2}, "without --hybrid"),
         ({"query": "a", "truncation": "windows"}, "was built with"),

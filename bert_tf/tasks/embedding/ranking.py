@@ -1,17 +1,17 @@
-"""Ranking documents by their vectors or their words, and scoring a ranking. faiss, bm25s and trec_eval do the work."""
+"""Ranking documents by their vectors or their words, and scoring a ranking."""
 
-import dataclasses
-import logging
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self
+import collections
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Self
 
 import numpy as np
 
 from bert_tf.tasks import diagnostics
+from bert_tf.tasks.embedding import words
 from bert_tf.tasks.embedding.documents import Judgements
-from bert_tf.text.wordpiece import words_of
 
 DEPTH = 100  # The results of each query that the metrics read.
+K1, B = 1.5, 0.75  # How soon BM25 tires of a repeated term, and how much it corrects for a text's length.
 
 Hits = list[tuple[int, float]]  # One query's rows and their scores, the best first.
 Run = Mapping[str, Sequence[str]]  # By query id, the documents' ids, the best first.
@@ -26,65 +26,93 @@ def comparable(vectors: np.ndarray, similarity: str) -> np.ndarray:
     return np.ascontiguousarray(unit(vectors) if similarity == "cosine" else vectors, np.float32)
 
 
+def scores(queries: np.ndarray, vectors: np.ndarray, similarity: str) -> np.ndarray:
+    """`[queries, vectors]`. As in sentence-transformers, a distance's score is its negative."""
+    if similarity in ("euclidean", "manhattan"):
+        import faiss  # Slow to import.
+
+        if similarity == "manhattan":
+            return -faiss.pairwise_distances(queries, vectors, faiss.METRIC_L1)
+        return -np.sqrt(faiss.pairwise_distances(queries, vectors).clip(0))
+    return queries @ vectors.T
+
+
 def nearest(queries: np.ndarray, vectors: np.ndarray, count: int, similarity: str) -> list[Hits]:
-    """An exact search. As in sentence-transformers, a distance's score is its negative."""
-    import faiss
-
-    metric = {"euclidean": faiss.METRIC_L2, "manhattan": faiss.METRIC_L1}.get(
-        similarity, faiss.METRIC_INNER_PRODUCT
-    )
-    scores, rows = faiss.knn(queries, vectors, min(count, len(vectors)), metric)
-    if metric != faiss.METRIC_INNER_PRODUCT:
-        scores = -np.sqrt(scores.clip(0)) if metric == faiss.METRIC_L2 else -scores
-    return [list(zip(*each, strict=True)) for each in zip(rows.tolist(), scores.tolist(), strict=True)]
+    """An exact search."""
+    return [_hits(row, count) for row in rows_of_scores(queries, vectors, similarity)]
 
 
-@dataclasses.dataclass(frozen=True)
+def rows_of_scores(queries: np.ndarray, vectors: np.ndarray, similarity: str) -> Iterator[np.ndarray]:
+    """Each query's scores, with only as many in memory as take 256 MB."""
+    step = max(2**26 // len(vectors), 1)
+    for first in range(0, len(queries), step):
+        yield from scores(queries[first : first + step], vectors, similarity)
+
+
+def best_with_ties(scores: np.ndarray, count: int) -> np.ndarray:
+    """The places of the `count` highest scores, and of all that equal the last of those but for rounding."""
+    if len(scores) <= count:
+        return np.arange(len(scores))
+    least = np.partition(scores, -count)[-count]
+    return np.flatnonzero(scores >= least - 1e-6 * max(abs(least), 1))
+
+
+def _hits(scores: np.ndarray, count: int) -> Hits:
+    rows = best_with_ties(scores, count)
+    rows = rows[np.argsort(-scores[rows], kind="stable")[:count]]
+    return list(zip(rows.tolist(), scores[rows].tolist(), strict=True))
+
+
 class Bm25:
-    """Lucene's BM25 on lower-cased words, with English stems and without English stop words."""
+    """Lucene's BM25 over texts in memory, with stems that fit their language."""
 
-    engine: Any
+    def __init__(self, texts: Sequence[str]) -> None:
+        spread_out = texts[:: max(len(texts) // words.SAMPLE_SIZE, 1)]
+        self._analyzer = words.Analyzer(words.language_of(spread_out))
+        ids = {"": 0}  # Stands in for a text with no word.
+        numbered = [
+            [ids.setdefault(term, len(ids)) for term in self._analyzer.terms(text)] or [0] for text in texts
+        ]
+        self._engine = words.import_bm25s().BM25(k1=K1, b=B)
+        self._engine.index((numbered, ids), show_progress=False)
 
     @classmethod
     def of(cls, texts: Iterable[str]) -> Self:
-        ids = {"": 0}  # Stands in for a text with no word.
-        numbered = [[ids.setdefault(term, len(ids)) for term in terms] or [0] for terms in _terms(texts)]
-        engine = _bm25s().BM25()
-        engine.index((numbered, ids), show_progress=False)
-        return cls(engine)
-
-    @classmethod
-    def load(cls, folder: str) -> Self:
-        return cls(_bm25s().BM25.load(folder, mmap=True, show_progress=False))
-
-    def save(self, folder: str) -> None:
-        self.engine.save(folder, show_progress=False)
+        return cls(list(texts))
 
     def search(self, queries: Iterable[str], count: int) -> list[Hits]:
-        """Only documents that share a word with the query."""
+        """Only documents that share a term with the query."""
         found = []
-        for terms in _terms(queries):
-            scores = self.engine.get_scores(terms) if terms else np.zeros(0)
-            rows = np.flatnonzero(scores > 0)
-            rows = rows[np.argsort(-scores[rows], kind="stable")[:count]]
-            found.append(list(zip(rows.tolist(), scores[rows].tolist(), strict=True)))
+        for terms in map(self._analyzer.terms, queries):
+            hits = _hits(self._engine.get_scores(terms), count) if terms else []
+            found.append([(row, score) for row, score in hits if score > 0])
         return found
 
 
-def _bm25s() -> Any:
-    import bm25s
-
-    logging.getLogger("bm25s").setLevel(logging.WARNING)  # It sets itself to DEBUG.
-    return bm25s
+def id_order(id: str) -> tuple[int, str]:
+    """Sorts ids that are whole numbers by their value."""
+    return len(id), id
 
 
-def _terms(texts: Iterable[str]) -> Iterable[list[str]]:
-    from Stemmer import Stemmer
+def best_first(hits: Iterable[tuple[str, float]]) -> list[tuple[str, float]]:
+    """Ids with their scores. The ids settle ties, so that the order in which documents came plays no part."""
+    return sorted(hits, key=lambda hit: (-hit[1], id_order(hit[0])))
 
-    stemmer, stop_words = Stemmer("english"), set(_bm25s().stopwords.STOPWORDS_EN)
-    for text in texts:
-        words = words_of(text.casefold())
-        yield stemmer.stemWords([word for word in words if word[0].isalnum() and word not in stop_words])
+
+def fused(
+    by_vectors: list[tuple[str, float]], by_words: list[tuple[str, float]], bm25_weight: float
+) -> list[tuple[str, float]]:
+    """A weighted sum of both scores, each scaled to run from 0 to 1 in its list (Bruch et al., 2023)."""
+    total: dict[str, float] = collections.defaultdict(float)
+    for hits, weight in ((by_vectors, 1 - bm25_weight), (by_words, bm25_weight)):
+        if not (hits and weight):
+            continue
+        top = hits[0][1]
+        # A short list of BM25's holds all that match, and the rest of the corpus scores 0.
+        bottom = hits[-1][1] if len(hits) == len(by_vectors) else 0
+        for id, score in hits:
+            total[id] += weight * ((score - bottom) / (top - bottom) if top > bottom else 1)
+    return best_first(total.items())
 
 
 def by_query(run: Run, judged: Judgements) -> dict[str, np.ndarray]:
