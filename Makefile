@@ -1,7 +1,7 @@
 PYTHON ?= python3.11
 BIN := .venv/bin
 
-.PHONY: install install-tpu peers demo test lint benchmark lock
+.PHONY: install install-tpu peers demo check test lint benchmark lock
 
 install: .venv/installed
 peers: .venv-peers/installed
@@ -25,6 +25,9 @@ install-tpu: install
 
 demo: install
 	$(BIN)/python tools/demo.py --output_dir=out/demo
+
+check: lint
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile -m 'not slow'
 
 test:
 	$(MAKE) --jobs=2 lint peers

@@ -6,6 +6,7 @@ from setuptools import find_packages, setup
 
 LITERT = ["ai-edge-litert>=2", "tokenizers>=1"]  # The converter is TensorFlow's.
 ONNX = ["onnx>=1.17", "onnxruntime>=1.20", "tf2onnx>=1.17", "tokenizers>=1"]
+SERVE = ["prometheus-client>=0.20", "starlette>=0.40", "uvicorn>=0.30"]
 
 setup(
     name="bert-tf",
@@ -59,9 +60,20 @@ setup(
         "tqdm>=4.66",
     ],
     extras_require={
-        "dev": ["hypothesis", "import-linter", "mypy", "pytest", "pytest-xdist", "ruff", *LITERT, *ONNX],
+        "dev": [
+            "hypothesis",
+            "import-linter",
+            "mypy",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+            *LITERT,
+            *ONNX,
+            *SERVE,
+        ],
         "litert": LITERT,
         "onnx": ONNX,
+        "serve": SERVE,
         "wikipedia": ["apache-beam>=2.70", "mwparserfromhell", "mwxml"],  # To prepare tfds:wikipedia.
     },
 )

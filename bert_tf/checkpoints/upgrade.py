@@ -31,3 +31,17 @@ def keras_encoder(config: Mapping[str, Any]) -> Mapping[str, Any]:
     # A layer is named by how its weights' names begin: "", "layer_0/" and "layer_0/query/".
     layers = {name[:end] for name in weights for end in (0, name.find("/") + 1, name.rfind("/") + 1)}
     return {**config, "lora_rank": None, "frozen_layers": layers, "frozen_weights": weights}
+
+
+def run_identity(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> dict[str, Any]:
+    """A checkpoint's identity, with the values that the first release had for the `wanted` settings it lacked."""
+    implied = {
+        "--adam_beta_2": 0.999,
+        "--decay_proportion": 1.0,
+        "--dropout": None,
+        "--initialization": "random",
+        "--sparse_embeddings": False,
+        "--freeze_layers": 0,
+        "--lora_rank": 0,
+    }
+    return {name: value for name, value in implied.items() if name in wanted} | dict(stored)

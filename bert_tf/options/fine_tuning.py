@@ -194,13 +194,13 @@ class FineTuningOptions(TrainingOptions):
         super().check()
         self._check_selection()
         self._check_teacher()
-        self.files.check(self.splits, self.explicit, may_lack_labels=self.student.unlabelled_file is not None)
-        for source in self.sources:
-            check_all_exist(source)
         if self.task.get("feature_layers"):
             refuse(self.explicit, ["bilstm", "teacher"], "with --feature_layers")
             if run.do_train and not self.model.init_checkpoint:
                 raise UserError("--feature_layers freezes the encoder, so it needs --init_checkpoint.")
+        self.files.check(self.splits, self.explicit, may_lack_labels=self.student.unlabelled_file is not None)
+        for source in self.sources:
+            check_all_exist(source)
 
     def _check_selection(self) -> None:
         run = self.run

@@ -11,6 +11,8 @@ from bert_tf.errors import UserError
 from bert_tf.options.data import check_exists
 from bert_tf.options.fields import option
 
+_HUB_NAMES_WITH_NO_OWNER = ("bert-", "roberta-", "xlm-roberta-", "distilbert-", "distilroberta-")
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelOptions:
@@ -43,7 +45,11 @@ class ModelOptions:
         ):
             return
         folder = os.path.dirname(source.partition("@")[0].rstrip("/"))
-        if os.path.isdir(folder) or "/" in folder or not (folder or source.startswith("bert-")):
+        if (
+            os.path.isdir(folder)
+            or "/" in folder
+            or not (folder or source.startswith(_HUB_NAMES_WITH_NO_OWNER))
+        ):
             raise missing_checkpoint(
                 source, os.listdir(folder or ".") if os.path.isdir(folder or ".") else []
             )

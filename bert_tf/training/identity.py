@@ -14,6 +14,7 @@ import textwrap
 from typing import Any
 
 from bert_tf import outputs
+from bert_tf.checkpoints import upgrade
 from bert_tf.data import batching
 from bert_tf.tasks.base import BaseTask, settings_of
 from bert_tf.text import vocabulary
@@ -26,20 +27,8 @@ Identity = dict[str, Any]
 
 _STEPS, _WARM_UP = "the number of steps", "the warm-up"
 _CHANGE_NO_WEIGHT = ("top_k", "min_confidence", "thresholds")
-# The value that a setting had in a run whose identity lacks it. The first release had none of these settings,
-# and a classifier states the last three only where they are in use.
-_UNSTATED = {
-    "--adam_beta_2": 0.999,
-    "--decay_proportion": 1.0,
-    "--dropout": None,
-    "--initialization": "random",
-    "--sparse_embeddings": False,
-    "--freeze_layers": 0,
-    "--lora_rank": 0,
-    "--mean_pooling": None,
-    "--linear_start": None,
-    "--target_scales": None,
-}
+# A classifier states these only where they are in use, so that one which lacks them had them off.
+_STATED_IF_USED = ("--mean_pooling", "--linear_start", "--target_scales")
 
 
 def identity_of(plan: Plan) -> Identity:
@@ -88,8 +77,8 @@ def step_to_resume(folder: str, identity: Identity, overwrite: bool, may_grow: b
 
 
 def differences(stored: Identity, identity: Identity) -> list[str]:
-    unstated = {name: value for name, value in _UNSTATED.items() if name in identity}
-    return [name for name, value in (unstated | stored).items() if identity.get(name) != value]
+    stored = dict.fromkeys(_STATED_IF_USED) | upgrade.run_identity(stored, identity)
+    return [name for name, value in stored.items() if identity.get(name) != value]
 
 
 def _code_digest(task: BaseTask) -> str | None:

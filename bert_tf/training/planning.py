@@ -44,15 +44,12 @@ _NOTED = (
 class FineTuningPlan(Plan):
     task: Task
     run: FineTuningRun
-    examples: Examples  # The labelled ones to train on.
+    examples: Examples  # The labelled ones to train on or, if there are none, the unlabelled ones.
     validation: Examples
+    num_examples: int  # Labelled or not.
     num_unlabelled: int
     trial: Calibration | None  # What an earlier run without the validation rows found.
     rescaling: Calibration | None  # As in `TrainingSetup`.
-
-    @property
-    def num_examples(self) -> int:
-        return batching.count(self.examples) + self.num_unlabelled
 
 
 def make_plan(prepared: Prepared, devices: Devices, trial: Calibration | None = None) -> FineTuningPlan:
@@ -72,9 +69,8 @@ def make_plan(prepared: Prepared, devices: Devices, trial: Calibration | None = 
     else:
         data, objective = TrainingData.in_memory(kept), None
 
-    steps_an_epoch = (
-        batching.count(kept) + batching.count(unlabelled)
-    ) / options.hyperparameters.train_batch_size
+    num_examples = batching.count(kept) + batching.count(unlabelled)
+    steps_an_epoch = num_examples / options.hyperparameters.train_batch_size
     hyperparameters = _with_steps(options, steps_an_epoch)
     freezing.check(hyperparameters, mean_layer.removed(prepared.start).config)
     validates = bool(validation) and not options.watches_eval_data
@@ -99,7 +95,8 @@ def make_plan(prepared: Prepared, devices: Devices, trial: Calibration | None = 
             name: value for name, value in setup.start.weights.items() if top_layer(name) in task.kept_layers
         },
         notes=_notes(options, task, trial),
-        examples=kept,
+        examples=setup.examples,
+        num_examples=num_examples,
         validation=validation,
         num_unlabelled=batching.count(unlabelled),
         trial=trial,

@@ -17,6 +17,7 @@ from typing import Any
 import tensorflow as tf
 
 from bert_tf import files
+from bert_tf.checkpoints import upgrade
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.formats.tensor_bundle import open_tensors
 from bert_tf.checkpoints.model_folder import write_model_folder
@@ -26,7 +27,7 @@ from bert_tf.errors import UserError
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Version 1 lacks `eval_losses`.
 FOLDER = "checkpoints"
 TRIAL = os.path.join(FOLDER, "trial")  # The output folder of a run that only prepares the real one.
 _STATE, _SLOTS = "state.json", "optimizer"
@@ -121,8 +122,7 @@ class Checkpoints:
     def _read(self, step: int) -> tuple[RunState, dict[str, int]]:
         with files.gfile.GFile(os.path.join(self.path(step), _STATE), "rb") as file:
             contents = json.loads(file.read())
-        if contents.pop("format_version") > FORMAT_VERSION:
-            raise UserError(f"{self.path(step)} was written by a newer bert-tf. Upgrade to resume it.")
+        upgrade.check_version(contents.pop("format_version"), FORMAT_VERSION, self.path(step))
         checksums = contents.pop("checksums")
         return RunState(**contents), checksums
 

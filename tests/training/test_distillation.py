@@ -285,7 +285,10 @@ def test_mistakes_are_explained_before_the_teacher_runs(quick, classifier, tmp_p
         ({"keep_layers": 1}, "the model has only 1"),
         ({"output_dir": classifier}, "would replace its --teacher"),
         ({"output_dir": tmp_path / "taken"}, "another run"),
-        ({"train_file": None, "unlabelled_file": reviews, "do_eval": True}, "needs --eval_file"),
+        (
+            {"train_file": None, "validation_fraction": None, "unlabelled_file": reviews, "do_eval": True},
+            "needs --eval_file",
+        ),
         ({"do_train": None, "do_eval": True}, "--teacher has no effect without --do_train"),
     ):
         given = {name: value for name, value in (usual | flags).items() if value is not None}

@@ -144,8 +144,8 @@ def test_a_finished_run_can_grow_or_be_replaced(flags, unbroken, tmp_path):
 def test_a_newer_format_is_refused(flags, unbroken, tmp_path, capsys):
     shutil.copytree(unbroken / "checkpoints", tmp_path / "checkpoints")
     state = tmp_path / "checkpoints" / f"step-{STEPS}" / "state.json"
-    state.write_text(json.dumps(read_json(state) | {"format_version": 2}))
-    assert "newer bert-tf" in refusal(capsys, "run_pretraining", **flags, output_dir=tmp_path)
+    state.write_text(json.dumps(read_json(state) | {"format_version": 99}))
+    assert "Upgrade bert-tf" in refusal(capsys, "run_pretraining", **flags, output_dir=tmp_path)
 
 
 def test_a_non_finite_loss_stops_the_run(flags, tmp_path, capsys):

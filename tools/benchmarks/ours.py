@@ -4,6 +4,8 @@ import dataclasses
 import itertools
 from typing import Any
 
+import numpy as np
+
 from bert_tf.binaries import process
 
 from . import worker
@@ -88,7 +90,7 @@ def embed(job: Job) -> Entry:
     from bert_tf.search.models import Encoder
 
     encoder = Encoder(Opened.of(job.model), {})
-    return worker.embedding(lambda texts: encoder.documents(texts).vectors, job.texts())
+    return worker.embedding(lambda texts: np.concatenate(encoder.documents(texts)[0]), job.texts())
 
 
 def entries(job: Job) -> dict[str, Entry]:
