@@ -241,9 +241,10 @@ def check_writable(folder: str) -> None:
     """Fails now, instead of after the work, if `folder` could take no files. It leaves nothing behind."""
     folder = without_local_scheme(folder)
     missing = _missing_folders(folder)
-    if any(os.path.basename(path) == os.pardir for path in missing):
-        # Making the missing folder would lead back to files that no check has seen.
-        raise UserError(f"{folder} has .. after a folder that does not exist. Name the place directly.")
+    # TensorFlow takes "a/.." for ".". The system does not, if `a` is a link or is missing.
+    is_ambiguous = is_local(folder) and os.path.realpath(folder) != os.path.realpath(os.path.normpath(folder))
+    if is_ambiguous or os.pardir in map(os.path.basename, missing):
+        raise UserError(f"{folder} has .. after a link or a missing folder. Name the place directly.")
     nearest = os.path.dirname(missing[-1]) if missing else folder
     probe = os.path.join(nearest, f".{uuid.uuid4().hex[:8]}.probe")
     with explaining_failure(f"to the folder {folder or '.'}"):

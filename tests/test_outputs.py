@@ -44,11 +44,13 @@ def test_an_input_is_known_under_any_spelling(source, output, tmp_path):
     assert not os.path.exists("new")
 
 
-def test_no_way_leads_back_through_a_folder_that_would_be_made():
-    _touch("a.csv", "config.json")
-    with pytest.raises(UserError, match="does not exist"):
-        outputs.check_file("new/../a.csv", ["a.csv"])
-    with pytest.raises(UserError, match="does not exist"), outputs.claim("new/..", [], trains=True):
+@pytest.mark.parametrize("folder", ["missing/..", "link/.."])
+def test_a_path_that_tensorflow_and_the_system_read_differently_is_refused(folder):
+    _touch("far/away/b.csv")
+    os.symlink("far/away", "link")
+    with pytest.raises(UserError, match="Name the place directly"):
+        outputs.check_file(f"{folder}/a.csv", [])
+    with pytest.raises(UserError, match="Name the place directly"), outputs.claim(folder, [], trains=True):
         pass
 
 
