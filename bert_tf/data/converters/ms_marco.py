@@ -17,14 +17,15 @@ def is_file(path: str, encoding: str | None, delimiters: str) -> bool:
     # pandas calls columns without names 0, 1 and so on.
     if not rows or any(len(row) < 2 for row in rows) or rows[0][1].isdecimal():
         return False
-    return _are_ids([row[0].strip('" ') for row in rows])
+    # A row that lacks its id is told from pandas's header, such as ",text", by its length.
+    return _are_ids([id.strip('" ') for id, text in rows if id or len(text.split()) < 4])
 
 
 def begins_with_ids(table: Table) -> bool:
     """Whether the first column of a table without a header holds the ids of the texts beside it."""
     cells = [str(cells[0]).strip() for _, cells in itertools.islice(table.rows(), _TOP_ROWS)]
-    return table.roles is not None and len(table.columns) > 1 and _are_ids(cells)
+    return table.roles is not None and len(table.columns) > 1 and _are_ids(list(filter(None, cells)))
 
 
 def _are_ids(cells: list[str]) -> bool:
-    return len(set(cells)) == len(cells) and all(map(_ID.fullmatch, cells))
+    return 0 < len(set(cells)) == len(cells) and all(map(_ID.fullmatch, cells))

@@ -30,8 +30,6 @@ _GRADES = ("score", "relevance", "rel", "grade", "label", "relevant", "is_releva
 # Numbers and truth values as JSON spells them. So 007, +49 and 1e5 are texts.
 _TYPED = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?|true|false", re.IGNORECASE)
 
-beir_file = beir.file_in
-
 
 class Document(NamedTuple):
     id: str

@@ -37,7 +37,6 @@ _BACKGROUND = re.compile(
 )
 _SCORES = ("score", "similarity", "label", "gold_label", "relevance", "is_duplicate", "quality")
 _MOST_LABELLED_QUERIES = 1000
-beir_judgements = beir.judgements_file
 
 
 class Kind(enum.Enum):

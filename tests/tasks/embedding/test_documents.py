@@ -86,3 +86,11 @@ def test_a_query_is_its_own_document_only_where_the_ids_are_shared(tmp_path):
     judged = {"1": {"2": 1}, "2": {"2": 1}, "post-3": {"post-4": 1}}
     assert beir.own_ids(judged, qrels) == {"1", "post-3"}
     assert beir.own_ids(judged, str(tmp_path / "qrels.txt")) == {"post-3"}
+
+
+def test_a_first_row_without_its_id_is_no_header(tmp_path):
+    with pytest.raises(UserError, match="line 1 has no '1'"):
+        read(save(tmp_path / "f.tsv", "\tWe wrap gifts for a fee.\n1\tYou can pay by card.\n"))
+    assert documents.by_id(read(save(tmp_path / "f.csv", ",text,year\n1,You can pay by card.,2020\n"))) == {
+        "1": "You can pay by card."
+    }
