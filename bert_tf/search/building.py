@@ -43,9 +43,11 @@ def build(
         else:
             upgrade.in_place(folder)
         before = None if how.overwrite_index else store.read_description(folder)
-        if corpus is None and not (before and before.corpus_file):
+        if corpus is None and before:
+            corpus = before.corpus_file
+        if corpus is None:
             raise UserError(f"{folder} does not know of a corpus file. Give --corpus_file.")
-        source = in_memory.as_documents(before.corpus_file if before and corpus is None else corpus, "corpus")
+        source = in_memory.as_documents(corpus, "corpus")
         path = _lasting_path(source)
         if before:
             corpus_options = options_to_keep(before, path) | dict(corpus_options)
@@ -64,9 +66,8 @@ def build(
                 encoder = models.new_encoder(model, model_options, _recorded_model(folder), language)
                 update.start_afresh()
                 files.remove(os.path.join(folder, store.GRAPH))
-            finish(
-                folder, update, encoder, store.Description(encoder.description, path, dict(corpus_options))
-            )
+            description = store.Description(encoder.description, path, dict(corpus_options))
+            finish(folder, update, encoder, description)
     return encoder
 
 

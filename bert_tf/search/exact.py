@@ -2,19 +2,23 @@
 
 import collections
 import dataclasses
+import functools
+import itertools
 import json
 import math
 from collections.abc import Iterator, Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from bert_tf.data import batching
+from bert_tf.errors import UserError
 from bert_tf.search.store import Snapshot
 from bert_tf.tasks.embedding import ranking, words
 
 Scored = tuple[np.ndarray, np.ndarray]  # Some documents' numbers, and their scores.
 
+_MOST_PAIRS = 1_000_000
 _TILE = 2048  # `similar_pairs` compares this many documents with as many others at once.
 
 
@@ -30,29 +34,25 @@ class Vectors:
     @classmethod
     def read(cls, snapshot: Snapshot, numbers: np.ndarray | None = None) -> Self:
         """Those of all documents, or of those with these numbers."""
-        description, query = snapshot.description, "SELECT number, vectors FROM vectors {} ORDER BY number"
-        if numbers is None:
-            cursor = snapshot.db.execute(query.format(""))
-        else:
-            chosen = query.format("WHERE number IN (SELECT value FROM json_each(?))")
-            cursor = snapshot.db.execute(chosen, [json.dumps(numbers.tolist())])
-        rows = np.empty(
-            (description.documents if numbers is None else len(numbers), description.width), "<f4"
-        )
+        width, count = snapshot.description.width, snapshot.description.documents
+        query, parameters = "SELECT number, vectors FROM vectors", []
+        if numbers is not None:
+            query += " WHERE number IN (SELECT value FROM json_each(?))"
+            parameters, count = [json.dumps(numbers.tolist())], len(numbers)
+        cursor = snapshot.db.execute(query + " ORDER BY number", parameters)
+        rows = np.empty((count, width), "<f4")
         found, ends = [], [0]
         for block in batching.in_chunks(cursor, 256):
             first = ends[-1]
             for number, blob in block:
                 found.append(number)
-                ends.append(ends[-1] + len(blob) // (4 * description.width))
-            if ends[-1] > len(rows):
-                rows.resize((ends[-1] * 5 // 4, description.width), refcheck=False)
-            rows[first : ends[-1]] = np.frombuffer(b"".join(blob for _, blob in block), "<f4").reshape(
-                -1, description.width
-            )
-        return cls(
-            np.array(found, np.int64), np.array(ends), rows[: ends[-1]], description.model["similarity"]
-        )
+                ends.append(ends[-1] + len(blob) // (4 * width))
+            if ends[-1] > len(rows):  # There are windows, and so more rows than documents.
+                rows.resize((ends[-1] * 5 // 4, width), refcheck=False)
+            content = b"".join(blob for _, blob in block)
+            rows[first : ends[-1]] = np.frombuffer(content, "<f4").reshape(-1, width)
+        similarity = snapshot.description.model["similarity"]
+        return cls(np.array(found, np.int64), np.array(ends), rows[: ends[-1]], similarity)
 
     def nearest(self, queries: np.ndarray, count: int, among: np.ndarray | None = None) -> Iterator[Scored]:
         """For each query, the `count` best of the documents `among`, and all that tie with the last of them."""
@@ -81,19 +81,37 @@ class Vectors:
             left = self._directions(first)
             for second in range(first, len(self.numbers), _TILE):
                 cosines = left @ self._directions(second).T
-                for row, column in np.argwhere(
-                    cosines >= min_score - 1e-6
-                ).tolist():  # Copies can get 0.9999999.
+                is_close = cosines >= min_score - 1e-6  # Exact copies can get 0.9999999.
+                for row, column in np.argwhere(is_close).tolist():
                     if first + row < second + column:
-                        pair = self.numbers[[first + row, second + column]].tolist()
-                        yield *pair, min(round(float(cosines[row, column]), 6), 1.0)
+                        one, other = self.numbers[[first + row, second + column]].tolist()
+                        yield one, other, min(round(float(cosines[row, column]), 6), 1.0)
 
     def _directions(self, first: int) -> np.ndarray:
+        """A vector of length 1 for each document of the tile that begins at `first`."""
         starts = self.starts[first : first + _TILE + 1]
         rows = self.rows[starts[0] : starts[-1]]
         if len(rows) >= len(starts):
             rows = np.add.reduceat(rows, starts[:-1] - starts[0])
         return ranking.unit(rows)
+
+
+def duplicates(snapshot: Snapshot, vectors: Vectors, min_score: float) -> list[dict[str, Any]]:
+    """The similar pairs with their ids and texts, the closest first."""
+    pairs = list(itertools.islice(vectors.similar_pairs(min_score), _MOST_PAIRS + 1))
+    if len(pairs) > _MOST_PAIRS:
+        raise UserError(f"Over {_MOST_PAIRS:,} pairs reach {min_score}. Ask for a higher score.")
+
+    @functools.cache
+    def document(number: int) -> tuple[str, str]:
+        return snapshot.db.execute("SELECT id, text FROM documents WHERE number = ?", [number]).get
+
+    found = []
+    for first, second, score in pairs:
+        both = sorted([document(first), document(second)], key=lambda each: ranking.id_order(each[0]))
+        (id, text), (other_id, other_text) = both
+        found.append({"id": id, "other_id": other_id, "score": score, "text": text, "other_text": other_text})
+    return sorted(found, key=lambda pair: (-pair["score"], pair["id"], pair["other_id"]))
 
 
 class Bm25:

@@ -14,7 +14,7 @@ import pandas as pd
 from bert_tf.data import in_memory
 from bert_tf.errors import UserError
 from bert_tf.inference.predictor import Opened
-from bert_tf.options.fields import checked, fill, options_of, pick, refuse_unknown
+from bert_tf.options.fields import checked, fill, options_of, pick, refuse, refuse_unknown
 from bert_tf.options.search import CorpusTableOptions, IndexingOptions, SearchOptions
 from bert_tf.search import building, exact, filters, models, store, updates, upgrade
 from bert_tf.search.graph import Graph
@@ -26,7 +26,6 @@ log = logging.getLogger(__name__)
 
 Results = list[dict[str, Any]]
 Loaded = TypeVar("Loaded")
-_MOST_PAIRS = 1_000_000
 
 
 class Index:
@@ -47,6 +46,7 @@ class Index:
     def __init__(
         self, index_dir: str | os.PathLike[str], model: Model | Encoder | None = None, **options: Any
     ) -> None:
+        # The two differ only for an old index in a read-only folder, which is converted into a temporary one.
         self._folder = self._readable = os.path.expanduser(index_dir)
         if upgrade.is_old(self._folder) and os.access(self._folder, os.W_OK):
             with store.locked(self._folder):
@@ -119,6 +119,7 @@ class Index:
             and rows.index.equals(pd.RangeIndex(len(rows)))
         )
         source = in_memory.as_texts(rows, "rows") if is_numbered else in_memory.as_documents(rows, "rows")
+        refuse(options, ["language"], "on some rows alone")
         reading = building.options_to_keep(self.description) | _checked(options, CorpusTableOptions)
         return self._update(lambda update: update.add(building.read(source, reading, needs_ids=True)))
 
@@ -154,9 +155,8 @@ class Index:
         if isinstance(queries, str | Mapping) or hasattr(queries, "columns"):
             raise TypeError("search takes a list of texts: write search([query]).")
         texts, reranker = list(queries), options.get("reranker")
-        given = _checked(
-            options | {"top_k": top_k, "reranker": str(reranker) if reranker else None}, SearchOptions
-        )
+        reranker_name = str(reranker) if reranker else None  # The option is a text, but a Predictor will do.
+        given = _checked(options | {"top_k": top_k, "reranker": reranker_name}, SearchOptions)
         how = fill(SearchOptions, given)
         how.check(given)
         for number, text in enumerate(texts):
@@ -183,9 +183,8 @@ class Index:
         depth = max(count, ranking.DEPTH) if how.hybrid else count
 
         def in_order(numbers: np.ndarray, scores: np.ndarray) -> list[tuple[str, float]]:
-            return ranking.best_first(zip(snapshot.ids(numbers.tolist()), scores.tolist(), strict=True))[
-                :depth
-            ]
+            hits = zip(snapshot.ids(numbers.tolist()), scores.tolist(), strict=True)
+            return ranking.best_first(hits)[:depth]
 
         encoder = self._encoder_for(snapshot.description)
         vectors = encoder.queries(queries)
@@ -224,24 +223,9 @@ class Index:
                 f"The least score of duplicates is {min_score!r}. Give a cosine up to 1, such as 0.95."
             )
         with store.reading(self._readable) as snapshot:
-
-            @functools.cache
-            def document(number: int) -> tuple[str, str]:
-                return snapshot.db.execute("SELECT id, text FROM documents WHERE number = ?", [number]).get
-
-            pairs = []
-            for *numbers, score in self._loaded("vectors", snapshot, exact.Vectors.read).similar_pairs(
-                min_score
-            ):
-                (id, text), (other_id, other_text) = sorted(
-                    map(document, numbers), key=lambda each: ranking.id_order(each[0])
-                )
-                pairs.append(
-                    {"id": id, "other_id": other_id, "score": score, "text": text, "other_text": other_text}
-                )
-                if len(pairs) > _MOST_PAIRS:
-                    raise UserError(f"Over {_MOST_PAIRS:,} pairs reach {min_score}. Ask for a higher score.")
-        return sorted(pairs, key=lambda pair: (-pair["score"], pair["id"], pair["other_id"]))
+            return exact.duplicates(
+                snapshot, self._loaded("vectors", snapshot, exact.Vectors.read), min_score
+            )
 
     def _encoder_for(self, description: store.Description) -> Encoder:
         """Another run may have overwritten the index with another model's vectors."""

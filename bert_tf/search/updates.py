@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 
 BLOCK = 1024  # Documents in memory at once, and the most work that a killed run loses.
 _SECONDS_BETWEEN_LINES = 30
+# The queries below write CROSS JOIN to make SQLite start from the left table, so that a small update stays quick.
 _WORK_SCHEMA = """
 PRAGMA work.page_size = 16384;
 BEGIN;
@@ -132,7 +133,7 @@ class Update:
     def embed(self, encoder: Encoder) -> None:
         """Embeds each text for which neither the index nor a stopped run has the vectors."""
         db = self._db
-        with self._db:
+        with db:
             earlier = db.execute("SELECT model FROM embedded_by").get
             if not (earlier and is_same_model(json.loads(earlier), encoder.description)):
                 db.execute("DELETE FROM embedded")
@@ -175,7 +176,8 @@ class Update:
         db, before = self._db, self._before
         if before:
             self._keep_moved_vectors()
-        with self._db:
+        with db:
+            # A document whose text changed is removed, and comes back under a new number.
             db.execute(
                 "INSERT OR IGNORE INTO outgoing SELECT number FROM incoming CROSS JOIN documents USING (id) "
                 "WHERE documents.digest != incoming.digest"
