@@ -4,6 +4,9 @@ The graph's file is only a cache: a line of JSON, and then faiss's own format. I
 because newer documents are added when it is loaded, and removed ones are masked.
 """
 
+# faiss's type stubs describe its C++ classes, and not the Python wrappers that are used here.
+# mypy: disable-error-code="call-arg, arg-type, assignment, attr-defined"
+
 import dataclasses
 import json
 import logging

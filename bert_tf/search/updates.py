@@ -13,7 +13,7 @@ import os
 import time
 import uuid
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import apsw
 import numpy as np
@@ -217,7 +217,7 @@ class Update:
             "SELECT number, incoming.fields FROM incoming CROSS JOIN documents USING (id) "
             "WHERE documents.fields != incoming.fields"
         )
-        for number, fields in changed.fetchall():
+        for number, fields in list(changed):
             self._db.execute("UPDATE documents SET fields = ? WHERE number = ?", [fields, number])
             self._db.execute("DELETE FROM field_values WHERE number = ?", [number])
             self._index_fields(number, fields)
@@ -249,7 +249,7 @@ class Update:
             row = number, len(terms), " ".join(terms)
             self._db.execute("INSERT INTO words (rowid, length, terms) VALUES (?, ?, ?)", row)
 
-    def _texts(self, table: str, rows: Iterable[tuple[int]]) -> list[str]:
+    def _texts(self, table: str, rows: Iterable[Any]) -> list[str]:
         return [self._db.execute(f"SELECT text FROM {table} WHERE rowid = ?", row).get for row in rows]
 
     def _count(self, rows: str, *parameters: bool) -> int:
