@@ -41,11 +41,14 @@ class _Class(NamedTuple):
     separators: int = 1
     marks_segments: bool = True
     splits_at_any_space: bool = True
+    cleans_as_transformers: bool = False
 
 
 _CLASSES = {
     **{f"{name}Tokenizer": _Class(WORDPIECE) for name in ("Bert", "DistilBert", "Electra", "MobileBert")},
-    "MPNetTokenizer": _Class(WORDPIECE, ROBERTA_TOKENS._replace(unk="[UNK]"), 2, marks_segments=False),
+    "MPNetTokenizer": _Class(
+        WORDPIECE, ROBERTA_TOKENS._replace(unk="[UNK]"), 2, marks_segments=False, cleans_as_transformers=True
+    ),
     "RobertaTokenizer": _Class(BPE, ROBERTA_TOKENS, 2, marks_segments=False),
     "XLMRobertaTokenizer": _Class(UNIGRAM, ROBERTA_TOKENS, 2, marks_segments=False),
     "DebertaV2Tokenizer": _Class(UNIGRAM, splits_at_any_space=False),

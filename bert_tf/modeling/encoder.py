@@ -40,6 +40,9 @@ class Encoder(Layer):
             architecture.block(config, index, name=f"layer_{index}")
             for index in range(config.num_hidden_layers)
         ]
+        self.embeddings.build((None, None))  # For `summary`, which shows the output shapes of built layers.
+        for block in self.blocks:
+            block.build((None, config.hidden_size))
         self.final_norm = architecture.final_norm(config) if architecture.final_norm else None
         self.pooler = architecture.pooler(config) if pooler else None
         self.pools_by_mean = architecture.pools_by_mean(config)

@@ -13,7 +13,7 @@ from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.packing import Packing, pack_in_graph
 
 _Move = Callable[[tf.Tensor], tf.Tensor]
-_MASKED = -30_000.0  # Gives a probability of exactly 0, and fits float16.
+MASKED = -30_000.0  # Gives a probability of exactly 0, and fits float16.
 
 
 class Layout(abc.ABC):
@@ -58,6 +58,10 @@ class Layout(abc.ABC):
     def from_rows(self, values: tf.Tensor) -> tf.Tensor:
         """The inverse of `to_rows`."""
 
+    @abc.abstractmethod
+    def slots(self) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """`token_of_slot`, `example_of_slot` and `slot_of_token` as in a `Packing`, for attention of another shape."""
+
     def positions(self) -> tf.Tensor:
         """Each token's place in its example, `[tokens]`."""
         return self.flatten(tf.broadcast_to(tf.range(self.length), [self.batch, self.length]))
@@ -80,7 +84,7 @@ class Layout(abc.ABC):
         if self._left_to_right:
             column = tf.range(shape_of(visible)[2])
             visible &= column[:, None] >= column
-        return tf.where(visible[:, None], 0.0, _MASKED)
+        return tf.where(visible[:, None], 0.0, MASKED)
 
 
 class PaddedLayout(Layout):
@@ -110,6 +114,10 @@ class PaddedLayout(Layout):
 
     def from_rows(self, values: tf.Tensor) -> tf.Tensor:
         return tf.reshape(tf.transpose(values, [0, 2, 1, 3]), [-1, self._hidden])
+
+    def slots(self) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        tokens = tf.range(self.batch * self.length)
+        return tf.reshape(tokens, [self.batch, self.length]), tf.cast(self.mask, tf.int32), tokens
 
 
 class PackedLayout(Layout):
@@ -172,6 +180,9 @@ class PackedLayout(Layout):
             return self._gather_rows(upstream) * tf.cast(self._occupied, upstream.dtype)
 
         return with_gradient(self._gather_tokens, gradient, values)
+
+    def slots(self) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        return self._packing.token_of_slot, self._packing.example_of_slot, self._packing.slot_of_token
 
     def _gather_rows(self, values: tf.Tensor) -> tf.Tensor:
         return tf.gather(tf.reshape(values, [-1, self._head_size]), self._source)

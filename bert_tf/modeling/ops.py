@@ -91,6 +91,16 @@ def _dropout_mask(values: tf.Tensor, rate: float, seed: tf.Tensor) -> tf.Tensor:
     return draws >= round(rate * 2**16) - 2**15
 
 
+def gather(values: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
+    """Rows of a computed tensor. The gradient of `tf.gather` is sparse, which suits only a variable."""
+    rows = shape_of(values)[0]
+    return with_gradient(
+        lambda values: tf.gather(values, index),
+        lambda upstream: tf.math.unsorted_segment_sum(upstream, index, rows),
+        values,
+    )
+
+
 def layer_norm(values: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, epsilon: float) -> tf.Tensor:
     """Normalises each row of `[tokens, hidden]`."""
 

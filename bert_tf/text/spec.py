@@ -34,7 +34,7 @@ class SpecialTokens(NamedTuple):
 ROBERTA_TOKENS = SpecialTokens("<pad>", "<unk>", "<s>", "</s>", "<mask>")
 _DECISIVE = (
     "kind", "special", "added", "strip_accents", "split_chinese", "never_split", "add_prefix_space", "composes",
-    "splits_at_any_space", "byte_fallback",
+    "splits_at_any_space", "byte_fallback", "cleans_as_transformers",
 )  # fmt: skip
 
 
@@ -57,6 +57,7 @@ class TokenizerSpec:
     split_chinese: bool = True
     never_split: tuple[str, ...] = ()
     max_word_characters: int = 200
+    cleans_as_transformers: bool = False  # It treats some rare characters otherwise than the original does.
     # BPE and Unigram.
     add_prefix_space: bool = False
     merges: tuple[tuple[str, str], ...] = dataclasses.field(default=(), repr=False)

@@ -10,9 +10,9 @@ import tensorflow as tf
 
 from bert_tf.errors import UserError
 from bert_tf.text import added_tokens, bpe, composition, unigram, vocabulary, wordpiece
-from bert_tf.text.arrays import row_ids
+from bert_tf.text.arrays import following, previous, row_ids
 from bert_tf.text.spec import BPE, UNIGRAM, WORDPIECE, AddedToken, TokenizerSpec
-from bert_tf.text.strings import Pieces, as_tensor, starts_within, valid_utf8
+from bert_tf.text.strings import WHITESPACE, Pieces, as_tensor, starts_within, valid_utf8
 
 _CLINGS = re.compile(r"[.,;:!?%)\]}]+|['’](s|t|m|d|re|ve|ll)|n['’]t", re.IGNORECASE)  # To the word before.
 
@@ -98,6 +98,8 @@ class TextTokenizer:
         parts, ids = added_tokens.split(valid_utf8(texts), groups[0])
         plain = self._pieces(tf.where(ids >= 0, "", parts.values), groups[1:])
         lengths = tf.strings.length(parts.values, unit="UTF8_CHAR")
+        if not self.spec.splits_at_any_space and groups[0][0].normalized:
+            plain = self._with_last_space(plain, parts, ids, lengths)
         origin = starts_within(parts.with_values(lengths))
         shift = tf.gather(origin, row_ids(plain.ids.row_splits))
         return Pieces(
@@ -105,6 +107,21 @@ class TextTokenizer:
             _joined(parts, ids >= 0, origin, plain.ids.with_values(plain.starts.values + shift)),
             _joined(parts, ids >= 0, origin + lengths, plain.ids.with_values(plain.ends.values + shift)),
         )
+
+    def _with_last_space(
+        self, plain: Pieces, parts: tf.RaggedTensor, ids: tf.Tensor, lengths: tf.Tensor
+    ) -> Pieces:
+        """DeBERTa's tokenizer strips a text before it finds normalised tokens, so a space before one stays a piece."""
+        is_followed = following(ids >= 0, False) & (ids < 0)
+        has_space = is_followed & tf.strings.regex_full_match(parts.values, f"(?s).*[{WHITESPACE}]")
+        mark = tf.fill(tf.shape(ids), self._ids.get(unigram.SPACE_MARK, self.id_of(self.special.unk)))
+        extended = []
+        for pieces, last in zip(plain, (mark, lengths - 1, lengths), strict=True):
+            extra = tf.RaggedTensor.from_row_lengths(
+                tf.boolean_mask(last, has_space), tf.cast(has_space, tf.int64)
+            )
+            extended.append(tf.concat([pieces, extra], axis=1))
+        return Pieces(*extended)
 
     # Words, for tagging and for masking whole ones.
 
@@ -120,18 +137,19 @@ class TextTokenizer:
 
         A word is what stands between spaces and punctuation, or one mark of punctuation, or one Chinese character.
         """
-        ends = pieces.ends.values
+        ends, row = pieces.ends.values, row_ids(pieces.ids.row_splits)
         if self.spec.kind == WORDPIECE:
             begins = ~tf.gather(self.suffixes, pieces.ids.values)
         else:
             starts_word, is_space = wordpiece.word_starts(texts)
-            row = row_ids(pieces.ids.row_splits)
             at = tf.gather(starts_word.row_splits, row) + tf.cast(pieces.starts.values, tf.int64)
             inside = at < tf.gather(starts_word.row_splits, row + 1)
             begins = inside & tf.gather(tf.pad(starts_word.values, [[0, 1]]), at)
             begins &= at != tf.pad(tf.where(inside, at, -1), [[1, 0]], constant_values=-1)[:-1]
             ends = tf.where(inside & ~tf.gather(tf.pad(is_space.values, [[0, 1]]), at), ends, 0)
-        word = tf.cumsum(tf.cast(begins, tf.int32))
+        word = tf.cumsum(
+            tf.cast(begins | (row != previous(row, -1)), tf.int32)
+        )  # No word runs into the next text.
         return begins, tf.gather(tf.math.segment_max(ends, word), word)
 
     def spaced(self, words: Sequence[str]) -> Sequence[str]:

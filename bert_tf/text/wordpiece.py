@@ -40,8 +40,14 @@ def normalize(texts: tf.Tensor, do_lower_case: bool, spec: TokenizerSpec = Token
 def _clean(texts: tf.Tensor, do_lower_case: bool, spec: TokenizerSpec) -> tf.Tensor:
     texts = tf.strings.regex_replace(valid_utf8(texts), _SPACE, " ")
     texts = tf.strings.regex_replace(texts, _INVISIBLE, "")
+    chinese = _CJK
+    if spec.cleans_as_transformers:
+        # It drops private-use characters, has no final sigma, and misses the first 256 of CJK Extension E.
+        texts = tf.strings.regex_replace(texts, r"\p{Co}", "")
+        texts = tf.strings.regex_replace(texts, "Σ", "σ") if do_lower_case else texts
+        chinese = _CJK.replace(r"\x{2CEAF}", r"\x{2B81F}\x{2B920}-\x{2CEAF}")
     if spec.split_chinese:
-        texts = tf.strings.regex_replace(texts, _CJK, r" \1 ")
+        texts = tf.strings.regex_replace(texts, chinese, r" \1 ")
     if not (do_lower_case if spec.strip_accents is None else spec.strip_accents):
         return tf.strings.lower(texts, encoding="utf-8") if do_lower_case else texts
     # NFD sorts a run of marks in quadratic time. U+034F ends a run, and goes when the accents are stripped.

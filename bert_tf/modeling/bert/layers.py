@@ -28,7 +28,6 @@ class Embeddings(BaseEmbeddings):
         self.norm = LayerNorm(config, config.embedding_width, name="norm")
         if config.embedding_size:
             self.projection = dense(config, config.embedding_size, config.hidden_size, name="projection")
-        self.build((None, None))  # For `summary`, which shows the output shapes of built layers.
 
     def call(self, input_ids: tf.Tensor, segment_ids: tf.Tensor, *, layout: Layout, mode: Mode) -> tf.Tensor:
         config = self.config
@@ -52,7 +51,6 @@ class TransformerLayer(Block):
         self.intermediate = dense(config, hidden, wide, name="intermediate")
         self.projection = dense(config, wide, hidden, name="output")
         self.output_norm = LayerNorm(config, name="output_norm")
-        self.build((None, hidden))
 
     def call(
         self,
