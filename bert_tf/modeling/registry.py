@@ -6,6 +6,7 @@ from bert_tf.modeling.bert import BERT
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.distilbert import DISTILBERT
 from bert_tf.modeling.electra import ELECTRA
+from bert_tf.modeling.mpnet import MPNET
 from bert_tf.modeling.roberta import ROBERTA, XLM_ROBERTA
 
 ARCHITECTURES = {
@@ -14,6 +15,7 @@ ARCHITECTURES = {
     "xlm-roberta": XLM_ROBERTA,
     "distilbert": DISTILBERT,
     "electra": ELECTRA,
+    "mpnet": MPNET,
 }
 
 
