@@ -4,6 +4,7 @@ from bert_tf.errors import UserError
 from bert_tf.modeling.architecture import Architecture
 from bert_tf.modeling.bert import BERT
 from bert_tf.modeling.config import BertConfig
+from bert_tf.modeling.deberta import DEBERTA
 from bert_tf.modeling.distilbert import DISTILBERT
 from bert_tf.modeling.electra import ELECTRA
 from bert_tf.modeling.mpnet import MPNET
@@ -16,6 +17,7 @@ ARCHITECTURES = {
     "distilbert": DISTILBERT,
     "electra": ELECTRA,
     "mpnet": MPNET,
+    "deberta-v2": DEBERTA,
 }
 
 
