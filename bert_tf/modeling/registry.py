@@ -7,6 +7,7 @@ from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.deberta import DEBERTA
 from bert_tf.modeling.distilbert import DISTILBERT
 from bert_tf.modeling.electra import ELECTRA
+from bert_tf.modeling.modernbert import MODERNBERT
 from bert_tf.modeling.mpnet import MPNET
 from bert_tf.modeling.roberta import ROBERTA, XLM_ROBERTA
 
@@ -18,6 +19,7 @@ ARCHITECTURES = {
     "electra": ELECTRA,
     "mpnet": MPNET,
     "deberta-v2": DEBERTA,
+    "modernbert": MODERNBERT,
 }
 
 

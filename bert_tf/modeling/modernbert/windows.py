@@ -1,0 +1,64 @@
+"""Local attention at a cost in proportion to the length.
+
+Each row of attention is cut into chunks of queries. A chunk meets only its own keys and a margin on each side, so
+the scores are `[chunks, heads, chunk, chunk + 2 * margin]`, and not the square of the row's width.
+"""
+
+import tensorflow as tf
+
+from bert_tf.modeling import ops
+from bert_tf.modeling.config import BertConfig
+from bert_tf.modeling.layout import MASKED, Layout
+
+
+class Windows:
+    """Moves tokens to and from chunks, as a `Layout` does with rows. A token sees `radius` tokens each way."""
+
+    def __init__(self, layout: Layout, config: BertConfig, radius: int) -> None:
+        self._config = config
+        token_of_slot, example_of_slot, slot_of_token = layout.slots()
+        width = layout.width
+        # A short row is one chunk with no margin, since margins would only add to its work.
+        is_long = tf.cast(width > 4 * radius, tf.int32)
+        chunk, margin = is_long * max(radius, 1) + (1 - is_long) * width, is_long * radius
+        chunks = (width + chunk - 1) // chunk
+        queries, keys = (
+            tf.range(chunk),
+            tf.range(chunk + 2 * margin) - margin,
+        )  # Columns, from the chunk's first.
+
+        def in_chunks(of_slot: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
+            """`[rows, width]` to `[rows * chunks, columns]`. Columns beyond the row's ends are empty slots."""
+            padded = tf.pad(of_slot, [[0, 0], [radius, 2 * radius + 1]])
+            wanted = tf.range(chunks)[:, None] * chunk + columns + radius
+            return tf.reshape(tf.gather(padded, wanted, axis=1), [-1, tf.size(columns)])
+
+        is_near = tf.abs(queries[:, None] - keys) <= radius
+        same_example = (
+            in_chunks(example_of_slot, queries)[:, :, None] == in_chunks(example_of_slot, keys)[:, None]
+        )
+        self.attention_bias = tf.where((same_example & is_near)[:, None], 0.0, MASKED)
+
+        # Each index picks one head of one token, so one gather both places the tokens and transposes the heads.
+        heads, head = config.num_attention_heads, tf.range(config.num_attention_heads)
+        self._queries = in_chunks(token_of_slot, queries)[:, None] * heads + head[:, None]
+        self._keys = in_chunks(token_of_slot, keys)[:, None] * heads + head[:, None]
+        row = slot_of_token[:, None] // width
+        column = slot_of_token[:, None] - row * width
+        within = column - column // chunk * chunk
+        self._tokens = ((row * chunks + column // chunk) * heads + head) * chunk + within
+
+    def to_queries(self, values: tf.Tensor) -> tf.Tensor:
+        """`[tokens, hidden]` to `[chunks, heads, chunk, head_size]`."""
+        return self._pick(values, self._queries)
+
+    def to_keys(self, values: tf.Tensor) -> tf.Tensor:
+        """The same with the margins, for keys and values."""
+        return self._pick(values, self._keys)
+
+    def to_tokens(self, values: tf.Tensor) -> tf.Tensor:
+        """The inverse of `to_queries`."""
+        return tf.reshape(self._pick(values, self._tokens), [-1, self._config.hidden_size])
+
+    def _pick(self, values: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
+        return ops.gather(tf.reshape(values, [-1, self._config.head_size]), index)
