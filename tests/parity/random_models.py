@@ -1,7 +1,8 @@
-"""Runs in the peers' environment: `python random_models.py make|reopen FOLDER`.
+"""Runs in the peers' environment: `python random_models.py make FOLDER SEED...`, or `reopen FOLDER`.
 
 `make` writes small random models, each with settings drawn from a seeded generator, and `expected.json` with
 the answers of Transformers or sentence-transformers. `reopen` answers again from the folders in `again/`.
+Seeds from 100 give BERT's successors, and for those `make` also saves gradients, as the weights of a model folder.
 """
 
 import json
@@ -15,7 +16,7 @@ import tokenizers
 import torch
 import transformers as hf
 from sentence_transformers.sentence_transformer import modules
-from tokenizers import models, pre_tokenizers, trainers
+from tokenizers import models, normalizers, pre_tokenizers, processors, trainers
 
 torch.set_grad_enabled(False)
 hf.logging.disable_progress_bar()
@@ -30,6 +31,7 @@ TEXTS = [
 ]
 OTHERS = ["bees keep warm", " ".join(CORPUS[6:9]), "at dawn", " ".join(CORPUS[9:16])]
 FAMILIES = ("bert", "roberta", "xlm-roberta", "distilbert", "electra")
+SUCCESSORS = ("mpnet", "deberta-v2", "modernbert")
 KINDS = {
     "classification": hf.AutoModelForSequenceClassification,
     "embedding": hf.AutoModel,
@@ -39,12 +41,57 @@ KINDS = {
     "fill_mask": hf.AutoModelForMaskedLM,
 }
 ROBERTA_TOKENS = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
+BERT_TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 POOLINGS = ["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
+
+
+def modernbert_tokenizer(options):
+    learner = tokenizers.Tokenizer(models.BPE())
+    learner.normalizer = normalizers.NFC()
+    learner.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    learner.train_from_iterator(CORPUS, trainers.BpeTrainer(vocab_size=330, initial_alphabet=alphabet))
+    learner.add_tokens(["   ", "  "])
+    learner.add_special_tokens(
+        [tokenizers.AddedToken(token, lstrip=token == "[MASK]") for token in BERT_TOKENS]
+    )
+    markers = [(token, learner.token_to_id(token)) for token in ("[CLS]", "[SEP]")]
+    learner.post_processor = processors.TemplateProcessing(
+        "[CLS] $A [SEP]", "[CLS] $A [SEP] $B [SEP]", markers
+    )
+    roles = {f"{token[1:-1].lower()}_token": token for token in BERT_TOKENS}
+    names = ["input_ids", "attention_mask"]
+    return hf.TokenizersBackend(tokenizer_object=learner, model_input_names=names, **roles, **options)
+
+
+def successor_settings(rng, family, activation):
+    """Small buckets and windows, so that short texts reach their limits."""
+    values = {"intermediate_size": 24, "max_position_embeddings": 152, "num_hidden_layers": 2}
+    if family == "modernbert":
+        return values | {
+            "num_hidden_layers": 3,
+            "hidden_activation": activation,
+            "norm_eps": rng.choice([1e-5, 1e-2]),
+            "global_attn_every_n_layers": rng.choice([2, 3]),
+            "local_attention": rng.choice([6, 16]),
+            "local_rope_theta": 50.0,
+            "classifier_pooling": "mean" if rng.random() < 0.5 else "cls",
+            **dict.fromkeys(("bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id")),
+        }
+    if family == "deberta-v2":
+        values |= {"relative_attention": True, "position_biased_input": False, "share_att_key": True}
+        values |= {"norm_rel_ebd": "layer_norm", "pos_att_type": "p2c|c2p"}
+        values |= rng.choice(
+            [{"position_buckets": 8, "max_relative_positions": 30}, {"position_buckets": 64}]
+        )
+    return values | {"hidden_act": activation, "layer_norm_eps": rng.choice([1e-7, 1e-2])}
 
 
 def make_tokenizer(rng, family):
     options = {"model_max_length": rng.choice([24, 31, 40]), "truncation_side": rng.choice(["left", "right"])}
-    if family == "roberta":
+    if family == "modernbert":
+        tokenizer = modernbert_tokenizer(options)
+    elif family == "roberta":
         learner = tokenizers.Tokenizer(models.BPE())
         learner.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
         alphabet = pre_tokenizers.ByteLevel.alphabet()
@@ -57,23 +104,24 @@ def make_tokenizer(rng, family):
         tokenizer = hf.RobertaTokenizer(
             learnt["vocab"], merges, add_prefix_space=rng.random() < 0.5, **options
         )
-    elif family == "xlm-roberta" or (family == "bert" and rng.random() < 0.25):
+    elif family in ("xlm-roberta", "deberta-v2") or (family == "bert" and rng.random() < 0.25):
         pieces = sorted(
             {f"▁{word}"[a:b] for word in WORDS.split() for a in range(3) for b in (a + 1, a + 3, 20)} - {""}
         )
-        vocab = [(token, 0.0) for token in ROBERTA_TOKENS] + [
-            (piece, -rng.randint(8, 40) / 4) for piece in pieces
-        ]
-        tokenizer = hf.XLMRobertaTokenizer(vocab, **options)
+        special = BERT_TOKENS if family == "deberta-v2" else ROBERTA_TOKENS
+        vocab = [(token, 0.0) for token in special] + [(piece, -rng.randint(8, 40) / 4) for piece in pieces]
+        cls = hf.DebertaV2Tokenizer if family == "deberta-v2" else hf.XLMRobertaTokenizer
+        tokenizer = cls(vocab, **options)
     else:
         words = sorted({*WORDS.split(), *WORDS.lower().split(), *WORDS, "schon", "wurde"} - {" "})
-        tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words, *(f"##{word}" for word in words)]
+        special = ["<s>", "<pad>", "</s>", "[UNK]", "<mask>"] if family == "mpnet" else BERT_TOKENS
+        tokens = [*special, *words, *(f"##{word}" for word in words)]
         options |= {
             "do_lower_case": rng.random() < 0.6,
             "strip_accents": rng.choice([None, True, False]),
             "tokenize_chinese_chars": rng.random() < 0.6,
         }
-        cls = hf.DistilBertTokenizer if family == "distilbert" else hf.BertTokenizer
+        cls = {"distilbert": hf.DistilBertTokenizer, "mpnet": hf.MPNetTokenizer}.get(family, hf.BertTokenizer)
         tokenizer = cls({token: n for n, token in enumerate(tokens)}, **options)
     if rng.random() < 0.6:
         flags = {name: rng.random() < 0.4 for name in ("single_word", "lstrip", "rstrip")}
@@ -96,7 +144,9 @@ def make_config(rng, family, kind, tokenizer):
         "pad_token_id": tokenizer.pad_token_id,
     }
     activation = rng.choice(["gelu", "relu", "gelu_new"])
-    if family == "distilbert":
+    if family in SUCCESSORS:
+        values |= successor_settings(rng, family, activation)
+    elif family == "distilbert":
         values |= {"hidden_dim": 24, "activation": activation}
     else:
         values |= {
@@ -173,14 +223,34 @@ def answers(folder, kind):
     return [row[mask > 0].tolist() for row, mask in zip(logits, inputs["attention_mask"], strict=True)]
 
 
+def save_gradients(folder, kind):
+    """Of the logits' sines, on a batch of random ids with mixed lengths. Returns that batch."""
+    model = KINDS[kind].from_pretrained(folder, dtype=torch.float32)
+    mask = torch.arange(150) < torch.tensor([[150], [9], [31], [3], [70]])
+    ids = torch.randint(5, 60, mask.shape).where(mask, model.config.pad_token_id)
+    with torch.enable_grad():
+        logits = model(input_ids=ids, attention_mask=mask.long()).logits
+        (logits if kind == "classification" else logits[mask]).sin().mean().backward()
+    for weight in model.parameters():
+        weight.copy_(weight.grad)
+    model.save_pretrained(folder / "gradients")
+    hf.AutoTokenizer.from_pretrained(folder).save_pretrained(folder / "gradients")
+    return {"input_ids": ids.tolist(), "input_mask": mask.int().tolist()}
+
+
 def make(seed):
     rng, folder = random.Random(seed), ROOT / str(seed)
     family, kind = FAMILIES[seed % len(FAMILIES)], list(KINDS)[seed % len(KINDS) if seed < 30 else seed % 2]
+    if seed >= 100:
+        family, kind = SUCCESSORS[(seed - 100) // len(KINDS)], list(KINDS)[(seed - 100) % len(KINDS)]
     torch.manual_seed(seed)
     tokenizer = make_tokenizer(rng, family)
     model = KINDS[kind].from_config(make_config(rng, family, kind, tokenizer))
     for weight in (weight for weight in model.parameters() if weight.ndim == 1):
         weight += 0.1 * torch.randn_like(weight)
+    if family == "modernbert":  # It starts some matrices so small that a mistake in them would hardly show.
+        for weight in (weight for weight in model.parameters() if weight.ndim == 2):
+            weight.normal_(std=0.3)
     tokenizer.save_pretrained(folder)
     dtype = (
         rng.choice([torch.float32, torch.float16, torch.bfloat16]) if kind != "embedding" else torch.float32
@@ -189,13 +259,16 @@ def make(seed):
     if kind == "embedding":
         add_modules(rng, folder)
     ids = hf.AutoTokenizer.from_pretrained(folder)(TEXTS, add_special_tokens=False)["input_ids"]
-    return {"family": family, "kind": kind, "ids": ids, "answers": answers(folder, kind)}
+    case = {"family": family, "kind": kind, "ids": ids, "answers": answers(folder, kind)}
+    if family in SUCCESSORS and kind in ("classification", "fill_mask"):
+        case["batch"] = save_gradients(folder, kind)
+    return case
 
 
 if sys.argv[1] == "make":
-    cases = [make(seed) for seed in range(int(sys.argv[3]))]
+    cases = {seed: make(int(seed)) for seed in sys.argv[3:]}
     (ROOT / "expected.json").write_text(json.dumps({"texts": TEXTS, "others": OTHERS, "cases": cases}))
 else:
     cases = json.loads((ROOT / "expected.json").read_text())["cases"]
-    again = [answers(ROOT / "again" / str(seed), case["kind"]) for seed, case in enumerate(cases)]
+    again = {seed: answers(ROOT / "again" / seed, case["kind"]) for seed, case in cases.items()}
     (ROOT / "again.json").write_text(json.dumps(again))

@@ -1,8 +1,9 @@
-"""RoBERTa's and XLM-RoBERTa's published tokenizers, against the Rust library that Transformers uses."""
+"""Published tokenizers other than BERT's, against Transformers."""
 
+import functools
 import json
-import os
 import subprocess
+from pathlib import Path
 
 import huggingface_hub
 import pytest
@@ -10,46 +11,75 @@ import pytest
 from bert_tf.checkpoints.tokenizer_files import read_tokenizer
 from bert_tf.text.strings import as_tensor
 from bert_tf.text.tokenizer import TextTokenizer
-from tests.support import PEERS_PYTHON, REFERENCE, SHARED, needs_peers, needs_shared, read_json_lines
+from tests.support import (
+    PEERS_PYTHON,
+    REFERENCE,
+    SHARED,
+    needs_peers,
+    needs_shared,
+    read_json,
+    read_json_lines,
+)
 
-pytestmark = needs_peers
+pytestmark = [needs_peers, pytest.mark.slow]
 
+# One process answers all requests, as Transformers takes seconds to import.
 PEER = """
-import json, sys, tokenizers
-encodings = tokenizers.Tokenizer.from_file(sys.argv[1]).encode_batch(json.load(sys.stdin), add_special_tokens=False)
-print(json.dumps([[each.ids, each.offsets] for each in encodings]))
+import functools, json, sys, transformers
+load = functools.lru_cache(1)(transformers.AutoTokenizer.from_pretrained)
+for line in sys.stdin:
+    folder, texts = json.loads(line)
+    found = load(folder)(texts, add_special_tokens=False, return_offsets_mapping=True)
+    print(json.dumps(list(zip(found["input_ids"], found["offset_mapping"]))), flush=True)
 """
+MODELS = (
+    "FacebookAI/roberta-base",
+    "FacebookAI/xlm-roberta-base",
+    "sentence-transformers/all-mpnet-base-v2",
+    "cross-encoder/nli-deberta-v3-small",
+    "answerdotai/ModernBERT-base",
+)
 HARD = [line["text"] for line in read_json_lines(REFERENCE / "tokenization" / "cased.jsonl")]
 LONG_WORDS = ["a" * 5000, "ab" * 3001 + "a", " " * 700 + "x", "=" * 999, "thereisnospaceinthisword" * 100]
 
 
-@pytest.fixture(scope="module", params=["FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"])
-def published(request):
-    path = huggingface_hub.hf_hub_download(request.param, "tokenizer.json")
-    vocab, lower, spec, _ = read_tokenizer(os.path.dirname(path))
-    return path, TextTokenizer(vocab, lower, spec)
+@pytest.fixture(scope="module")
+def ask_peer():
+    with subprocess.Popen(
+        [PEERS_PYTHON, "-c", PEER], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as peer:
+
+        def ask(folder, texts):
+            print(json.dumps([folder, texts]), file=peer.stdin, flush=True)
+            return json.loads(peer.stdout.readline())
+
+        yield ask
+
+
+@pytest.fixture(scope="module", params=MODELS)
+def published(request, ask_peer):
+    wanted = ["config.json", "tokenizer*.json", "special_tokens_map.json"]
+    folder = huggingface_hub.snapshot_download(request.param, allow_patterns=wanted)
+    vocab, lower, spec, _ = read_tokenizer(folder, read_json(Path(folder, "config.json"))["model_type"])
+    return functools.partial(ask_peer, folder), TextTokenizer(vocab, lower, spec)
 
 
 def assert_same_pieces(published, texts):
-    path, tokenizer = published
-    texts = [
-        text for text in texts if not any(token in text for token in tokenizer.special)
-    ]  # Plain text here.
-    answer = subprocess.run(
-        [PEERS_PYTHON, "-c", PEER, path], input=json.dumps(texts), capture_output=True, text=True, check=True
-    )
+    ask, tokenizer = published
+    # Here, special tokens are plain text.
+    texts = [text for text in texts if not any(token in text for token in tokenizer.special)]
     pieces = (each.to_list() for each in tokenizer.tokenize_with_offsets(as_tensor(texts)))
-    for text, (their_ids, offsets), ids, starts, ends in zip(
-        texts, json.loads(answer.stdout), *pieces, strict=True
-    ):
-        assert ids == their_ids, text
-        if (
-            text.isascii() and text.isprintable()
-        ):  # Elsewhere, its offsets leave out the accents that were joined to a letter.
+    wrong = []
+    for text, (their_ids, offsets), ids, starts, ends in zip(texts, ask(texts), *pieces, strict=True):
+        if ids != their_ids:
+            wrong.append(text)
+        # Outside ASCII, their offsets leave out the accents that were joined to a letter.
+        elif text.isascii() and text.isprintable():
             for id, start, end, theirs in zip(ids, starts, ends, offsets, strict=True):
                 assert (
                     tokenizer.vocab[id] == "▁" or text[start:end].strip() == text[slice(*theirs)].strip()
                 ), text
+    assert wrong == []
 
 
 def test_the_hard_lines(published):
