@@ -72,6 +72,8 @@ class Encoder(Layer):
             arguments["only"] = only if number == len(self.blocks) else None
             if mode.recompute:
                 layers.append(self._recomputed(block, layers[-1], arguments))
+            elif positions is None:
+                layers.append(block(layers[-1], **arguments))
             else:
                 layers.append(block(layers[-1], positions=positions, **arguments))
         if self.final_norm is not None:
