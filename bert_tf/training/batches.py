@@ -58,14 +58,14 @@ class Batches:
         place: DataPosition = DataPosition(),  # noqa: B008
     ) -> None:
         self._task, self._hyperparameters, self._devices = task, hyperparameters, devices
-        self._stream, self._accumulation_steps = (
-            Stream(data, hyperparameters.random_seed, place),
-            accumulation_steps,
-        )
-        self._size = -(-hyperparameters.train_batch_size // (accumulation_steps * devices.replicas))
-        owners = np.arange(hyperparameters.train_batch_size) // self._size % devices.replicas
-        self._is_local = np.isin(owners, devices.local_replicas)
-        self._is_local[0] |= not self._is_local.any()  # Empty microbatches take their shapes from an example.
+        self._stream = Stream(data, hyperparameters.random_seed, place)
+        self._accumulation_steps = accumulation_steps
+        batch_size = hyperparameters.train_batch_size
+        self._size = math.ceil(batch_size / (accumulation_steps * devices.replicas))  # Of a microbatch.
+        replica_of_example = np.arange(batch_size) // self._size % devices.replicas
+        self._is_local = np.isin(replica_of_example, devices.local_replicas)
+        if not self._is_local.any():  # Empty microbatches still take their shapes from an example.
+            self._is_local[0] = True
         self._most_microbatches = accumulation_steps
         self.capacity: Capacity | None = None
         if devices.mode.fixed_shapes:
@@ -89,16 +89,14 @@ class Batches:
         indices = list(map(self._indices, microbatches))
         features = {name: _stack([each[name] for each in microbatches], most) for name in batch}
         seed = self._hyperparameters.random_seed + replica * _REPLICA_SEED_STRIDE
+        shapes = {name: np.array([each[name].shape for each in indices], np.int32) for name in indices[0]}
         return ReplicaInputs(
-            features,
-            {name: _stack([each[name] for each in indices], most) for name in indices[0]},
-            {
-                name: np.array([each[name].shape for each in indices], np.int32)
-                for name in (() if self._devices.mode.fixed_shapes else indices[0])
-            },
-            np.array([[seed, (step * most + n) % 2**31] for n in range(most)]).astype(np.int32),
-            np.array(len(microbatches), np.int32),
-            np.array([features[name].sum() for name in weight_names(features)], np.float32),
+            features=features,
+            indices={name: _stack([each[name] for each in indices], most) for name in indices[0]},
+            index_shapes={} if self._devices.mode.fixed_shapes else shapes,
+            seeds=np.array([[seed, (step * most + n) % 2**31] for n in range(most)]).astype(np.int32),
+            num_microbatches=np.array(len(microbatches), np.int32),
+            weight_sums=np.array([features[name].sum() for name in weight_names(features)], np.float32),
         )
 
     def _microbatches(self, batch: Examples, replica: int) -> Iterator[Examples]:
@@ -111,8 +109,9 @@ class Batches:
                 while stop > start + 1 and not self._fits(batch["input_mask"][start:stop]):
                     stop -= 1
                 yield batching.as_batch(batch, start, self._size, stop)
-                if (start := stop) == end:
+                if stop == end:
                     break
+                start = stop
 
     def _fits(self, mask: np.ndarray) -> bool:
         if not self.capacity:

@@ -1,5 +1,6 @@
 """A whole fine-tuning run. Every task's binary, and `bert_tf.train`, ends up in `fine_tune`."""
 
+import contextlib
 import dataclasses
 import logging
 
@@ -7,6 +8,7 @@ from bert_tf import files
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.checkpoints.model_folder import is_model_folder
 from bert_tf.data import batching
+from bert_tf.errors import UserError
 from bert_tf.options.fields import as_flags
 from bert_tf.options.fine_tuning import FineTuningOptions
 from bert_tf.tasks.base import Diagnostics
@@ -53,16 +55,17 @@ def _plan_or_resume(
     job: Job, task_type: type[Task], checkpoint: Checkpoint, options: FineTuningOptions
 ) -> tuple[Prepared, FineTuningPlan]:
     """A run that has begun keeps the settings that it began with. A new run gets its recipe's choices."""
-    begun = job.begun_run(options.seed)
+    begun, may_replace = job.begun_run(options.seed), options.run.overwrite_output_dir
     if begun:
-        prepared = preparation.for_training(job, task_type, checkpoint, options.resuming(begun.recipe))
-        # The trial of --refit need not run again, if the run stored what it found.
-        trial = (
-            begun.recipe.get("calibration") if begun.recipe["name"] == prepared.options.run.recipe else None
-        )
-        plan = make_plan(prepared, job.devices, Calibration(**trial) if trial else None)
-        if not options.run.overwrite_output_dir or job.would_resume(begun.folder, plan):
-            return prepared, plan
+        # The settings of a run that is about to be replaced may not suit these files at all.
+        with contextlib.suppress(UserError) if may_replace else contextlib.nullcontext():
+            prepared = preparation.for_training(job, task_type, checkpoint, options.resuming(begun.recipe))
+            # The trial of --refit need not run again, if the run stored what it found.
+            has_trial = "calibration" in begun.recipe and begun.recipe["name"] == prepared.options.run.recipe
+            trial = Calibration(**begun.recipe["calibration"]) if has_trial else None
+            plan = make_plan(prepared, job.devices, trial)
+            if not may_replace or job.would_resume(begun.folder, plan):
+                return prepared, plan
     prepared = preparation.for_training(job, task_type, checkpoint, options)
     return prepared, make_plan(prepared, job.devices)
 

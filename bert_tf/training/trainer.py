@@ -35,7 +35,8 @@ log = logging.getLogger(__name__)
 
 _POINTS_ON_CURVE = 200
 # Signals and the progress bar wait for a loop to end, and two loops' inputs are in memory at once.
-SECONDS_PER_LOOP, _BYTES_PER_LOOP = 2.0, 1 << 27
+SECONDS_PER_LOOP = 2.0
+_BYTES_PER_LOOP = 1 << 27
 
 
 class Trainer:
@@ -49,16 +50,17 @@ class Trainer:
     """
 
     def __init__(self, plan: Plan, model: Bert, devices: Devices, output_dir: str, state: RunState) -> None:
-        task, hyperparameters, options = plan.task, plan.hyperparameters, plan.run
-        self._plan, self._hyperparameters, self._options = plan, hyperparameters, options
+        task, options = plan.task, plan.run
+        self._plan, self._options, self._last_step = plan, options, plan.hyperparameters.num_train_steps
         self._model, self._devices = model, devices
         self._output_dir, self._state = output_dir, state
         self._checkpoints = Checkpoints(output_dir, options.keep_checkpoint_max)
         self._step = TrainStep(
-            plan.objective or task, model, devices, hyperparameters, options.recompute_activations
+            plan.objective or task, model, devices, plan.hyperparameters, options.recompute_activations
         )
-        parts = {name: weight.value for name, weight in freezing.lora_parts(model).items()}
-        self._slots = self._step.optimizer.slots | parts
+        # What a checkpoint holds beside the model: the optimizer's state, and LoRA's unmerged weights.
+        lora = {name: weight.value for name, weight in freezing.lora_parts(model).items()}
+        self._slots = self._step.optimizer.slots | lora
         self._infer = Inference(
             devices, functools.partial(task.forward, model), task.forward_inputs, options.eval_batch_size
         )
@@ -74,7 +76,7 @@ class Trainer:
         if self._options.best_metric and not state.step:
             self._plan.deciding_metric(self._plan.evaluate(self._infer))
         self._check_patience()  # It may have been raised since the run stopped.
-        if state.step < self._hyperparameters.num_train_steps and not state.stopped_early:
+        if state.step < self._last_step and not state.stopped_early:
             if state.step:
                 self._checkpoints.restore_slots(state.step, self._slots)
                 self._step.resume_loss_scale(state.loss_scale)
@@ -88,50 +90,37 @@ class Trainer:
         return state.best_step
 
     def _loop(self) -> None:
-        plan, state, total = self._plan, self._state, self._hyperparameters.num_train_steps
-        accumulation_steps = self._options.gradient_accumulation_steps
-        batches = Batches(
-            plan.task,
-            plan.data,
-            plan.hyperparameters,
-            self._devices,
-            accumulation_steps,
-            DataPosition(*state.place),
-        )
-        logs = os.path.join(self._output_dir, "logs")
-        writer = (
-            tf.summary.create_file_writer(logs) if self._devices.is_chief else tf.summary.create_noop_writer()
-        )
+        """While the devices take one loop of steps, a thread makes the inputs of the next."""
+        plan, state = self._plan, self._state
+        parts, place = self._options.gradient_accumulation_steps, DataPosition(*state.place)
+        batches = Batches(plan.task, plan.data, plan.hyperparameters, self._devices, parts, place)
+        progress = Progress(state.step, self._last_step, plan.hyperparameters.train_batch_size)
+        writer = tf.summary.create_noop_writer()
+        if self._devices.is_chief:
+            writer = tf.summary.create_file_writer(os.path.join(self._output_dir, "logs"))
         with (
             contextlib.closing(writer),
             writer.as_default(),
-            contextlib.closing(
-                Progress(state.step, total, plan.hyperparameters.train_batch_size)
-            ) as progress,
+            contextlib.closing(progress),
             concurrent.futures.ThreadPoolExecutor(1) as prefetcher,
             self._catching_signals(),
         ):
             coming = prefetcher.submit(batches.take, self._next_loop(state.step))
-            while state.step < total and not (self._stopping or state.stopped_early):
+            while state.step < self._last_step and not (self._stopping or state.stopped_early):
                 inputs = coming.result()
-                if inputs.steps.stop < total:
+                if inputs.steps.stop < self._last_step:
                     coming = prefetcher.submit(batches.take, self._next_loop(inputs.steps.stop))
                 losses = self._train(inputs)
                 progress.update(state.step, losses)
                 self._evaluate_and_save()
-        if state.step < total and not state.stopped_early:
-            raise Stopped(
-                self._signal or signal.SIGTERM, f"Saved step {state.step}. The same command resumes."
-            )
+        if state.step < self._last_step and not state.stopped_early:
+            message = f"Saved step {state.step}. The same command resumes."
+            raise Stopped(self._signal or signal.SIGTERM, message)
 
     def _next_loop(self, step: int) -> range:
         """The steps from `step` until something other than training is due."""
         options = self._options
-        periods = [
-            options.save_checkpoints_steps,
-            options.eval_every_steps,
-            self._hyperparameters.num_train_steps,
-        ]
+        periods = [options.save_checkpoints_steps, options.eval_every_steps, self._last_step]
         if self._step.scales_loss:
             periods.append(STEPS_TO_DOUBLE_SCALE)
         due = min(period - step % period for period in periods if period)
@@ -139,24 +128,16 @@ class Trainer:
 
     def _is_due(self, period: int | None) -> bool:
         step = self._state.step
-        return bool(period and (step % period == 0 or step == self._hyperparameters.num_train_steps))
+        return bool(period and (step % period == 0 or step == self._last_step))
 
     def _train(self, inputs: LoopInputs) -> list[float]:
         """One loop. Returns its losses."""
-        state, options, start = self._state, self._options, time.monotonic()
+        state, start = self._state, time.monotonic()
         results = self._step(inputs)
-        pace = (time.monotonic() - start) / len(results)
-        size = sum(values.shape.num_elements() * 4 for values in tf.nest.flatten(inputs.replicas)) / len(
-            results
-        )
-        # All workers must stop together, and take loops of one length.
-        mine = [self._signal is not None, max(int(min(SECONDS_PER_LOOP / pace, _BYTES_PER_LOOP / size)), 1)]
-        stops, lengths = zip(*map(json.loads, self._devices.hosts.exchange(json.dumps(mine))), strict=True)
-        self._stopping, self._longest_loop = any(stops), min(lengths)
+        seconds_a_step = (time.monotonic() - start) / len(results)
+        self._agree_with_workers(inputs, seconds_a_step)
 
-        log_every = min(
-            options.iterations_per_loop, -(-self._hyperparameters.num_train_steps // _POINTS_ON_CURVE)
-        )
+        log_every = min(self._options.iterations_per_loop, math.ceil(self._last_step / _POINTS_ON_CURVE))
         for loss, gradient_norm in results:
             if not math.isfinite(loss + gradient_norm):
                 raise UserError(
@@ -168,15 +149,25 @@ class Trainer:
             if self._is_due(log_every):
                 state.losses.append((state.step, sum(self._losses) / len(self._losses)))
                 self._losses.clear()
-                rate = self._hyperparameters.rate_at(state.step - 1)
+                rate = self._plan.hyperparameters.rate_at(state.step - 1)
                 self._summarize(
                     loss=state.losses[-1][1],
                     gradient_norm=gradient_norm,
                     learning_rate=rate,
-                    steps_per_second=1 / pace,
+                    steps_per_second=1 / seconds_a_step,
                 )
         state.place, state.loss_scale = inputs.place, self._step.loss_scale
         return [result.loss for result in results]
+
+    def _agree_with_workers(self, inputs: LoopInputs, seconds_a_step: float) -> None:
+        """All workers must stop together, and take loops of one length."""
+        numbers = sum(values.shape.num_elements() for values in tf.nest.flatten(inputs.replicas))
+        bytes_a_step = 4 * numbers / len(inputs.steps)
+        longest = max(int(min(SECONDS_PER_LOOP / seconds_a_step, _BYTES_PER_LOOP / bytes_a_step)), 1)
+        mine = {"stops": self._signal is not None, "longest": longest}
+        wishes = [json.loads(text) for text in self._devices.hosts.exchange(json.dumps(mine))]
+        self._stopping = any(wish["stops"] for wish in wishes)
+        self._longest_loop = min(wish["longest"] for wish in wishes)
 
     def _summarize(self, **values: float) -> None:
         for name, value in values.items():
@@ -206,9 +197,8 @@ class Trainer:
         self._check_patience()
 
     def _best_step(self) -> int:
-        scores = {
-            step: signed_score(str(self._state.metric), value) for step, value in self._state.evaluations
-        }
+        metric = str(self._state.metric)
+        scores = {step: signed_score(metric, value) for step, value in self._state.evaluations}
         best = max(scores, key=scores.__getitem__)
         if self._plan.tolerance is None:
             return best
@@ -217,7 +207,8 @@ class Trainer:
     def _check_patience(self) -> None:
         state, patience = self._state, self._options.early_stopping_patience
         best = self._best_step() if state.evaluations else 0
-        state.stopped_early = patience is not None and sum(s > best for s, _ in state.evaluations) >= patience
+        since_best = sum(step > best for step, _ in state.evaluations)
+        state.stopped_early = patience is not None and since_best >= patience
         if state.stopped_early:
             log.info("Stopping early: %s has not improved since step %d.", state.metric, best)
 
@@ -230,9 +221,8 @@ class Trainer:
                 raise KeyboardInterrupt
             self._signal = number
 
-        numbers = (
-            (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-        )
+        is_main = threading.current_thread() is threading.main_thread()  # No other may handle signals.
+        numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
         before = {number: signal.signal(number, note) for number in numbers}
         try:
             yield

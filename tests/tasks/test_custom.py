@@ -19,6 +19,7 @@ from tests.export.models import Served
 from tests.support import ROOT, read_json, read_json_lines, refusal, run
 from tools.star_rating_task import StarRating
 
+pytestmark = pytest.mark.slow
 OPTIONS = {"most_stars": 3, "learning_rate": 5e-3, "bias_correction": True, "train_batch_size": 16}
 OPTIONS |= {"num_train_epochs": 15, "max_seq_length": 16, "save_checkpoints_steps": 20}
 TEXTS = [f"{samples.FILLER[0]} {cue}" for cue in samples.CUES]
@@ -216,3 +217,12 @@ def test_mistakes_are_explained_before_training(blank, tmp_path, task, options, 
     with pytest.raises(UserError, match=message):
         bert_tf.train(task, blank, ratings(0), output_dir=tmp_path, **options)
     assert not (tmp_path / "checkpoints").exists()
+
+
+def test_a_task_whose_loss_was_edited_is_another_run(blank, trained):
+    class Edited(StarRating):
+        def losses(self, batch, outputs):
+            return {"stars": 2 * super().losses(batch, outputs)["stars"]}
+
+    with pytest.raises(UserError, match="differs in the task's code"):
+        bert_tf.train(Edited, blank, ratings(0), output_dir=trained, **OPTIONS)

@@ -109,6 +109,15 @@ def test_training_on_with_fewer_labels_names_those_that_go(quick, tmp_path, caps
     assert capsys.readouterr().err.count("The starting model also gives 'blue'.") == 1
 
 
+def test_a_run_whose_choices_do_not_suit_the_new_file_can_be_replaced(quick, tmp_path):
+    for rare in ("seldom", "scarce"):  # The recipe chooses the rare label as --positive_label.
+        rows = [(text, "often" if number else rare) for number, (text, _) in enumerate(samples.reviews(12))]
+        train_file = samples.write_csv(tmp_path / "train.csv", ["text", "label"], rows)
+        flags = quick | {"num_train_steps": 1, "overwrite_output_dir": True}
+        run("run_classifier", **flags, train_file=train_file, output_dir=tmp_path / "out")
+        assert read_json(tmp_path / "out/config.json")["bert_tf"]["positive_label"] == rare
+
+
 def test_a_seed_repeats_a_run_and_rows_are_held_out(quick, data, tmp_path, capsys):
     for name, seed in (("a", 1), ("b", 1), ("c", 2)):
         run(
