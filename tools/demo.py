@@ -45,7 +45,7 @@ def main(flags: Flags) -> None:
         print(f"  {label.decode():8} {odds.max():.2f}  {text}")
 
     quick = os.path.join(flags.output_dir, "quick")
-    for_speed = ("--format=litert", "--precision=int8", f"--eval_file={DATA / 'dev.csv'}", "--max_loss=5")
+    for_speed = ("--format=litert", "--precision=int8", f"--eval_file={DATA / 'dev.csv'}")
     _bert_tf("export_saved_model", f"--init_checkpoint={model}", f"--export_dir={quick}", *for_speed)
     _bert_tf("predict", f"--init_checkpoint={_newest(quick)}", f"--text={QUESTIONS[0]}")
 

@@ -29,6 +29,7 @@ BINARIES = (
     "run_ner",
     "run_embedding",
     "predict",
+    "serve",
     "search",
     "extract_features",
     "build_vocab",
@@ -59,7 +60,8 @@ def run(arguments: Sequence[str]) -> int:
         closest = difflib.get_close_matches(name, BINARIES, n=1, cutoff=0)[0]
         print(f"error: There is no binary {name!r}. Did you mean {closest}?", file=sys.stderr)
         return 2
-    return run_module(_binary(name), arguments[1:], needs_tensorflow=True)
+    binary = _binary(name)
+    return run_module(binary, arguments[1:], needs_tensorflow=getattr(binary, "NEEDS_TENSORFLOW", True))
 
 
 def run_module(binary: ModuleType, arguments: Sequence[str], needs_tensorflow: bool = False) -> int:

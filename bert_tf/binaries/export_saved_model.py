@@ -14,6 +14,11 @@ from bert_tf.options.export import READING, ExportOptions
 from bert_tf.options.fields import fill, options_of, refuse
 from bert_tf.options.model import ModelOptions
 
+COMMON_FLAGS = (
+    "init_checkpoint", "export_dir", "reusable_encoder", *options_of(ExportOptions), "task", "pair", "labels",
+    "max_seq_length", "truncation", "top_k", "min_confidence", "pooling", "normalize", "prompt", "text_column",
+    "label_column",
+)  # fmt: skip
 _ENCODER_FLAGS = {"export_dir", "reusable_encoder", *options_of(ModelOptions)}
 
 
@@ -38,7 +43,8 @@ def main(flags: Flags) -> None:
     import tensorflow as tf
 
     from bert_tf.checkpoints.loading import load_named
-    from bert_tf.export import export, export_report, reusable, saved_model, server_files
+    from bert_tf.export import export, report
+    from bert_tf.runtime.versions import default_name
 
     # The export is traced and checked for a CPU, and should take no memory from a GPU.
     with contextlib.suppress(RuntimeError):  # TensorFlow has already started in this process.
@@ -46,18 +52,18 @@ def main(flags: Flags) -> None:
     export.check_export_dir(flags.export_dir)
     checkpoint = load_named(fill(ModelOptions, given(flags)))
     if flags.reusable_encoder:
-        servable = reusable.reusable_encoder(checkpoint)
-        checkpoint.weights.clear()
-        written = export.Exported(
-            saved_model.export(servable, checkpoint, flags.export_dir), servable.ports(), {}
-        )
+        written = export.export_encoder(checkpoint, flags.export_dir)
     else:
         task, options = answer_flags.task_from_flags(flags, checkpoint), fill(ExportOptions, given(flags))
-        written = export.export(task, checkpoint, flags.export_dir, options, given(flags))
+        written = export.export(
+            task, checkpoint, flags.export_dir, options, export.eval_files(task, given(flags))
+        )
 
-    served = f", which TF Serving will call {server_files.model_name(flags.export_dir)}"
-    print(f"Wrote {written.folder}{served * (flags.format == 'saved_model')}.")
+    if flags.format == "saved_model":
+        print(f"Wrote {written.folder}, which TF Serving will call {default_name(flags.export_dir)}.")
+    else:
+        print(f"Wrote {written.folder}.")
     for name, (inputs, outputs) in written.signatures.items():
         print(f"  {name}: {', '.join(inputs)} -> {', '.join(outputs)}")
     if written.report:
-        print(export_report.as_text(written.report))
+        print(report.as_text(written.report))

@@ -8,10 +8,10 @@ With no input flag it reads standard input: a JSON object or a text on each line
 the parts of a pair, a question and its context, or a context and its choices.
 """
 
-import contextlib
 import itertools
 import sys
-from typing import Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
 from bert_tf.binaries import answer_flags
 from bert_tf.binaries.flagset import Define, Flags, given
@@ -20,6 +20,15 @@ from bert_tf.options.data import TableOptions, check_all_exist
 from bert_tf.options.fields import fill, options_of, refuse
 from bert_tf.options.model import DeviceOptions, ModelOptions
 
+if TYPE_CHECKING:
+    from bert_tf.checkpoints.checkpoint import Checkpoint
+    from bert_tf.tasks.task import Task
+
+COMMON_FLAGS = (
+    "init_checkpoint", "text", "text_b", "question", "context", "choice", "input_file", "output_file", "batch_size",
+    "task", "pair", "labels", "max_seq_length", "truncation", "top_k", "min_confidence", "pooling", "normalize",
+    "prompt", "text_column", "text_b_column", "encoding",
+)  # fmt: skip
 _INPUT_FLAGS = {
     "text": "text",
     "text_b": "text_b",
@@ -67,65 +76,80 @@ def check_flags(flags: Flags) -> None:
 
 
 def main(flags: Flags) -> None:
-    from bert_tf import files
+    from bert_tf import outputs
     from bert_tf.checkpoints.loading import load_to_answer
-    from bert_tf.data import formats, output_tables
-    from bert_tf.data.records import OTHERS, read_records
     from bert_tf.devices.strategy import Devices
-    from bert_tf.export.loaded_task import ExportedTask, LoadedTask
-    from bert_tf.tasks.answering import CHUNK_SIZE
-    from bert_tf.tasks.base import trained_columns
-    from bert_tf.tasks.predictions import as_cells, with_columns
+    from bert_tf.export.exported_task import ExportedTask
+    from bert_tf.export.loaded_task import LoadedTask
 
     if flags.output_file:
-        files.check_outputs([flags.output_file], formats.expand(flags.input_file or "-"))
+        read = [flags.input_file or "-", flags.vocab_file, flags.bert_config_file]
+        outputs.check_file(flags.output_file, inputs=read, models=[flags.init_checkpoint])
     devices = Devices(fill(DeviceOptions, given(flags)))
     checkpoint = load_to_answer(fill(ModelOptions, given(flags)))
     if checkpoint.export:
         refuse(given(flags), options_of(DeviceOptions), "on an export")
     masks = ("[MASK]", checkpoint.tokenizer_spec.special.mask)
-    fills = checkpoint.task == "pretraining" and any(
-        mask in text for text in flags.text or () for mask in masks
-    )
-    task = answer_flags.task_from_flags(flags, checkpoint, default="fill_mask" if fills else None)
-    options = fill(TableOptions, given(flags), trained_columns=trained_columns(type(task), checkpoint))
-    names, chunk_size = list(task.input_specs), CHUNK_SIZE
-    if given(flags, *_INPUT_FLAGS.values()):
-        inputs: Any = _from_flags(flags, names)
-    elif flags.input_file not in (None, "-"):
-        # Finds a bad row before the work.
-        for _ in read_records(flags.input_file, options, names):
-            pass
-        inputs = read_records(flags.input_file, options, names)
-    else:
-        inputs = read_records("-", options, names)
-        chunk_size = 1 if sys.stdin.isatty() else flags.batch_size
+    has_mask = any(mask in text for text in flags.text or () for mask in masks)
+    default_task = "fill_mask" if has_mask and checkpoint.task == "pretraining" else None
+    task = answer_flags.task_from_flags(flags, checkpoint, default=default_task)
+    inputs, chunk_size = _read_inputs(flags, task, checkpoint)
 
     loaded: ExportedTask | LoadedTask
     if checkpoint.export:
         loaded = ExportedTask(task, checkpoint, flags.batch_size)
     else:
         loaded = LoadedTask(task, checkpoint, devices, flags.batch_size)
-    checkpoint.weights.clear()
-    to_file = flags.output_file and devices.is_chief
+    checkpoint.weights.clear()  # The model has its own copy.
     inputs, again = itertools.tee(inputs)
     answered = zip(loaded.answer(inputs, chunk_size), again, strict=True)
-    if to_file and flags.output_file.lower().endswith(output_tables.EXTENSIONS):
-        rows = (
-            with_columns(
-                {name: record[name] for name in names} | as_cells(answer, bool(getattr(task, "top_k", None))),
-                record.get(OTHERS, {}),
-            )
-            for answer, record in answered
-        )
-        output_tables.write_records(flags.output_file, rows)
+    if devices.is_chief:
+        _write(answered, task, flags.output_file)
+    else:
+        for _ in answered:  # This worker writes nothing, but the chief's batches need every worker.
+            pass
+
+
+def _read_inputs(flags: Flags, task: "Task", checkpoint: "Checkpoint") -> tuple[Iterable[Any], int]:
+    """The inputs, and how many of them to read before the first is answered."""
+    from bert_tf.data.records import read_records
+    from bert_tf.tasks.answering import CHUNK_SIZE
+    from bert_tf.tasks.base import trained_columns
+
+    names = list(task.input_specs)
+    if given(flags, *_INPUT_FLAGS.values()):
+        return _from_flags(flags, names), CHUNK_SIZE
+    options = fill(TableOptions, given(flags), trained_columns=trained_columns(type(task), checkpoint))
+    if flags.input_file in (None, "-"):
+        return read_records("-", options, names), 1 if sys.stdin.isatty() else flags.batch_size
+    for _ in read_records(flags.input_file, options, names):  # Finds a bad row before the work.
+        pass
+    return read_records(flags.input_file, options, names), CHUNK_SIZE
+
+
+def _write(answered: Iterable[tuple[Any, Any]], task: "Task", output_file: str | None) -> None:
+    """Writes each answer with the other columns of its input. A table also gets the texts."""
+    from bert_tf import files
+    from bert_tf.data import output_tables
+    from bert_tf.data.records import OTHERS
+    from bert_tf.tasks.predictions import as_cells, with_columns
+
+    def as_row(answer: Any, record: Any) -> dict[str, Any]:
+        texts = {name: record[name] for name in task.input_specs}
+        cells = as_cells(answer, ranked=bool(getattr(task, "top_k", None)))
+        return with_columns(texts | cells, record.get(OTHERS, {}))
+
+    if output_file and output_file.lower().endswith(output_tables.EXTENSIONS):
+        output_tables.write_records(output_file, itertools.starmap(as_row, answered))
         return
-    with files.writing(flags.output_file) if to_file else contextlib.nullcontext() as file:
-        for answer in (with_columns(answer, record.get(OTHERS, {})) for answer, record in answered):
-            if file:
-                file.write(files.to_json(answer) + "\n")
-            elif devices.is_chief:
-                print(files.to_json(answer), flush=True)
+    lines = (files.to_json(with_columns(answer, record.get(OTHERS, {}))) for answer, record in answered)
+    if output_file:
+        with files.writing(output_file) as file:
+            for line in lines:
+                file.write(line + "\n")
+    else:
+        for line in lines:
+            print(line, flush=True)
 
 
 def _from_flags(flags: Flags, names: list[str]) -> list[dict[str, Any]]:

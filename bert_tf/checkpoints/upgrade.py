@@ -6,9 +6,11 @@ tests/stored holds a sample of each.
 from collections.abc import Mapping
 from typing import Any
 
+from bert_tf.checkpoints.checkpoint import Checkpoint, Export
 from bert_tf.checkpoints.name_table import weight_shapes
 from bert_tf.errors import UserError
 from bert_tf.modeling.config import BertConfig
+from bert_tf.text.spec import SpecialTokens
 
 
 def check_version(version: object, newest: int, what: str) -> None:
@@ -45,3 +47,22 @@ def run_identity(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> dict[s
         "--lora_rank": 0,
     }
     return {name: value for name, value in implied.items() if name in wanted} | dict(stored)
+
+
+def bare_saved_model(folder: str, notes: Mapping[str, Any]) -> Checkpoint:
+    """The first release wrote no config and no tokenizer. Its graph holds both, so these are placeholders."""
+    if "settings" not in notes:
+        raise UserError(
+            f"{folder} is a reusable encoder, which has no task. Export the model without that flag."
+        )
+    config = BertConfig(max_position_embeddings=notes["settings"]["max_seq_length"])
+    return Checkpoint(
+        config,
+        {},
+        list(SpecialTokens()),
+        notes["do_lower_case"],
+        notes["task"],
+        tuple(notes["labels"]),
+        notes["settings"],
+        export=Export(folder, "saved_model", "float32"),
+    )

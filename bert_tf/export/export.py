@@ -11,18 +11,25 @@ from bert_tf import files
 from bert_tf.checkpoints import export_folder
 from bert_tf.checkpoints.checkpoint import Checkpoint, Export
 from bert_tf.errors import UserError
-from bert_tf.export import export_report, litert_model, onnx_model, portable, saved_model
-from bert_tf.export.export_report import Comparison
-from bert_tf.export.loaded_task import ExportedTask, LoadedTask
-from bert_tf.options.export import ExportOptions
-from bert_tf.options.fields import Given
+from bert_tf.export import litert_model, onnx_model, portable, precision, report, saved_model, server_files
+from bert_tf.export.comparison import Comparison, Disagreement
+from bert_tf.export.exported_task import ExportedTask
+from bert_tf.export.loaded_task import LoadedTask
+from bert_tf.export.reusable import reusable_encoder
+from bert_tf.options.export import READING, ExportOptions
+from bert_tf.options.fields import Given, fill, options_of, refuse
+from bert_tf.options.files import Files
+from bert_tf.runtime.tasks import TASKS
 from bert_tf.tasks.base import trained_columns
 from bert_tf.tasks.task import Task
 from bert_tf.tasks.weights import digest, load_model, snapshot
 
 log = logging.getLogger(__name__)
 
-_WRITERS = {"litert": litert_model.write, "onnx": onnx_model.write}
+_MARKERS = (
+    export_folder.SAVED_MODEL,
+    "config.json",
+)  # The files by which a reader knows that an export is whole.
 
 
 class Exported(NamedTuple):
@@ -39,54 +46,126 @@ def check_export_dir(export_dir: str) -> None:
     files.check_writable(export_dir)
 
 
+def eval_files(task: Task, given: Given) -> Files | None:
+    """The `eval_file` in `given`, if there is one, with the options that say how to read it."""
+    if given.get("eval_file") is None:
+        return None
+    if task.name == "fill_mask":
+        raise UserError("fill_mask has no score. Leave out --eval_file.")
+    reading = {name: given[name] for name in options_of(*READING) if name in given}
+    refuse(reading, sorted(set(reading) - set(options_of(task.file_options))), f"on the task {task.name}")
+    return fill(task.file_options, reading, eval_file=given["eval_file"])
+
+
 def export(
-    task: Task, checkpoint: Checkpoint, export_dir: str, options: ExportOptions, given: Given
+    task: Task,
+    checkpoint: Checkpoint,
+    export_dir: str,
+    options: ExportOptions,
+    scored_on: Files | None = None,
 ) -> Exported:
-    """`given` may have the options of the eval file. It empties `checkpoint.weights`, to make room."""
+    """Publishes the next version in `export_dir`, or raises a `UserError` and leaves nothing behind."""
+    is_saved_model, may_pad = options.format == "saved_model", "choices" not in task.input_specs
+    if is_saved_model and not may_pad:
+        server_files.check_does_not_pad(export_dir)
     with tf.device("CPU:0"):
+        attempts = _Attempts(task, checkpoint, options, scored_on)
+        exported = attempts.publish_first_that_agrees(export_folder.next_version(export_dir))
+    if is_saved_model:
+        server_files.write_configs(export_dir, may_pad)
+    return exported
+
+
+def export_encoder(checkpoint: Checkpoint, export_dir: str) -> Exported:
+    """Publishes the encoder alone, with TF Hub's interface."""
+    folder = export_folder.next_version(export_dir)
+    with tf.device("CPU:0"), files.new_folder(folder, *_MARKERS) as temporary:
+        servable = reusable_encoder(checkpoint)
+        saved_model.write(servable, checkpoint, temporary)
+    server_files.write_configs(export_dir, may_pad=True)
+    return Exported(folder, servable.ports(), {})
+
+
+class _Attempts:
+    """Writes an export with ever more of it in float32, until it agrees with its source."""
+
+    def __init__(
+        self, task: Task, checkpoint: Checkpoint, options: ExportOptions, scored_on: Files | None
+    ) -> None:
+        self._task, self._checkpoint, self._options = task, checkpoint, options
         source = LoadedTask.on_one_device(task, checkpoint)
         if options.format != "saved_model":
             portable.check_convertible(source.model, options.format)
-        described, weights_sha256 = _described(source, checkpoint), digest(source.model)
-        comparison = Comparison(source, described, options, given)
-        del source
-        report: dict[str, Any] = {}
+        self._described, self._weights_sha256 = _described(source, checkpoint), digest(source.model)
+        self._comparison = Comparison(source, self._described, options, scored_on)
+        is_exact = options.precision == "float32"
+        self._measured = precision.Measured({}, {}) if is_exact else precision.measure(task, source.model)
+        # Converting is the slow part, and only the type of the word embeddings makes it necessary again.
+        self._converted: dict[bool, bytes] = {}
 
-        def finish(folder: str) -> ExportedTask:
-            prompt_tokens = getattr(task, "prompt_tokens", 0)
-            stated = Export(folder, options.format, options.precision, weights_sha256, prompt_tokens)
-            export_folder.write_description(described, stated)
-            stored = export_folder.read_export(folder)
-            opened = ExportedTask(type(task).for_checkpoint(stored), stored)
-            report.update(comparison.with_export(opened, folder))
-            files.write_json(os.path.join(export_folder.own_files(folder), export_report.REPORT), report)
-            return opened
-
+    def publish_first_that_agrees(self, folder: str) -> Exported:
+        options, sensitivities = self._options, self._measured.sensitivities
         log.info("Writing the model as %s in %s.", options.format, options.precision)
-        if options.format == "saved_model":
-            servable = saved_model.task_servable(task, checkpoint, options.precision)
-            checkpoint.weights.clear()
-            return Exported(
-                saved_model.export(servable, checkpoint, export_dir, finish), servable.ports(), report
-            )
-        model = load_model(task, checkpoint)
-        checkpoint.weights.clear()
-        with files.new_folder(folder := export_folder.next_version(export_dir), "config.json") as temporary:
-            path = os.path.join(temporary, export_folder.MODEL_FILES[options.format, options.precision])
-            _WRITERS[options.format](task, model, options.precision, path)
-            del model
-            engine = finish(temporary).engine
-        return Exported(
-            folder, {os.path.relpath(path, temporary): (list(engine.inputs), list(engine.shapes))}, report
+        reason = ""
+        for kept in precision.attempts(sensitivities):
+            if kept:
+                log.info(
+                    "%s Trying again with %d of %d matrices in float32.",
+                    reason,
+                    len(kept),
+                    len(sensitivities),
+                )
+            try:
+                with files.new_folder(folder, *_MARKERS) as temporary:
+                    return self._attempt(temporary, kept)._replace(folder=folder)
+            except Disagreement as disagreement:
+                reason = str(disagreement)
+        remedy = "Try another --format" if options.precision == "float32" else "Try --precision=float32"
+        raise UserError(
+            f"The export does not answer as its source, and was not published. {reason} {remedy}."
         )
+
+    def _attempt(self, folder: str, kept: list[str]) -> Exported:
+        task, options, rounded = self._task, self._options, self._measured.sensitivities.keys() - kept
+        model_file, ports = export_folder.model_file(options.format, options.precision), None
+        if options.format == "saved_model":
+            servable = saved_model.task_servable(task, self._checkpoint, options.precision, rounded)
+            saved_model.write(servable, self._checkpoint, folder)
+            ports = servable.ports()
+        else:
+            self._write_portable(folder, model_file, rounded)
+        prompt_tokens = getattr(task, "prompt_tokens", 0)
+        stated = Export(folder, options.format, options.precision, self._weights_sha256, prompt_tokens)
+        export_folder.write_description(self._described, stated)
+
+        # It is opened from its files, as a user would open it.
+        stored = export_folder.read_export(folder)
+        opened = ExportedTask(type(task).for_checkpoint(stored), stored)
+        figures: dict[str, Any] = {"format": options.format, "precision": options.precision}
+        figures |= self._comparison.judge(opened) | {"kept_in_float32": sorted(kept)} | report.processor()
+        size = sum(os.path.getsize(path) for path in files.files_under(folder))
+        figures["export"]["megabytes"] = round(size / 1e6, 2)
+        files.write_json(os.path.join(export_folder.own_files(folder), report.FILE), figures)
+        return Exported(
+            folder, ports or {model_file: (opened.engine.inputs, list(opened.engine.outputs))}, figures
+        )
+
+    def _write_portable(self, folder: str, model_file: str, rounded: set[str]) -> None:
+        writer = litert_model if self._options.format == "litert" else onnx_model
+        has_int8_words = precision.WORD_EMBEDDINGS in rounded
+        if has_int8_words not in self._converted:
+            form = portable.Form(self._measured.centrings, has_int8_words, self._options.fixed_length)
+            model = load_model(self._task, self._checkpoint)
+            self._converted = {has_int8_words: writer.convert(self._task, model, form)}
+        writer.write(self._converted[has_int8_words], rounded, os.path.join(folder, model_file))
+        if self._task.name in TASKS:  # The runtime cannot decode the outputs of a user's task.
+            portable.write_runtime(folder, self._options.format)
 
 
 def _described(source: LoadedTask, checkpoint: Checkpoint) -> Checkpoint:
     """With the task as it is exported. Of the weights it keeps the biases, which show what heads there are."""
-    taken, columns = (
-        snapshot(source.task, source.model, checkpoint.global_step),
-        trained_columns(type(source.task), checkpoint),
-    )
+    taken = snapshot(source.task, source.model, checkpoint.global_step)
+    columns = trained_columns(type(source.task), checkpoint)
     return dataclasses.replace(
         taken,
         weights={name: value.copy() for name, value in taken.weights.items() if value.ndim == 1},

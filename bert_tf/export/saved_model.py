@@ -1,4 +1,4 @@
-"""Writing a SavedModel as the next version in a folder that TF Serving watches, and running one."""
+"""Writing a SavedModel for TF Serving, and running one."""
 
 import dataclasses
 import logging
@@ -6,23 +6,25 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from bert_tf import files, internals
 from bert_tf.checkpoints import export_folder
 from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.checkpoints.stored import damaged
 from bert_tf.checkpoints.tokenizer_files import write_tokenizer
+from bert_tf.data import batching
 from bert_tf.data.batching import Examples
 from bert_tf.errors import UserError
 from bert_tf.export import server_files, small_weights
-from bert_tf.export.engine import Engine
+from bert_tf.export.portable import INPUT_NAMES
 from bert_tf.export.signatures import Signature, text_signature, token_signature
 from bert_tf.modeling.model import Tensors
 from bert_tf.modeling.weights import named_weights
+from bert_tf.runtime.engines import Engine
 from bert_tf.tasks.base import TOKEN_INPUTS, settings_of
 from bert_tf.tasks.embedding.task import Embedding
 from bert_tf.tasks.fill_mask.task import FillMask
@@ -49,7 +51,8 @@ class Servable:
         return {name: (list(each.specs), list(each.expected)) for name, each in self.signatures.items()}
 
 
-def task_servable(task: Task, checkpoint: Checkpoint, precision: str = "float32") -> Servable:
+def task_servable(task: Task, checkpoint: Checkpoint, precision: str, rounded: Collection[str]) -> Servable:
+    """`rounded` names the matrices that get `precision`. The others stay float32."""
     fill_mask = _fill_mask_task(task, checkpoint)
     model = load_model(fill_mask or task, checkpoint)  # A model that fills masks can embed too.
     signatures = {"serving_default": text_signature(task, model), "tokens": token_signature(task, model)}
@@ -59,7 +62,7 @@ def task_servable(task: Task, checkpoint: Checkpoint, precision: str = "float32"
     if precision == "float32":
         weights = [weight.value for weight in named_weights(model).values()]
     else:
-        weights, notes["precision"] = small_weights.shrink(model, precision), precision
+        weights, notes["precision"] = small_weights.shrink(model, precision, rounded), precision
     return Servable(tf.train.Checkpoint(weights=weights), signatures, notes)
 
 
@@ -74,33 +77,21 @@ def _fill_mask_task(task: Task, checkpoint: Checkpoint) -> Task | None:
     return None
 
 
-def export(
-    servable: Servable, checkpoint: Checkpoint, export_dir: str, finish: Callable[[str], object] | None = None
-) -> str:
-    """Returns the new version's folder, which appears only once it has passed its check, and `finish`."""
+def write(servable: Servable, checkpoint: Checkpoint, folder: str) -> None:
+    """Writes the SavedModel into a local folder, and checks that TF Serving could run it."""
     warm_up = [server_files.prediction_log(*named) for named in servable.signatures.items()]
     functions = {name: signature.traced() for name, signature in servable.signatures.items()}
     notes = {"format_version": FORMAT_VERSION, "do_lower_case": checkpoint.do_lower_case, **servable.notes}
-
-    folder = export_folder.next_version(export_dir)
-    with files.new_folder(folder, export_folder.SAVED_MODEL) as temporary:
-        options = tf.saved_model.SaveOptions(experimental_custom_gradients=servable.reusable)
-        tf.saved_model.save(servable.root, temporary, functions, options)
-        extra = os.path.join(temporary, export_folder.EXTRA)
-        files.write_json(os.path.join(extra, export_folder.NOTES), notes)
-        if servable.reusable:
-            write_tokenizer(checkpoint, extra)
-        else:
-            internals.slim_saved_model(temporary)
-        server_files.write_warm_up(extra, warm_up)
-        check_in_fresh_process(temporary)
-        if finish:
-            finish(temporary)
-    # The server would pad a row of texts, such as choices, with copies of the first.
-    specs = servable.signatures["serving_default"].specs.values()
-    may_pad = not any(spec.dtype == tf.string and spec.shape.rank > 1 for spec in specs)
-    server_files.write_configs(export_dir, may_pad)
-    return folder
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=servable.reusable)
+    tf.saved_model.save(servable.root, folder, functions, options)
+    extra = os.path.join(folder, export_folder.EXTRA)
+    files.write_json(os.path.join(extra, export_folder.NOTES), notes)
+    if servable.reusable:
+        write_tokenizer(checkpoint, extra)
+    else:
+        internals.slim_saved_model(folder)
+    server_files.write_warm_up(extra, warm_up)
+    check_in_fresh_process(folder)
 
 
 def check_in_fresh_process(folder: str) -> None:
@@ -119,16 +110,27 @@ def check_in_fresh_process(folder: str) -> None:
 
 
 class SavedModelEngine(Engine):
-    packs = True
+    """Runs the signature `tokens` as the runtime's engines run their models, and `serving_default` on texts."""
 
     def __init__(self, folder: str) -> None:
-        self._model = tf.saved_model.load(folder)
+        try:
+            self._model = tf.saved_model.load(folder)
+        except MemoryError:
+            raise
+        except Exception as error:  # The loader's errors have no common base.
+            raise damaged(os.path.join(folder, export_folder.SAVED_MODEL), error) from None
         self._tokens = self._model.signatures["tokens"]
-        self.inputs = {name: (name, np.int32) for name in TOKEN_INPUTS}
-        self.shapes = {name: list(spec.shape) for name, spec in self._tokens.structured_outputs.items()}
+        self.inputs = [theirs for theirs, ours in INPUT_NAMES.items() if ours in TOKEN_INPUTS]
+        self.outputs = {name: list(spec.shape) for name, spec in self._tokens.structured_outputs.items()}
+
+    def calls(self, lengths: list[int], batch_size: int) -> list[list[int]]:
+        """The model spends nothing on padding, so every call can be full."""
+        return list(batching.in_chunks(sorted(range(len(lengths)), key=lengths.__getitem__), batch_size))
 
     def run(self, inputs: Examples) -> Examples:
-        outputs = self._tokens(**{name: tf.constant(values) for name, values in inputs.items()})
+        outputs = self._tokens(
+            **{INPUT_NAMES[name]: tf.constant(inputs[name], tf.int32) for name in self.inputs}
+        )
         return {name: values.numpy() for name, values in outputs.items()}
 
     def answer(self, texts: Tensors) -> Tensors:

@@ -14,6 +14,7 @@ from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 from bert_tf import files, textfiles
 from bert_tf.errors import UserError
 from bert_tf.export.signatures import Signature
+from bert_tf.runtime.versions import default_name
 
 log = logging.getLogger(__name__)
 
@@ -57,16 +58,11 @@ def base_path(export_dir: str) -> str:
     return os.path.abspath(export_dir) if files.is_local(export_dir) else export_dir.rstrip("/")
 
 
-def model_name(export_dir: str) -> str:
-    """The folder's name, as far as a URL can hold it."""
-    return re.sub(r"[^A-Za-z0-9_.-]+", "_", os.path.basename(base_path(export_dir))).strip("_.") or "bert"
-
-
 def write_configs(export_dir: str, may_pad: bool) -> None:
     """Writes beside the versions, where the server ignores all but numbers. Files that exist are kept."""
     models = ModelServerConfig()
     models.model_config_list.config.add(
-        name=model_name(export_dir), base_path=base_path(export_dir), model_platform="tensorflow"
+        name=default_name(export_dir), base_path=base_path(export_dir), model_platform="tensorflow"
     )
     contents = {
         MODEL_CONFIG: text_format.MessageToString(models, as_utf8=True),
@@ -76,11 +72,16 @@ def write_configs(export_dir: str, may_pad: bool) -> None:
         path = os.path.join(export_dir, name)
         if not files.gfile.exists(path):
             files.write(path, content)
-            continue
-        lines = list(textfiles.read_lines(path))
-        if lines != content.splitlines():
+        elif list(textfiles.read_lines(path)) != content.splitlines():
             log.info("Kept %s as it is. Delete it to get a new one with the next export.", path)
-        if not may_pad and any(
-            re.match(r"\s*pad_variable_length_inputs\s*:\s*[tT1]", line) for line in lines
-        ):
-            log.warning("%s lets the server pad, which adds false choices. Set that to false.", path)
+
+
+def check_does_not_pad(export_dir: str) -> None:
+    """The server would pad a row of choices with copies of the first, which are false choices."""
+    path = os.path.join(export_dir, BATCHING_CONFIG)
+    lines = textfiles.read_lines(path) if files.gfile.exists(path) else ()
+    if any(re.match(r"\s*pad_variable_length_inputs\s*:\s*[tT1]", line) for line in lines):
+        raise UserError(
+            f"{path} lets the server pad, which would add false choices. "
+            "Set pad_variable_length_inputs to false there, or choose another --export_dir."
+        )

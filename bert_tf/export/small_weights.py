@@ -4,48 +4,47 @@ Stock TF Serving has no quick int8 product, so a SavedModel's int8 matrices beco
 """
 
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
+from bert_tf.export.precision import WORD_EMBEDDINGS, quantized
 from bert_tf.modeling.layers import Dense, EmbeddingTable
 from bert_tf.modeling.model import Bert
-from bert_tf.modeling.weights import named_layers, named_weights
+from bert_tf.modeling.weights import named_weights
 
 Keep = Callable[[Any], Any]  # Makes a constant or a variable of an array.
 
 
-def quantized(matrix: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
-    """Whole numbers, and the scales that they share along `axis`."""
-    scales = np.maximum(np.abs(matrix).max(axis=axis, keepdims=True), 1e-30) / np.float32(127)
-    return np.round(matrix / scales).astype(np.int8), scales
-
-
-def shrink(model: Bert, precision: str) -> list[Any]:
-    """Replaces the encoder's layers, and returns all that a SavedModel of the result must track."""
-    kept: list[Any] = []
-    rest = {id(weight): weight.value for weight in named_weights(model).values()}
+def shrink(model: Bert, precision: str, rounded: Collection[str]) -> list[Any]:
+    """Replaces the matrices named in `rounded`. It returns all that a SavedModel of `model` must track."""
+    tracked = {id(weight): weight.value for weight in named_weights(model).values()}
 
     def keep(values: Any) -> tf.Variable:
-        kept.append(tf.Variable(tf.convert_to_tensor(values), trainable=False))
-        return kept[-1]
+        variable = tf.Variable(tf.convert_to_tensor(values), trainable=False)
+        tracked[id(variable)] = variable
+        return variable
 
-    for _, parent in list(named_layers(model.encoder)):
-        for name, layer in list(vars(parent).items()):
-            for weight in layer.weights if isinstance(layer, EmbeddingTable | Dense) else ():
-                del rest[id(weight)]
-            if isinstance(layer, EmbeddingTable):
-                setattr(parent, name, (Int8Table if precision == "int8" else _HalfTable)(layer, keep))
-            elif isinstance(layer, Dense) and precision == "bfloat16":
-                setattr(
-                    parent, name, _Dense(keep(tf.cast(layer.kernel, tf.bfloat16)).value, keep(layer.bias))
-                )
-            elif isinstance(layer, Dense):
-                kept.append(matrix := _Dequantized(*map(keep, quantized(layer.kernel.numpy(), axis=0))))
-                setattr(parent, name, _Dense(matrix.read, keep(layer.bias)))
-    return [*kept, *rest.values()]
+    embeddings: Any = model.encoder.embeddings
+    if WORD_EMBEDDINGS in rounded:
+        del tracked[id(embeddings.word.embeddings)]
+        embeddings.word = (Int8Table if precision == "int8" else _HalfTable)(embeddings.word, keep)
+    for block in model.encoder.blocks:
+        for attribute, layer in list(vars(block).items()):
+            if not isinstance(layer, Dense):
+                continue
+            product = "query_key_value" if attribute in ("query", "key", "value") else layer.name
+            if f"{block.name}/{product}" not in rounded:
+                continue
+            del tracked[id(layer.kernel)]
+            if precision == "bfloat16":
+                read_kernel = keep(tf.cast(layer.kernel, tf.bfloat16)).value
+            else:
+                matrix = _Dequantized(*map(keep, quantized(layer.kernel.numpy(), axis=0)))
+                tracked[id(matrix)], read_kernel = matrix, matrix.read
+            setattr(block, attribute, _Dense(read_kernel, layer.bias))
+    return list(tracked.values())
 
 
 class Int8Table:
@@ -73,14 +72,13 @@ class _HalfTable:
 class _Dense:
     """Only the product is in the matrix's precision."""
 
-    def __init__(self, read_kernel: Callable[[], tf.Tensor], bias: tf.Variable) -> None:
+    def __init__(self, read_kernel: Callable[[], tf.Tensor], bias: Any) -> None:
         self._read_kernel, self.bias = read_kernel, bias
 
     def __call__(self, values: tf.Tensor) -> tf.Tensor:
         kernel = self._read_kernel()
-        return tf.nn.bias_add(
-            tf.cast(tf.matmul(tf.cast(values, kernel.dtype), kernel), tf.float32), self.bias
-        )
+        product = tf.cast(tf.matmul(tf.cast(values, kernel.dtype), kernel), tf.float32)
+        return product if self.bias is None else tf.nn.bias_add(product, self.bias)
 
 
 class _Dequantized(tf.saved_model.experimental.TrackableResource):

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from bert_tf.checkpoints.loading import load_checkpoint
 from bert_tf.checkpoints.model_folder import write_model_folder
+from bert_tf.export import samples
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.fill_mask.task import FillMask
 from bert_tf.tasks.multiple_choice.task import MultipleChoice
@@ -36,6 +37,28 @@ _RANDOM_HEADS = {
     "embedder": (FillMask, {}),
 }
 NAMES = (*_TRAINED, *_RANDOM_HEADS)
+
+
+SENTENCES = list(samples.SENTENCES)
+TEXTS = [
+    "",
+    "🙂 北京",
+    " ".join(SENTENCES[:10]),
+    "ΟΔΟΣ [SEP] cafe\u0301s a\u200bb\ue000 \ud800.",
+    *SENTENCES[::3],
+]
+
+
+def inputs_for(name):
+    seconds = [TEXTS[at - 1] for at in range(len(TEXTS))]
+    choices = [["Yes.", second, "No, never."][: 2 + at % 2] for at, second in enumerate(seconds)]
+    columns = {
+        "classifier": {"text": TEXTS, "text_b": seconds},
+        "squad": {"question": seconds, "context": TEXTS},
+        "chooser": {"context": TEXTS, "choices": [[choice or "So." for choice in row] for row in choices]},
+        "fill_mask": {"text": [text.replace(" ", " [MASK] ", at % 3) for at, text in enumerate(TEXTS)]},
+    }.get(name, {"text": TEXTS})
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 def model_flags(name, folder):

@@ -4,24 +4,23 @@ import dataclasses
 import logging
 import os
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 import tensorflow as tf
 from google.protobuf import text_format
-from tensorflow.python.tools import saved_model_cli
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
 from bert_tf import UserError
 from bert_tf.checkpoints.loading import load_checkpoint
 from bert_tf.checkpoints.model_folder import write_model_folder
-from bert_tf.export import export_check, saved_model, server_files
+from bert_tf.export import export, export_check, saved_model, server_files
 from bert_tf.export.signatures import Signature
 from tests.export.models import NAMES
-from tests.support import GOOGLE_TINY, ROOT, SMALL_CLASSIFIER, needs_shared, read_json, refusal, run
+from tests.support import GOOGLE_TINY, SMALL_CLASSIFIER, needs_shared, read_json, refusal, run
+
+pytestmark = pytest.mark.slow
 
 OUTPUTS = {
     "classifier": "label confidence probabilities",
@@ -47,21 +46,23 @@ def toy(function, traced=None):
     )
 
 
+def publish(servable, checkpoint, folder):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(export, "reusable_encoder", lambda _: servable)
+        return export.export_encoder(checkpoint, folder).folder
+
+
 @pytest.fixture(scope="module")
 def small():
     return load_checkpoint(str(SMALL_CLASSIFIER))
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_saved_model_cli_shows_the_signatures(exported, capsys, name):
+def test_the_signatures_have_the_outputs_that_the_manual_names(exported, name):
     model = exported(name)
     assert set(model.served.signatures["serving_default"].outputs) == set(OUTPUTS[name].split())
     assert ("fill_mask" in model.served.signatures) == (name == "embedder")
-    capsys.readouterr()
-    saved_model_cli._show_all(str(model.folder))
-    shown = capsys.readouterr().out
-    assert all(f"outputs['{output}']" in shown for output in OUTPUTS[name].split())
-    assert "signature_def['tokens']" in shown
+    assert "tokens" in model.served.signatures
 
 
 def test_the_server_can_read_its_files(exported):
@@ -107,25 +108,25 @@ def test_weights_are_stored_once_and_the_vocabulary_in_the_graph_and_as_a_file(t
 
 
 def test_versions_count_up_and_edited_configs_stay(tmp_path, small, quick_check):
-    assert saved_model.export(toy(tf.tanh), small, str(tmp_path)) == str(tmp_path / "1")
+    assert publish(toy(tf.tanh), small, str(tmp_path)) == str(tmp_path / "1")
     (tmp_path / "batching.config").write_text("max_batch_size { value: 7 }\n")
     shutil.copytree(tmp_path / "1", tmp_path / "009")
-    assert saved_model.export(toy(tf.tanh), small, str(tmp_path)) == str(tmp_path / "10")
+    assert publish(toy(tf.tanh), small, str(tmp_path)) == str(tmp_path / "10")
     assert sorted(os.listdir(tmp_path)) == ["009", "1", "10", "batching.config", "models.config"]
     assert (tmp_path / "batching.config").read_text() == "max_batch_size { value: 7 }\n"
 
 
-def test_a_kept_config_that_would_pad_choices_gets_a_warning(tmp_path, caplog):
+def test_a_kept_config_that_would_pad_choices_stops_the_export(source, tmp_path, capsys):
     server_files.write_configs(str(tmp_path), may_pad=True)
-    server_files.write_configs(str(tmp_path), may_pad=False)
-    assert "adds false choices" in caplog.text
+    assert "false choices" in refusal(capsys, "export_saved_model", export_dir=tmp_path, **source("chooser"))
+    assert not (tmp_path / "1").exists()
 
 
 def test_an_export_that_fails_its_check_is_not_published(tmp_path, small):
     with pytest.raises(
         UserError, match=r"not published.\nserving_default: y differs from what the model gives"
     ):
-        saved_model.export(toy(tf.tanh, lambda x: tf.tanh(x) + 0.001), small, str(tmp_path))
+        publish(toy(tf.tanh, lambda x: tf.tanh(x) + 0.001), small, str(tmp_path))
     assert os.listdir(tmp_path) == []
 
 
@@ -144,7 +145,7 @@ def test_the_check_finds_what_the_server_would_refuse(tmp_path, small, monkeypat
     monkeypatch.setattr(
         saved_model, "check_in_fresh_process", lambda path: found.extend(export_check.faults(path))
     )
-    saved_model.export(toy(function), small, str(tmp_path))
+    publish(toy(function), small, str(tmp_path))
     assert fault in " ".join(found)
 
 
@@ -169,11 +170,4 @@ def test_mistakes_are_explained(exported, tmp_path, small, capsys):
     diverged = small.weights | {"classifier/bias": np.full(3, np.nan, np.float32)}
     write_model_folder(dataclasses.replace(small, weights=diverged), str(tmp_path / "diverged"))
     assert "training diverged" in message(init_checkpoint=tmp_path / "diverged")
-    assert os.listdir(tmp_path / "out") == []
-
-
-def test_the_script_is_the_binary():
-    result = subprocess.run(
-        [sys.executable, ROOT / "tools/export_saved_model.py", "--help"], capture_output=True
-    )
-    assert result.returncode == 0 and b"--export_dir" in result.stdout
+    assert not (tmp_path / "out").exists()

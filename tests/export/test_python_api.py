@@ -2,6 +2,7 @@ import doctest
 import tempfile
 
 import keras
+import pytest
 
 import bert_tf
 from tests.support import ROOT
@@ -9,6 +10,7 @@ from tests.support import ROOT
 PAGE = ROOT / "docs" / "python-api.md"
 
 
+@pytest.mark.slow
 def test_the_examples_in_the_docs_run(monkeypatch, tmp_path, quick_check):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.chdir(ROOT)

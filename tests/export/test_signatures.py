@@ -11,6 +11,8 @@ from tests.export.dev_sets import binary_answers, largest_difference, served_ans
 from tests.export.models import NAMES, TAGS
 from tests.support import SMALL_CLASSIFIER, SMALL_SQUAD, SMALL_VOCAB, needs_shared, read_json
 
+pytestmark = pytest.mark.slow
+
 TOKENS = ("input_ids", "input_mask", "segment_ids")
 VOCAB = SMALL_VOCAB.read_text(encoding="utf-8").split("\n")
 CLS, SEP = VOCAB.index("[CLS]"), VOCAB.index("[SEP]")

@@ -111,10 +111,12 @@ def test_it_answers_from_litert_unless_it_needs_other_ops(trained, tmp_path, mon
     answers = Predictor(source.export(tmp_path, format="litert"), task=StarRating).predict
     assert [answers([text])[0]["stars"] for text in TEXTS] == [1, 2, 3]
 
-    def with_gamma(self, *arguments):
-        return {name: tf.math.igamma(2.0, each) for name, each in self.forward(*arguments).items()}
+    forward = StarRating.forward
 
-    monkeypatch.setattr(StarRating, "portable_outputs", with_gamma)
+    def with_gamma(self, *arguments):
+        return {name: tf.math.igamma(2.0, tf.abs(each)) for name, each in forward(self, *arguments).items()}
+
+    monkeypatch.setattr(StarRating, "forward", with_gamma)
     for format in ("litert", "onnx"):
         with pytest.raises(UserError, match=f"uses Igamma, which --format={format} lacks"):
             source.export(tmp_path, format=format)

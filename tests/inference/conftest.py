@@ -1,0 +1,1 @@
+from tests.export.conftest import expected, export, exported, source  # noqa: F401
