@@ -50,12 +50,16 @@ def without_standard_error() -> Iterator[None]:
             os.dup2(saved.fileno(), 2)
 
 
-def session_callable(session: Any, feeds: list[Any], fetches: list[Any]) -> Any:
-    """From arrays to a list of arrays. `Session.run` and `make_callable` would check the names anew on each call."""
-    from tensorflow.core.protobuf.config_pb2 import CallableOptions
+def forget_custom_gradients() -> None:
+    """Call it at the end of tracing a graph that will never be differentiated.
 
-    options = CallableOptions(feed=[each.name for each in feeds], fetch=[each.name for each in fetches])
-    return session._make_callable_from_options(options)
+    `tf.custom_gradient` registers each gradient for good, which would keep the graph and its weights alive.
+    """
+    from tensorflow.python.framework import ops
+
+    for op in ops.get_default_graph().get_operations():
+        if "_gradient_op_type" in op.node_def.attr:
+            ops._gradient_registry._registry.pop(op.get_attr("_gradient_op_type").decode(), None)
 
 
 def keep_tfds_off_its_bucket() -> None:

@@ -1,10 +1,11 @@
 """Each fails when a library changes under `bert_tf/internals.py`. test_export.py covers the slimmed graph."""
 
+import gc
 import os
 import subprocess
 import sys
+import weakref
 
-import numpy as np
 import pytest
 import tensorflow as tf
 
@@ -15,11 +16,19 @@ def test_tensorflow_still_has_abseils_function():
     assert internals.quieten_abseil()
 
 
-def test_a_session_still_makes_callables():
-    with tf.Graph().as_default():
-        x = tf.compat.v1.placeholder(tf.int32, [None])
-        run = internals.session_callable(tf.compat.v1.Session(), [x], [x + 1, x * 3])
-    np.testing.assert_array_equal(run(np.array([1, 2], np.int32)), [[2, 3], [3, 6]])
+@pytest.mark.parametrize("forgets", [False, True])
+def test_a_graph_with_a_custom_gradient_is_freed_only_once_that_is_forgotten(forgets):
+    def double(x):
+        doubled = tf.custom_gradient(lambda x: (2 * x, lambda upstream: 2 * upstream))(x)
+        if forgets:
+            internals.forget_custom_gradients()
+        return doubled
+
+    traced = tf.function(double, autograph=False).get_concrete_function(tf.TensorSpec([]))
+    graph = weakref.ref(traced.graph)
+    del traced
+    gc.collect()
+    assert (graph() is None) == forgets
 
 
 def test_standard_error_is_back_after_an_error(capfd):
@@ -35,6 +44,7 @@ class Unreachable:
         pytest.fail("TFDS asked its bucket.")
 
 
+@pytest.mark.slow
 def test_tfds_still_heeds_its_switch(monkeypatch):
     from tensorflow_datasets.core.utils import gcs_utils
 
@@ -56,5 +66,6 @@ import sklearn.metrics, matplotlib.figure
 """
 
 
+@pytest.mark.slow
 def test_the_quick_import_leaves_out_two_libraries_which_still_load_later():
     subprocess.run([sys.executable, "-c", _IMPORTS], check=True)

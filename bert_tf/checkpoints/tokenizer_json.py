@@ -4,19 +4,12 @@ It is built as plain JSON because the file is the same for every version of thos
 """
 
 import base64
-import os
 from typing import Any
 
-from bert_tf import files
 from bert_tf.checkpoints.checkpoint import Checkpoint
-from bert_tf.checkpoints.vocabulary_files import JOINED_BLANKS, JOINED_SPACES, JSON
+from bert_tf.checkpoints.vocabulary_files import JOINED_BLANKS, JOINED_SPACES
 from bert_tf.text.spec import BPE, WORDPIECE, AddedToken, TokenizerSpec
 from bert_tf.text.unigram import SPACE_MARK
-
-
-def write_tokenizer_json(checkpoint: Checkpoint, folder: str, max_length: int) -> None:
-    truncation = checkpoint.settings.get("truncation", checkpoint.tokenizer_spec.truncation)
-    files.write(os.path.join(folder, JSON), files.to_json(describe(checkpoint, max_length, truncation)))
 
 
 def describe(checkpoint: Checkpoint, max_length: int, truncation: str) -> dict[str, Any]:

@@ -7,7 +7,6 @@ import keras
 import tensorflow as tf
 
 from bert_tf.modeling import ops
-from bert_tf.modeling.bert.layers import TransformerLayer  # noqa: F401
 from bert_tf.modeling.blocks import Block
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.layers import Layer
@@ -72,8 +71,6 @@ class Encoder(Layer):
             arguments["only"] = only if number == len(self.blocks) else None
             if mode.recompute:
                 layers.append(self._recomputed(block, layers[-1], arguments))
-            elif positions is None:
-                layers.append(block(layers[-1], **arguments))
             else:
                 layers.append(block(layers[-1], positions=positions, **arguments))
         if self.final_norm is not None:

@@ -58,7 +58,11 @@ def _bias(layer: Dense) -> np.ndarray:
 
 def _constant_norm(layer: LayerNorm) -> Function:
     """LayerNorm, written with the power and the division that ONNX Runtime recognises."""
-    gamma, beta, epsilon = layer.gamma.numpy(), np.array(layer.beta), layer.config.layer_norm_eps
+    gamma, beta, epsilon = (
+        layer.gamma.numpy(),
+        tf.convert_to_tensor(layer.beta).numpy(),
+        layer.config.layer_norm_eps,
+    )
 
     def normalize(values: tf.Tensor) -> tf.Tensor:
         centered = values - tf.reduce_mean(values, -1, keepdims=True)

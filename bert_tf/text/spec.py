@@ -67,7 +67,6 @@ class TokenizerSpec:
     byte_fallback: bool = False  # An unknown character becomes the pieces of its bytes, such as <0xE2>.
     # The rest of tokenizer_config.json, which a model folder keeps as it came.
     config: dict = dataclasses.field(default_factory=dict, compare=False, repr=False)
-    files = ()
 
     def count_pieces(self, vocab: Sequence[str]) -> int:
         """The length of `vocab` without the added tokens at its end, which are no parts of words."""
