@@ -30,7 +30,7 @@ gfile = tf.io.gfile
 LOCK = ".lock"
 # The hidden name of a file or folder that is being written. It names the writer's machine and process, so
 # that what a killed writer left can be told from work in progress. The earliest such names had no writer.
-PARTIAL = re.compile(r"\.(?P<name>[^/]+)\.(?:(?P<host>[0-9a-f]{8})-(?P<pid>\d{1,9})-)?[0-9a-f]{8}\.partial")
+_PARTIAL = re.compile(r"\.(?P<name>[^/]+)\.(?:(?P<host>[0-9a-f]{8})-(?P<pid>\d{1,9})-)?[0-9a-f]{8}\.partial")
 _HOST = f"{zlib.crc32(socket.gethostname().encode()):08x}"
 _SECONDS_UNTIL_ABANDONED = 24 * 3600
 _DISK_ERRORS = (tf.errors.OpError, OSError)
@@ -125,14 +125,22 @@ def open_bytes(path: str) -> io.BufferedReader:
 
 @contextlib.contextmanager
 def downloaded(path: str) -> Iterator[str]:
-    """Yields a local name for a file, for libraries that cannot open a remote one."""
+    """Yields a local name for a file or a folder, for libraries that cannot open a remote one."""
     if is_local(path):
         yield path
         return
     with tempfile.TemporaryDirectory() as folder:
-        local = os.path.join(folder, os.path.basename(path))
-        gfile.copy(path, local)
+        local = os.path.join(folder, os.path.basename(path.rstrip("/")))
+        _copy(path.rstrip("/"), local)
         yield local
+
+
+def _copy(source: str, target: str, last: tuple[str, ...] = ()) -> None:
+    """Copies a file, or a folder with the files named `last` at the end."""
+    for file in sorted(files_under(source), key=lambda file: os.path.relpath(file, source) in last):
+        copy = target + file.removeprefix(source)
+        gfile.makedirs(os.path.dirname(copy))
+        gfile.copy(file, copy, overwrite=True)
 
 
 def write(path: str, content: str | bytes) -> None:
@@ -193,9 +201,7 @@ def new_folder(path: str, *markers: str) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as local, explaining_failure(path):
         yield local
         try:
-            for name in sorted(names_under(local), key=lambda name: name in markers):
-                gfile.makedirs(os.path.dirname(os.path.join(path, name)))
-                gfile.copy(os.path.join(local, name), os.path.join(path, name), overwrite=True)
+            _copy(local, path.rstrip("/"), last=markers)
         except tf.errors.OpError:
             remove(path)  # Half a folder would stand in the way of the next attempt.
             raise
@@ -207,7 +213,7 @@ def _staged(path: str) -> Iterator[str]:
     folder, name = os.path.split(path.rstrip("/"))
     hidden = os.path.join(folder, f".{name}.{_HOST}-{os.getpid()}-{uuid.uuid4().hex[:8]}.partial")
     with _making(folder):
-        _remove_abandoned_once(folder or ".")
+        _remove_abandoned(folder or ".")
         try:
             if is_local(path):
                 yield hidden
@@ -234,7 +240,7 @@ def explaining_failure(path: str) -> Iterator[None]:
         system_words = [words for words in map(os.strerror, errno.errorcode) if words in said]
         cause = max(system_words, key=len, default=said)
         message = f"Cannot write {path} ({cause}). Free some space or choose another place."
-        raise UserError(PARTIAL.sub(r"\g<name>", message)) from error
+        raise UserError(_PARTIAL.sub(r"\g<name>", message)) from error
 
 
 def check_writable(folder: str) -> None:
@@ -278,7 +284,7 @@ def _making(folder: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def locked(folder: str, flag: str) -> Iterator[None]:
+def locked(folder: str) -> Iterator[None]:
     """Keeps other runs out of a local folder. The system drops the lock however this process ends."""
     folder = without_local_scheme(folder)
     check_writable(folder)
@@ -288,9 +294,8 @@ def locked(folder: str, flag: str) -> Iterator[None]:
                 stack.enter_context(filelock.FileLock(os.path.join(folder, LOCK), blocking=False))
         except filelock.Timeout:
             raise UserError(
-                f"Another run is using {folder}. Wait for it, or choose another {flag}."
+                f"Another run is using {folder}. Wait for it, or choose another --output_dir."
             ) from None
-        remove_abandoned(folder)
         yield
 
 
@@ -307,10 +312,11 @@ def remove(path: str) -> None:
         gfile.remove(path)
 
 
-def remove_abandoned(folder: str) -> None:
+@functools.cache  # Once for each folder, which may get thousands of shards.
+def _remove_abandoned(folder: str) -> None:
     """Deletes what killed writers left in `folder`. A writer on another machine is given a day."""
     for name in list_folder(folder):
-        writer = PARTIAL.fullmatch(name)
+        writer = _PARTIAL.fullmatch(name)
         if not writer:
             continue
         path = os.path.join(folder, name)
@@ -322,16 +328,3 @@ def remove_abandoned(folder: str) -> None:
                 is_abandoned = not writer["host"] or age > _SECONDS_UNTIL_ABANDONED
             if is_abandoned:
                 remove(path)
-
-
-_remove_abandoned_once = functools.cache(remove_abandoned)  # A folder may get thousands of shards.
-
-
-def check_outputs(outputs: Iterable[str], inputs: Iterable[str]) -> None:
-    """Refuses an output that would replace an input or a folder."""
-    read = set(map(os.path.realpath, inputs))
-    for path in outputs:
-        if os.path.realpath(path) in read:
-            raise UserError(f"{path} is both an input and the output. Choose another --output_file.")
-        if not os.path.basename(path) or gfile.isdir(path):
-            raise UserError(f"--output_file={path} is a folder. Name a file in it.")

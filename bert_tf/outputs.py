@@ -34,7 +34,7 @@ _PROGRESS = (
     "metrics_before.json", "distillation.json",
 )  # fmt: skip
 # A teacher's outputs need no entry: they are named by their contents, and never deleted.
-_CACHES = ("cache/*.tokens",)
+_CACHE = "cache/*.tokens"
 _REPORT = (
     "metrics.json", "eval_results.txt", "baselines.json", "per_label.csv", "mistakes.csv", "coverage.csv",
     "confusions.csv", "confusion_matrix.csv", "confusion_matrix.png", "metrics_before.json",
@@ -53,9 +53,7 @@ _PREDICTIONS = (
 )
 
 
-def check_file(
-    path: str, inputs: Iterable[Any], models: Iterable[Any] = (), flag: str = "--output_file"
-) -> None:
+def check_file(path: str, inputs: Iterable[Any], models: Iterable[Any] = ()) -> None:
     """Refuses an output file that cannot be written, or whose writing would destroy something else.
 
     >>> check_file("answers.csv", inputs=["reviews/*.csv"], models=["out/classifier"])
@@ -65,14 +63,13 @@ def check_file(
         inputs: the data that the run reads, as the user gave it: files, folders, globs, several with commas,
             lists of these, or "-" for standard input. None and tables in memory are passed over.
         models: the checkpoints that it reads. Answers may be written into a model's folder, but not its files.
-        flag: the flag that named `path`, for the message.
     """
-    remedy = f"Choose another {flag}."
+    remedy = "Choose another --output_file."
     path = files.without_local_scheme(path)
     if not os.path.basename(path) or files.gfile.isdir(path):
-        raise UserError(f"{flag}={path} is a folder. Name a file in it.")
+        raise UserError(f"--output_file={path} is a folder. Name a file in it.")
     if os.path.exists(path) and not os.path.isfile(path):
-        raise UserError(f"{flag}={path} is a device or a pipe. Name an ordinary file.")
+        raise UserError(f"--output_file={path} is a device or a pipe. Name an ordinary file.")
     if files.gfile.exists(path) and any(_lies_in(path, source) for source in _paths(inputs)):
         raise UserError(f"{path} is both an input and the output. {remedy}")
     if path.endswith(".safetensors") or any(_is_part_of(path, model) for model in _paths(models)):
@@ -115,7 +112,7 @@ def claim(
     """
     wanted: list[str] = []
     if trains:
-        wanted += [*MODEL, *_PROGRESS, *_CACHES]
+        wanted += [*MODEL, *_PROGRESS, _CACHE]
     if evaluates:
         wanted += [*_REPORT, *_SQUAD_ANSWERS]
     if predicts:
@@ -129,7 +126,7 @@ def claim(
     _refuse_others_files(folder, wanted, ours)
 
     absent = [name for name in (RECORD, files.LOCK) if not _find(folder, [name])]
-    with files.locked(folder, "--output_dir"):
+    with files.locked(folder):
         # The patterns are recorded first, so that the files of a killed run are known as ours.
         _write_record(folder, [*ours, *wanted])
         try:
@@ -225,7 +222,7 @@ def _unrecorded_files(folder: str) -> list[str]:
     inner_runs = [os.path.join(folder, name) for name in _find(folder, [_TRIAL, _RESTARTS])]
     has_run = bool(ours or _find(folder, [files.LOCK]) or any(map(_our_checkpoints, inner_runs)))
     if has_run:
-        ours += _find(folder, {*_PROGRESS, *_CACHES} - {_STEPS})
+        ours += _find(folder, {*_PROGRESS, _CACHE} - {_STEPS})
     if has_run and _find(folder, ["predictions*.jsonl", "predictions*.conll", "nbest_predictions.json"]):
         ours += _find(folder, _PREDICTIONS)
     if "global_step" in _read_object(folder, "metrics.json") and _find(folder, ["eval_results.txt"]):

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import tensorflow as tf
@@ -22,7 +23,7 @@ def test_only_what_dead_writers_left_is_removed(tmp_path):
         for path in (far, stale, tmp_path / ".c.0123abcd.partial", tmp_path / "notes.partial"):
             path.touch()
         os.utime(stale, (0, 0))
-        files.remove_abandoned(str(tmp_path))
+        files._remove_abandoned.__wrapped__(str(tmp_path))
     assert sorted(os.listdir(tmp_path)) == [far.name, "notes.partial", "out"]
 
 
@@ -56,3 +57,9 @@ def test_deleting_a_folder_spares_what_its_links_lead_to(tmp_path):
     (tmp_path / "step-1" / "link").symlink_to(tmp_path / "data")
     files.remove(str(tmp_path / "step-1"))
     assert os.listdir(tmp_path) == ["data"] and os.listdir(tmp_path / "data") == ["reviews.csv"]
+
+
+def test_a_remote_folder_is_downloaded_whole():
+    files.write("ram://download/model/onnx/model.onnx", "weights")
+    with files.downloaded("ram://download/model/") as local:
+        assert Path(local, "onnx", "model.onnx").read_text() == "weights"
