@@ -135,17 +135,17 @@ class Job:
             log.info("Before training, the eval loss is %.4f.", metrics["loss"])
             if self.devices.is_chief:
                 files.write_json(os.path.join(folder, METRICS_BEFORE), metrics)
-        has_picture = state.step == plan.hyperparameters.num_train_steps and files.gfile.exists(
-            os.path.join(folder, "curves.png")
-        )
+        # A finished run is not drawn again, as the curves of its trial are gone.
+        is_drawn = files.gfile.exists(os.path.join(folder, "curves.png"))
+        is_drawn &= state.step == plan.hyperparameters.num_train_steps
         self.global_step = Trainer(plan, self.model, self.devices, folder, state).run()
         gc.collect()  # Traced functions refer to themselves, and would keep the optimizer's slots alive.
-        if self.devices.is_chief and folder != self.path(TRIAL) and not has_picture:
-            self._plot(folder, state, plan.eval_name)
+        if self.devices.is_chief and folder != self.path(TRIAL) and not is_drawn:
+            self._plot(folder, state, plan)
 
-    def _plot(self, folder: str, state: RunState, eval_name: str) -> None:
+    def _plot(self, folder: str, state: RunState, plan: Plan) -> None:
         """After a trial, the picture also has the trial's curves, since only that run has validation rows."""
-        trial = Checkpoints(self.path(TRIAL)).latest()
+        trial = Checkpoints(self.path(TRIAL)).latest() if plan.follows_trial else None
         if trial:
             losses = {
                 "training": trial.losses,
@@ -154,8 +154,8 @@ class Job:
             }
             scores = {f"validation {trial.metric}": trial.evaluations}
         else:
-            losses = {"training": state.losses, eval_name: state.eval_losses}
-            scores = {f"{eval_name} {state.metric}": state.evaluations}
+            losses = {"training": state.losses, plan.eval_name: state.eval_losses}
+            scores = {f"{plan.eval_name} {state.metric}": state.evaluations}
         plots.plot_training(os.path.join(folder, "curves.png"), losses=losses, scores=scores)
 
     def _state_in(self, folder: str, plan: Plan) -> RunState:

@@ -22,6 +22,7 @@ class Plan:
         objective: stands in for `task` in the training step, with further losses.
         evaluate_start: scores the model before the first step, if that is wanted.
         may_grow: whether more steps than a stored run has mean that it is to go on.
+        follows_trial: whether a run without the validation rows came first.
         eval_name: what the log calls the data of `evaluate`.
         tolerance: a later step, whose rate is lower, counts as the best unless an earlier one beat it by more.
         first_weights: makes the weights to begin with, in place of `start`'s. A resumed run never calls it.
@@ -38,6 +39,7 @@ class Plan:
     objective: Any = None
     evaluate_start: Callable[[Infer], Evaluation] | None = None
     may_grow: bool = True
+    follows_trial: bool = False
     eval_name: str = "eval"
     tolerance: float | None = None
     first_weights: Callable[[], dict[str, np.ndarray]] | None = None

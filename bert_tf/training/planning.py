@@ -87,6 +87,7 @@ def make_plan(prepared: Prepared, devices: Devices, trial: Calibration | None = 
         ),
         evaluate=evaluate,
         objective=objective,
+        follows_trial=trial is not None,
         eval_name="validation" if validates else "eval",
         may_grow=bool(LENGTHS.intersection(options.explicit)),
         tolerance=_tolerance(options, validation) if validates else None,
