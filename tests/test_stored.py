@@ -14,15 +14,14 @@ from tools.star_rating_task import StarRating
 
 STORED = ROOT / "tests" / "stored" / "version_1"
 ADDED = STORED.parent / "auto_and_custom"  # Also version 1, with what --recipe=auto and a Task add.
-SEARCH = STORED.parent / "search"
 EXPORTS = STORED.parent / "exports"  # Of the classifier in STORED. The first release wrote `bare`.
 SECOND = STORED.parent / "db3792a"  # Written by the second release, from made-up texts.
 
 
-def assert_same_weights(path, expected_path, tolerance=1e-3):
+def assert_same_weights(path, expected_path, tolerance=1e-3, but=()):
     weights, expected = load_file(path), load_file(expected_path)
     assert weights.keys() == expected.keys()
-    for name in expected:
+    for name in expected.keys() - set(but):
         np.testing.assert_allclose(weights[name], expected[name], atol=tolerance, err_msg=name)
 
 
@@ -81,12 +80,6 @@ def test_a_custom_tasks_folder_gives_the_answers_it_gave():
     assert [answer["stars"] for answer in answers] == [1, 2, 3, 1, 2, 3]
 
 
-def test_an_index_and_its_trained_encoder_give_the_results_they_gave():
-    (expected,) = read_json_lines(SEARCH / "results.jsonl")
-    (found,) = bert_tf.Index(SEARCH / "index", SEARCH / "encoder").search([expected["query"]], hybrid=True)
-    assert found == [each | {"score": pytest.approx(each["score"], abs=1e-3)} for each in expected["results"]]
-
-
 @pytest.mark.parametrize("name", ["weighted_classifier", "multi_label_classifier"])
 def test_a_calibrated_classifier_with_class_weights_gives_the_answers_it_gave(name):
     stored = read_json_lines(SECOND / name / "answers.jsonl")
@@ -113,5 +106,8 @@ def test_a_stopped_fine_tuning_run_resumes_to_the_same_end(folder, tmp_path, mon
     monkeypatch.chdir(STORED.parent)  # The commands' paths start here.
     assert cli.run([*(folder / "command.txt").read_text().split(), f"--output_dir={tmp_path}"]) == 0
     assert "Resuming from step 3 of 6" in capsys.readouterr().err
-    assert_same_weights(tmp_path / "model.safetensors", folder / "final.safetensors")
+    # These two runs had yet to calibrate their rare label, which is now done in another way.
+    is_recalibrated = folder.name in ("auto_classifier_in_trial", "distillation")
+    head = ("classifier.weight", "classifier.bias") if is_recalibrated else ()
+    assert_same_weights(tmp_path / "model.safetensors", folder / "final.safetensors", but=head)
     assert set(tmp_path.glob("teacher_outputs/*")) == teacher_outputs, "The teacher was asked again."

@@ -1,4 +1,4 @@
-"""Making a trained head's probabilities true, and choosing its thresholds, by examples that it has not seen."""
+"""Correcting a trained head's probabilities, by examples that it has not seen."""
 
 import dataclasses
 from typing import Any, TypeVar
@@ -10,14 +10,12 @@ from bert_tf.tasks.base import BaseTask
 
 TaskType = TypeVar("TaskType", bound=BaseTask)
 
-_SCALES = (0.1, 10.0)  # The range of 1 / temperature.
-_FEWEST_FOR_THRESHOLD = 10  # A label with fewer examples takes the threshold that suits all labels together.
-_THRESHOLDS = np.linspace(0.05, 0.95, 19)
+SCALES = (0.1, 10.0)  # The range of 1 / temperature.
 
 
 @dataclasses.dataclass(frozen=True)
 class Calibration:
-    """The head `classifier` is to give `outputs * scale + shift`. All values are JSON's."""
+    """The head `classifier` is to give `outputs * scale + shift`. A stopped run stores this as JSON."""
 
     scale: float | list[float] | None = None
     shift: float | list[float] = 0.0
@@ -49,36 +47,4 @@ def softmax_scale(logits: np.ndarray, labels: np.ndarray) -> float:
     def loss(scale: float) -> float:
         return special.logsumexp(logits * np.float32(scale), axis=1).mean() - scale * target
 
-    return round(float(optimize.minimize_scalar(loss, bounds=_SCALES, options={"xatol": 1e-3}).x), 3)
-
-
-def sigmoid_scale(logits: np.ndarray, truth: np.ndarray) -> tuple[float, float]:
-    """One scale and shift for all labels, fitted to Platt's (1999) softened targets."""
-    from scipy import optimize
-
-    positives, negatives = truth.sum(), truth.size - truth.sum()
-    targets = np.where(truth, (positives + 1) / (positives + 2), 1 / (negatives + 2))
-
-    def loss(values: np.ndarray) -> float:
-        scaled = logits.astype(float) * values[0] + values[1]
-        return np.sum(np.logaddexp(0, scaled) - targets * scaled) / len(truth)
-
-    scale, shift = optimize.minimize(loss, [1.0, 0.0], bounds=[_SCALES, (-10, 10)]).x
-    return round(float(scale), 3), round(float(shift), 3)
-
-
-def best_thresholds(probabilities: np.ndarray, truth: np.ndarray) -> list[float]:
-    """For each label, the probability above which it gets the best F1."""
-    chosen = [probabilities > threshold for threshold in _THRESHOLDS]
-    right = np.array([(each & truth).sum(axis=0) for each in chosen])  # [thresholds, labels]
-    both = np.array([each.sum(axis=0) for each in chosen]) + truth.sum(axis=0)
-    nearer_half = -1e-6 * np.abs(_THRESHOLDS - 0.5)  # Settles ties.
-    shared = np.argmax(right.sum(axis=1) / np.maximum(both.sum(axis=1), 1) + nearer_half)
-    own = np.argmax(right / np.maximum(both, 1) + nearer_half[:, None], axis=0)
-    return _THRESHOLDS[np.where(truth.sum(axis=0) >= _FEWEST_FOR_THRESHOLD, own, shared)].round(2).tolist()
-
-
-def calibration_error(confidence: np.ndarray, right: np.ndarray, bins: int = 15) -> float:
-    """The mean gap between confidence and accuracy, over bins of equal width (Naeini et al., 2015)."""
-    place = np.minimum((confidence * bins).astype(int), bins - 1)
-    return float(np.abs(np.bincount(place, confidence - right)).sum() / len(right))
+    return round(float(optimize.minimize_scalar(loss, bounds=SCALES, options={"xatol": 1e-3}).x), 3)

@@ -48,6 +48,10 @@ class Distiller(abc.ABC, Generic[Student]):
         """The options under which the teacher's outputs line up with the student's. Stops if none can."""
         return {}
 
+    def inherited_settings(self) -> dict[str, Any]:
+        """The teacher's fields that the student needs too, to turn the same outputs into the same answers."""
+        return {}
+
     @abc.abstractmethod
     def read(self, source: str | Table, files: Any) -> Any:
         """The records of a file whose labels, if it has any, are not used."""

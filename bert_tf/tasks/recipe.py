@@ -31,6 +31,7 @@ class Facts:
     config: BertConfig
     is_pretrained: bool
     keeps_head: bool  # Whether the model was already trained for this task and these labels.
+    has_pooler: bool = True
     is_sentence_encoder: bool = False  # Whether the model's makers trained its vectors.
     num_examples: int
     num_unlabelled: int = 0  # Of the examples, those that only a teacher answers.

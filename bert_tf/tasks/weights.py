@@ -74,10 +74,11 @@ def encoder_inference(
     batch_size: int,
     forward: Callable[[Bert, Tensors, Mode], Tensors],
     inputs: Sequence[str],
+    pooler: bool = False,
 ) -> Inference:
     """Loads the encoder with no head, ready to run `forward`, which reads the arrays `inputs`, over examples."""
     with devices.scope(), seeded():
-        model, _ = build_with_weights(lambda: Bert(checkpoint.config, [], pooler=False), checkpoint.weights)
+        model, _ = build_with_weights(lambda: Bert(checkpoint.config, [], pooler), checkpoint.weights)
     return Inference(devices, functools.partial(forward, model), inputs, batch_size)
 
 

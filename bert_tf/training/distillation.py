@@ -54,6 +54,7 @@ class Distillation:
 
     Attributes:
         unlabelled: the student's examples of --unlabelled_file. The task's own losses give them no weight.
+        inherited_settings: the values that the student's fields take from the teacher's.
     """
 
     def __init__(
@@ -68,6 +69,7 @@ class Distillation:
         self._job, self._data = job, data
         self._teacher = Teacher(job, teacher.task_like(student, teachers_model), teachers_model)
         self._distiller = catalog.DISTILLERS[type(student)](student, self._teacher.task, self._teacher)
+        self.inherited_settings = self._distiller.inherited_settings()
         starts_as_teacher = options.model.init_checkpoint in (None, options.student.teacher)
         if not (starts_as_teacher and options.student.keep_layers):
             start = dataclasses.replace(start, weights=dict(start.weights))  # Training empties the original.

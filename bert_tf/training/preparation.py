@@ -65,6 +65,8 @@ def for_training(job: Job, task_type: type[Task], start: Checkpoint, options: Fi
         task = dataclasses.replace(task, **length)
     task, data = task.prepare(data, described, options, job.devices)
     distillation = Distillation(job, teachers_model, task, data, start, options) if teachers_model else None
+    if distillation:
+        task = dataclasses.replace(task, **distillation.inherited_settings)
 
     options = _choose_selection(options, data)
     if options.is_auto:
@@ -121,6 +123,7 @@ def _facts(task: Task, data: TaskData, start: Checkpoint, distillation: Distilla
         config=start.config,
         is_pretrained=bool(start.weights),
         keeps_head=keeps_head(task, start),
+        has_pooler=start.has("pooler"),
         is_sentence_encoder=start.sentence is not None,
         num_examples=len(tokens),
         num_unlabelled=batching.count(unlabelled),

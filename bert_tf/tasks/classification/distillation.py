@@ -33,14 +33,26 @@ class LabelDistiller(Distiller[Classification]):
             raise UserError(f"--teacher reads {reads}, but the data has {has}. Check the columns.")
         options = {name: getattr(student, name) for name in ("pair", "problem_type", "positive_label")}
         options |= {"top_k": None, "min_confidence": None}
-        return options | {"sigmoid": False, "thresholds": ()} if is_reranker else options
+        if is_reranker:
+            return options | {"sigmoid": False, "thresholds": ()}
+        thresholds = dict(zip(teacher.labels, teacher.settings.get("thresholds", ()), strict=False))
+        if thresholds and set(thresholds) == set(student.labels):
+            options["thresholds"] = tuple(thresholds[label] for label in student.labels)
+        return options
+
+    def inherited_settings(self) -> dict[str, Any]:
+        return {"thresholds": self.teacher.thresholds}
 
     def read(self, source: str | Table, files: Any) -> list[Row]:
         """Each row gets a stand-in for its label, which weighs nothing in training."""
         task = self.student
-        stand_in: Any = () if task.problem_type == MULTI_LABEL else (0.0,) * len(task.labels) or 0.0
+        stand_in: Any
         if task.problem_type == SINGLE_LABEL:
             stand_in = task.labels[0]
+        elif task.problem_type == MULTI_LABEL:
+            stand_in = ()
+        else:
+            stand_in = (0.0,) * len(task.labels) if task.labels else 0.0
         inputs = tables.read_unlabelled(source, files, list(task.input_specs))
         return [Row(each["text"], each.get("text_b"), stand_in, "") for each in inputs]
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from bert_tf.data.rows import REGRESSION, SINGLE_LABEL
 from bert_tf.options.fine_tuning import FineTuningOptions
-from bert_tf.tasks import recipe
-from bert_tf.tasks.classification import class_weights
+from bert_tf.tasks import mean_layer, recipe
+from bert_tf.tasks.classification import class_weights, linear_start
 from bert_tf.tasks.classification.settings import ClassifierSettings
 from bert_tf.tasks.recipe import Facts
 
@@ -21,11 +21,12 @@ def auto(
 ) -> FineTuningOptions:
     """`counts` has the examples of each label. It is None if only a teacher labels the examples."""
     if counts is None:
-        num_labels, rare_labels = len(task.labels), []
+        num_labels, rare_labels, smallest_share = len(task.labels), [], 1.0
         options = options.choose(linear_start=False, scale_targets=False)  # Both are fitted to labels.
     else:
         num_labels = int(np.count_nonzero(counts))
         rare_labels = [task.labels[index] for index in np.flatnonzero(class_weights.is_rare(counts))]
+        smallest_share = float(counts[counts > 0].min() / counts.sum()) if rare_labels else 1.0
     facts = dataclasses.replace(
         facts,
         num_labels=num_labels,
@@ -34,7 +35,7 @@ def auto(
         in_windows=task.truncation == "windows",
     )
     options = _choose_head(task, options, facts)
-    options = _choose_targets(task, options, facts, rare_labels)
+    options = _choose_targets(task, options, facts, rare_labels, smallest_share)
 
     epoch_factor = 0.3 if facts.in_windows else 1.0  # Each text is then several sequences.
     if options.value("linear_start") and not task.pair:
@@ -50,16 +51,22 @@ def _choose_head(task: ClassifierSettings, options: FineTuningOptions, facts: Fa
     is_regression = task.problem_type == REGRESSION
     if not facts.is_pretrained or options.value("bilstm") or (facts.keeps_head and not is_regression):
         return options
+    if not linear_start.fits(facts.config, facts.has_pooler):
+        return options
     return options.choose(
         # One text's meaning is in the mean of its tokens. A pair is compared at [CLS], as in pretraining.
-        mean_pooling=not task.pair,
+        mean_pooling=not task.pair and mean_layer.fits(facts.config),
         # A window's label is not known, so no linear model can be fitted to it.
         linear_start=not facts.in_windows and (is_regression or not task.pair),
     )
 
 
 def _choose_targets(
-    task: ClassifierSettings, options: FineTuningOptions, facts: Facts, rare_labels: list[str]
+    task: ClassifierSettings,
+    options: FineTuningOptions,
+    facts: Facts,
+    rare_labels: list[str],
+    smallest_share: float,
 ) -> FineTuningOptions:
     if task.problem_type == REGRESSION:
         # Dropout would shift the outputs between training and use.
@@ -69,7 +76,9 @@ def _choose_targets(
     options = options.choose(class_weights="rare" if rare_labels else "none")
     if task.problem_type != SINGLE_LABEL:
         return options
-    options = options.choose(label_smoothing=0.1)  # It keeps a head that already fits its examples learning.
+    # Smoothing keeps a head that already fits its examples learning. But if it gives a rare label more of every
+    # target than that label's real share, it drowns the label, and the model learns to give all texts one answer.
+    options = options.choose(label_smoothing=round(min(0.1, facts.num_labels * smallest_share), 4))
     if facts.num_labels == 2 and rare_labels:
         options = options.choose(positive_label=rare_labels[0])
     is_few_shot = facts.num_examples <= _FEW_SHOT * facts.num_labels

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import numpy as np
 import tensorflow as tf
 
 from bert_tf.data.rows import MULTI_LABEL, REGRESSION, SINGLE_LABEL, Schema
@@ -36,7 +37,7 @@ class ClassifierSettings(ClassifierOptions, Task):
     problem_type: str = SINGLE_LABEL
     pair: bool = False
     sigmoid: bool = False  # A cross-encoder's score may go through one.
-    thresholds: tuple[float, ...] = ()  # For each of several labels, the probability above which it applies.
+    thresholds: tuple[float, ...] = ()  # A probability for each label, or none. See `decide`.
     # While a regressor trains, its head gives standardised numbers. In the end these are folded into the head.
     target_means: tuple[float, ...] = ()
     target_scales: tuple[float, ...] = ()
@@ -60,3 +61,19 @@ class ClassifierSettings(ClassifierOptions, Task):
     @property
     def schema(self) -> Schema:
         return Schema(problem_type=self.problem_type, labels=self.labels, pair=self.pair)
+
+
+def decide(task: ClassifierSettings, logits: tf.Tensor | np.ndarray) -> tf.Tensor:
+    """The answers to `[texts, outputs]`: a label's index, a boolean for each label, or a regressor's numbers.
+
+    A text gets every label whose probability is above its threshold. Where it gets only one label, that is the
+    one whose probability is the largest multiple of its threshold.
+    """
+    logits, thresholds = tf.convert_to_tensor(logits), np.array(task.thresholds or 0.5)
+    if task.problem_type == SINGLE_LABEL:
+        return tf.argmax(
+            logits - np.log(thresholds).astype(np.float32) if task.thresholds else logits, axis=1
+        )
+    if task.problem_type == MULTI_LABEL:
+        return logits > np.log(thresholds / (1 - thresholds)).astype(np.float32)
+    return logits

@@ -22,19 +22,21 @@ from bert_tf.modeling.layout import shape_of
 from bert_tf.modeling.model import Bert, Tensors
 from bert_tf.modeling.ops import Mode
 from bert_tf.options.fine_tuning import FineTuningOptions
-from bert_tf.tasks import answering, calibration, mean_layer
+from bert_tf.tasks import answering, mean_layer
 from bert_tf.tasks.base import TOKEN_INPUTS, Evaluation, Infer, Record, cross_entropy
 from bert_tf.tasks.calibration import Calibration
 from bert_tf.tasks.classification import (
+    calibration,
     class_weights,
     classifier_files,
     linear_start,
     metrics,
     recipe,
+    report,
     windows,
 )
 from bert_tf.tasks.classification.classifier_files import ClassifierData
-from bert_tf.tasks.classification.settings import ClassifierSettings
+from bert_tf.tasks.classification.settings import ClassifierSettings, decide
 from bert_tf.tasks.recipe import Facts
 from bert_tf.tasks.task import TaskData, TrainingSetup
 from bert_tf.tasks.weights import encoder_inference
@@ -88,8 +90,8 @@ class Classification(ClassifierSettings):
 
     def build_model(self, config: BertConfig) -> Bert:
         model = super().build_model(config)
-        last = model.encoder.blocks[-1]
-        last.takes_mean, last.trainable = self.mean_pooling, not self.mean_pooling
+        if self.mean_pooling:
+            mean_layer.install(model)
         return model
 
     def forward(self, model: Bert, batch: Tensors, mode: Mode) -> Tensors:
@@ -135,10 +137,8 @@ class Classification(ClassifierSettings):
             examples = batching.concatenate([examples, self.examples(names)])
         if self.scale_targets:
             targets = examples["label"].reshape(batching.count(examples), -1).astype(float)
-            means, scales = (
-                targets.mean(axis=0).tolist(),
-                [float(each) or 1.0 for each in targets.std(axis=0)],
-            )
+            means = targets.mean(axis=0).tolist()
+            scales = [spread or 1.0 for spread in targets.std(axis=0).tolist()]
             task = dataclasses.replace(self, target_means=tuple(means), target_scales=tuple(scales))
             rescaling = Calibration(scales, means, {"target_means": [], "target_scales": []})
         examples = examples | self._loss_settings(examples)
@@ -151,6 +151,12 @@ class Classification(ClassifierSettings):
             raise UserError(
                 "--linear_start and --mean_pooling need a pretrained model. Give --init_checkpoint."
             )
+        if self.linear_start and not linear_start.fits(start.config, start.has("pooler")):
+            raise UserError(
+                "This model lacks the pretrained pooler that --linear_start needs. Leave the flag out."
+            )
+        if self.mean_pooling and not mean_layer.fits(start.config):
+            raise UserError(f"A {start.config.family} model cannot take the mean. Leave out --mean_pooling.")
         body = mean_layer.removed(start)
         run_encoder = functools.partial(encoder_inference, body, devices, options.run.eval_batch_size)
         first_weights = functools.partial(linear_start.first_weights, task, body, examples, run_encoder)
@@ -180,32 +186,29 @@ class Classification(ClassifierSettings):
         return examples["label"].sum(axis=0) if self.problem_type == MULTI_LABEL else np.zeros(0, int)
 
     def calibrate(self, validation: Examples, infer: Infer, train: Examples) -> Calibration:
-        if self.problem_type == SINGLE_LABEL:
-            lead = class_weights.head_start(self.class_weights, self.labels, self._label_counts(train))
-            scale = 1.0
-            if validation:
-                scale = calibration.softmax_scale(infer(validation)["logits"] + lead, validation["label"])
-            return Calibration(scale, (scale * lead).tolist() if lead.any() else 0.0)
-        if self.problem_type == REGRESSION or not validation:
+        if self.problem_type == REGRESSION or not train["label_weights"].any():  # A teacher gave all labels.
             return Calibration()
-        logits, truth = infer(validation)["logits"], validation["label"]
-        scale, shift = calibration.sigmoid_scale(logits, truth)
-        thresholds = calibration.best_thresholds(tf.sigmoid(logits * scale + shift).numpy(), truth)
-        return Calibration(scale, shift, {"thresholds": thresholds})
+        logits, labels = np.zeros(0), np.zeros(0)
+        if validation:
+            logits, labels = infer(validation)["logits"], validation["label"]
+        counts = self._label_counts(train)
+        if self.problem_type == SINGLE_LABEL:
+            return calibration.single_label(self, counts, logits, labels)
+        return calibration.multi_label(self, counts, batching.count(train), logits, labels)
 
     # Scoring
 
     def scores(self, examples: Examples, outputs: Examples) -> dict[str, float]:
-        return metrics.scores(self, examples["label"], outputs["logits"])
+        truth = examples["label"]
+        return metrics.scores(self, truth, decide(self, outputs["logits"]).numpy().reshape(truth.shape))
 
     def evaluate(self, data: ClassifierData, infer: Infer) -> Evaluation:
-        def score(rows: Sequence[Row]) -> Evaluation:
-            return metrics.evaluate(self, self.examples(rows), infer, rows, data.train, data.glue)
-
-        evaluation = score(data.eval)
+        evaluation = report.evaluate(self, data.eval, infer, data.train, data.glue)
         if data.mismatched_eval:
-            for name, value in score(data.mismatched_eval).metrics.items():
-                evaluation.metrics[f"mismatched_{name}"] = value
+            mismatched = report.evaluate(self, data.mismatched_eval, infer, data.train, data.glue)
+            evaluation.metrics.update(
+                {f"mismatched_{name}": value for name, value in mismatched.metrics.items()}
+            )
         return evaluation
 
     # Answering
@@ -219,17 +222,16 @@ class Classification(ClassifierSettings):
     def decode(self, texts: Tensors, features: Tensors, outputs: Tensors) -> Tensors:
         logits = tf.convert_to_tensor(outputs["logits"])
         if "text" in features:  # A row for each window, which says whose it is.
-            window, present = sequences.rows_by_text(features["text"], tf.size(texts["text"]))
-            logits = windows.combine(tf.gather(logits, window), present, self.problem_type)
+            logits = windows.by_text(logits, features["text"], tf.size(texts["text"]), self.problem_type)
         if self.problem_type == REGRESSION:
             logits = tf.sigmoid(logits) if self.sigmoid else logits
             return {"scores": logits} if self.labels else {"score": logits[:, 0]}
         if self.problem_type == MULTI_LABEL:
             probabilities = tf.sigmoid(logits)
-            answers = {"label": tf.where(metrics.applies(self, logits), self.labels, "")}
+            answers = {"label": tf.where(decide(self, logits), self.labels, "")}
         else:
-            probabilities = tf.nn.softmax(logits)
-            label, confidence = tf.gather(self.labels, tf.argmax(logits, 1)), tf.reduce_max(probabilities, 1)
+            probabilities, chosen = tf.nn.softmax(logits), decide(self, logits)
+            label, confidence = tf.gather(self.labels, chosen), tf.gather(probabilities, chosen, batch_dims=1)
             if self.min_confidence:
                 label = tf.where(confidence >= self.min_confidence, label, "")
             answers = {"label": label, "confidence": confidence}

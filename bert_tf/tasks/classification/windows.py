@@ -3,7 +3,8 @@
 Each of a text's logits is the largest of its windows', and a regressor's number is their mean.
 """
 
-from collections.abc import Iterable
+import logging
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import tensorflow as tf
@@ -14,16 +15,20 @@ from bert_tf.data.rows import REGRESSION
 from bert_tf.errors import UserError
 from bert_tf.modeling.model import Tensors
 from bert_tf.tasks import answering
-from bert_tf.tasks.answering import TextTask
-from bert_tf.tasks.base import ABSENT, TOKEN_INPUTS, Record, cross_entropy
+from bert_tf.tasks.base import ABSENT, TOKEN_INPUTS, Infer, Record, cross_entropy
+from bert_tf.tasks.classification.settings import ClassifierSettings
+from bert_tf.text import sequences
 
-_MAX_WINDOW_CELLS = 1 << 30  # Texts, times the windows of the longest, times their length.
+log = logging.getLogger(__name__)
+
+_MOST_CELLS = 1 << 30  # Texts, times the windows of the longest, times their length.
 _TEXTS_AT_ONCE = 256
+_WINDOWS_ALWAYS_KEPT = 16
 _PAIR_BUCKETS = 1_000_003
 
 
-def encode(task: TextTask, inputs: Iterable[Record]) -> Examples:
-    """Each input's windows, `[inputs, most windows, length]`."""
+def encode(task: ClassifierSettings, inputs: Iterable[Record]) -> Examples:
+    """Each input's windows for training, `[inputs, most windows, length]`."""
     parts = [
         batching.compact(task.encode(answering.as_tensors(task, chunk)))
         for chunk in batching.in_chunks(inputs, _TEXTS_AT_ONCE)
@@ -31,18 +36,42 @@ def encode(task: TextTask, inputs: Iterable[Record]) -> Examples:
     counts = np.concatenate([np.bincount(part.pop("text")) for part in parts])
     flat = batching.concatenate(parts)
     answering.report_truncation(task, int(flat["truncated"].sum()), len(counts))
-    if len(counts) * counts.max() * task.max_seq_length > _MAX_WINDOW_CELLS:
-        raise UserError(
-            f"Text {counts.argmax() + 1:,} fills {counts.max():,} windows, and {len(counts):,} rows of that size "
-            "would not fit in memory. Shorten the longest texts, or give --truncation=head_and_tail."
+
+    # All texts are padded to the windows of the longest, so one outlier would slow down every step.
+    most = min(counts.max(), max(4 * np.quantile(counts, 0.95, method="lower"), _WINDOWS_ALWAYS_KEPT))
+    if most < counts.max():
+        log.info(
+            f"{np.sum(counts > most):,} text(s) are far longer than the rest. Training reads {most} windows "
+            "from all over each. Scoring and predicting read all windows."
         )
-    present = np.arange(counts.max()) < counts[:, None]
-    examples = {
-        name: np.zeros((*present.shape, task.max_seq_length), flat[name].dtype) for name in TOKEN_INPUTS
-    }
-    for name, values in examples.items():
-        values[present] = flat[name]
+    if len(counts) * most * task.max_seq_length > _MOST_CELLS:
+        raise UserError(
+            f"{len(counts):,} texts of up to {most:,} windows would not fit in memory. "
+            "Shorten the longest texts, or give --truncation=head_and_tail."
+        )
+    kept = np.minimum(counts, most)
+    present = np.arange(most) < kept[:, None]
+    first_window = np.cumsum(counts) - counts
+    window = first_window[:, None] + np.arange(most) * counts[:, None] // kept[:, None]
+    examples = {}
+    for name in TOKEN_INPUTS:
+        examples[name] = np.zeros((*present.shape, task.max_seq_length), flat[name].dtype)
+        examples[name][present] = flat[name][window[present]]
     return examples
+
+
+def text_logits(task: ClassifierSettings, inputs: Iterable[Record], infer: Infer) -> Iterator[np.ndarray]:
+    """The logits `[texts, outputs]` of some inputs at a time, from all their windows."""
+    for chunk in batching.in_chunks(inputs, _TEXTS_AT_ONCE):
+        features = task.encode(answering.as_tensors(task, chunk))
+        logits = infer(batching.compact(features))["logits"]
+        yield by_text(logits, features["text"], len(chunk), task.problem_type).numpy()
+
+
+def by_text(logits: tf.Tensor, text: tf.Tensor, texts: tf.Tensor | int, problem_type: str) -> tf.Tensor:
+    """`[windows, outputs]` to `[texts, outputs]`. `text` has the index of each window's text."""
+    window, present = sequences.rows_by_text(text, texts)
+    return combine(tf.gather(logits, window), present, problem_type)
 
 
 def combine(logits: tf.Tensor, present: tf.Tensor, problem_type: str) -> tf.Tensor:
@@ -83,29 +112,33 @@ def evidence(ids: np.ndarray, labels: np.ndarray, present: np.ndarray) -> np.nda
     At first a model cannot tell which of twenty windows holds the one deciding sentence, and so learns nothing
     from any. Counting tokens, and pairs of them, can.
     """
-    pairs = (
-        ids[..., :-1].astype(np.uint32) * np.uint32(2654435761) + ids[..., 1:].astype(np.uint32)
-    ) % _PAIR_BUCKETS
-    weights = np.square(_telling(ids, labels) + _telling(pairs * (ids[..., 1:] > 0), labels))
+    left, right = ids[..., :-1].astype(np.uint32), ids[..., 1:].astype(np.uint32)
+    hashed_pairs = (left * np.uint32(2654435761) + right) % _PAIR_BUCKETS
+    hashed_pairs[right == 0] = 0  # Padding.
+    weights = np.square(_term_scores(ids, labels) + _term_scores(hashed_pairs, labels))
     weights = (weights + 1e-6) * present
     return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
 
 
-def _telling(ids: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """For each window, the sum of what its terms' z-scores for the label have above chance."""
-    size, count = int(ids.max()) + 1, len(ids)
-    in_texts = np.bincount(np.concatenate([np.unique(text) for text in ids]), minlength=size) / count
-    chance = np.sqrt(2 * np.log1p(np.count_nonzero(in_texts)))  # The largest z-score among so many tokens.
-    weights = np.zeros(ids.shape[:2])
+def _term_scores(terms: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """For each window, how far its terms' z-scores for its text's label are above chance, summed."""
+    size = int(terms.max()) + 1
+
+    def texts_with_term(texts: np.ndarray) -> np.ndarray:
+        return np.bincount(np.concatenate([np.unique(text) for text in texts]), minlength=size)
+
+    share = texts_with_term(terms) / len(terms)
+    chance = np.sqrt(2 * np.log1p(np.count_nonzero(share)))  # The largest z-score that so many terms reach.
+    scores = np.zeros(terms.shape[:2])
     for label in np.unique(labels):
-        rows = np.flatnonzero(labels == label)
-        seen = np.bincount(np.concatenate([np.unique(text) for text in ids[rows]]), minlength=size)
-        variance = len(rows) * in_texts * (1 - in_texts) * (1 - len(rows) / count)
-        excess = np.maximum((seen - len(rows) * in_texts) / np.sqrt(variance + 1e-9) - chance, 0).astype(
-            np.float32
-        )
+        texts = terms[labels == label]
+        seen = texts_with_term(texts)
+        variance = len(texts) * share * (1 - share) * (1 - len(texts) / len(terms))
+        z_scores = (seen - len(texts) * share) / np.sqrt(variance + 1e-9)
+        excess = np.maximum(z_scores - chance, 0).astype(np.float32)
         excess[0] = 0  # Padding.
-        # A word that is common in these texts anyway says less about where the label shows.
-        excess /= np.maximum(np.bincount(ids[rows].ravel(), minlength=size) / np.maximum(seen, 1), 1) ** 2
-        weights[rows] = excess[ids[rows]].sum(axis=2)
-    return weights
+        # A term that recurs within a text says less about where the label shows.
+        repeats = np.bincount(texts.ravel(), minlength=size) / np.maximum(seen, 1)
+        excess /= np.maximum(repeats, 1) ** 2
+        scores[labels == label] = excess[texts].sum(axis=2)
+    return scores

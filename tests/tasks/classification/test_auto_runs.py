@@ -18,7 +18,7 @@ from sklearn import metrics as oracle
 import bert_tf
 from bert_tf.binaries import cli
 from bert_tf.checkpoints.loading import load_checkpoint
-from bert_tf.training import fine_tuning_recipes
+from bert_tf.tasks import recipe
 from bert_tf.training.trainer import Trainer
 from tests import samples
 from tests.samples import CUES, phrase, write_csv
@@ -34,6 +34,8 @@ from tests.support import (
     refusal,
     run,
 )
+
+pytestmark = pytest.mark.slow
 
 DEMO = ROOT / "tools" / "demo_data"
 TEXTS = ["Snow is on the way.", "The striker scored twice.", "Quarterly tax returns"]
@@ -228,7 +230,7 @@ def test_a_stopped_run_keeps_what_it_chose(blank, tmp_path, monkeypatch, extra):
         patch.setattr(Trainer, "_evaluate_and_save", save_and_die)
         for _ in range(1 + extra["refit"]):  # In the trial, and again after it.
             assert cli.run(command("run_classifier", **flags, output_dir=tmp_path / "stopped")) == 130
-            patch.setattr(fine_tuning_recipes, "_rate", lambda *_: 0.5)
+            patch.setattr(recipe, "_rate", lambda *_: 0.5)
     run("run_classifier", **flags, output_dir=tmp_path / "stopped")
     assert_same_weights(tmp_path / "whole", tmp_path / "stopped")
 
@@ -301,6 +303,37 @@ def test_a_model_that_has_not_learnt_says_so(blank, tmp_path, capsys):
     assert float(lost["recall"]) >= 0.75 and read_json(tmp_path / "auto" / "metrics.json")[
         "f1"
     ] == pytest.approx(float(lost["f1"]), abs=1e-4)
+
+
+def test_a_rare_label_has_true_probabilities_and_a_low_threshold_that_a_student_keeps(blank, tmp_path):
+    rng = random.Random(0)
+
+    def rows(count):
+        """An eighth of the texts have a cue, and two in five of those are lost. No other text is."""
+        cues = [CUES[0] if number % 40 < 5 else CUES[1] for number in range(count)]
+        labels = ["lost" if number % 40 < 2 else "kept" for number in range(count)]
+        texts = [" ".join([cue, *rng.choices(samples.FILLER, k=4)]) for cue in cues]
+        return pd.DataFrame({"text": texts, "label": labels})
+
+    train, test = rows(2400), rows(1000)
+    common = {"num_train_steps": 60, "learning_rate": 3e-3, "train_batch_size": 32, "eval_data": test}
+    start, teacher, student = blank["init_checkpoint"], tmp_path / "teacher", tmp_path / "student"
+    bert_tf.train("classification", start, train, output_dir=teacher, **common)
+    bert_tf.train(
+        "classification", start, None, teacher=teacher, unlabelled_file=train, output_dir=student, **common
+    )
+    for folder in (teacher, student):
+        answers = bert_tf.Predictor(folder).predict(list(test.text))
+        assert np.mean([each["probabilities"]["lost"] for each in answers]) == pytest.approx(0.05, rel=0.2)
+        assert all(each["confidence"] == each["probabilities"][each["label"]] for each in answers)
+        assert any(each["label"] == "lost" and each["confidence"] < 0.5 for each in answers)
+        guess = [each["label"] for each in answers]
+        assert oracle.recall_score(test.label, guess, pos_label="lost") > 0.9
+        accuracy = read_json(folder / "metrics.json")["accuracy"]
+        assert accuracy == pytest.approx(oracle.accuracy_score(test.label, guess))
+
+    exported = bert_tf.Predictor(bert_tf.Predictor(student).export(tmp_path / "export"))
+    assert [each["label"] for each in exported.predict(list(test.text))] == guess
 
 
 def test_multi_label_thresholds_are_stored_and_obeyed(blank, tmp_path):
