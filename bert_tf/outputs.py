@@ -30,7 +30,7 @@ MODEL = (
 )  # fmt: skip
 _STEPS, _TRIAL, _RESTARTS = "checkpoints/step-[0-9]*", "checkpoints/trial", "restarts/seed-[0-9]*"
 _PROGRESS = (
-    _STEPS, _TRIAL, _RESTARTS, "logs/events.out.tfevents.*", "curves.png", "restarts.json", "starts.csv",
+    _STEPS, _TRIAL, _RESTARTS, "logs/events.out.tfevents.*", "curves.png", "restarts.json",
     "metrics_before.json", "distillation.json",
 )  # fmt: skip
 # A teacher's outputs need no entry: they are named by their contents, and never deleted.

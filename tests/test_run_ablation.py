@@ -18,6 +18,7 @@ def toy_config():
             "intermediate_size": 32,
         },
         "pretrain": ["--max_seq_length=16", "--num_train_steps=2"],
+        "fine_tune": ["--max_seq_length=16", "--num_train_steps=1"],
         "tasks": {
             "toy": {
                 "metric": "loss",

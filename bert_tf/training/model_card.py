@@ -24,7 +24,6 @@ _PIPELINES = {
     "embedding": "sentence-similarity",
 }
 _TABLE_TITLES = {
-    "starts.csv": "Starting models that were tried",
     "distillation.json": "Beside its teacher",
     "per_label.csv": "Labels",
     "confusions.csv": "Confusions",

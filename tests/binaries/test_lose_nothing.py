@@ -46,9 +46,6 @@ COMMANDS = {
     },
     "convert_checkpoint": _MODEL | {"output_dir": "out"},
     "export_saved_model": _MODEL | {"eval_file": "b.csv", "export_dir": "out"},
-    "check_labels": _ANSWERS | {"init_checkpoint": "model", "train_file": "a.csv"},
-    "select_rows": _ANSWERS
-    | {"init_checkpoint": "model", "train_file": "a.csv", "unlabelled_file": "texts.txt"},
 }
 
 
