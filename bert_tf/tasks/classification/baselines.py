@@ -1,6 +1,7 @@
 """Models that take seconds, and that a fine-tuned classifier must beat to be worth serving."""
 
 import itertools
+import math
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -17,47 +18,45 @@ _MOST_FOR_LINEAR = 300  # A model is fitted for each label. With more, the neare
 
 def guesses(schema: Schema, train: Sequence[Row], rows: Sequence[Row]) -> dict[str, np.ndarray]:
     """Each baseline's answers to `rows`, in the form of the examples' labels."""
-    from sklearn import feature_extraction, linear_model, neighbors, preprocessing
+    from sklearn import feature_extraction, linear_model, multiclass, neighbors, preprocessing, svm
 
     characters = sum(len(row.text) + len(row.text_b or "") for row in train)
-    stride = max(-(-len(train) // _MOST_ROWS), -(-characters // _MOST_CHARACTERS), 1)
-    train = [train[at] for at in np.random.default_rng(0).permutation(len(train))[::stride]]
+    stride = math.ceil(max(len(train) / _MOST_ROWS, characters / _MOST_CHARACTERS))
+    train = [train[index] for index in np.random.default_rng(0).permutation(len(train))[::stride]]
     labels: Any = [row.label for row in train]
     if schema.problem_type == REGRESSION:
         targets = np.array(labels, float)
         name, constant = "mean", targets.mean(axis=0)
-        model = linear_model.Ridge()
     elif schema.problem_type == MULTI_LABEL:
         targets = preprocessing.MultiLabelBinarizer(classes=schema.labels).fit_transform(labels).astype(bool)
         name, constant = "majority", targets.mean(axis=0) > 0.5
-        model = _each_label()
     else:
-        index = {label: number for number, label in enumerate(schema.labels)}
-        targets = np.array([index[label] for label in labels])
+        index_of = {label: index for index, label in enumerate(schema.labels)}
+        targets = np.array([index_of[label] for label in labels])
         name, constant = "majority", np.bincount(targets).argmax()
-        model = _each_label()
-    found = {name: np.repeat(np.asarray(constant)[None], len(rows), axis=0)}
-    if schema.problem_type != REGRESSION and len(schema.labels) > _MOST_FOR_LINEAR:
+    constant_answers = np.repeat(np.asarray(constant)[None], len(rows), axis=0)
+
+    if schema.problem_type == REGRESSION:
+        model = linear_model.Ridge()
+    elif len(schema.labels) <= _MOST_FOR_LINEAR:
+        model = multiclass.OneVsRestClassifier(svm.LinearSVC(random_state=0, tol=1e-2, max_iter=200))
+    else:
         model = neighbors.KNeighborsClassifier(1, metric="cosine")
     vectorizer = feature_extraction.text.TfidfVectorizer(
         analyzer=_terms, sublinear_tf=True, max_features=_MOST_FEATURES
     )
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"):  # It need not converge.
         model.fit(vectorizer.fit_transform(train), targets)
         answers = model.predict(vectorizer.transform(rows))
-    return found | {"tfidf": answers.reshape(found[name].shape).astype(targets.dtype)}
-
-
-def _each_label() -> Any:
-    from sklearn import multiclass, svm
-
-    return multiclass.OneVsRestClassifier(svm.LinearSVC(random_state=0, tol=1e-2, max_iter=200))
+    return {name: constant_answers, "tfidf": answers.reshape(constant_answers.shape).astype(targets.dtype)}
 
 
 def _terms(row: Row) -> list[str]:
-    """Words and pairs of words. A second text's words are marked by whether the first has them too."""
-    first = words_of(row.text.casefold())
-    known = set(first)
-    second = [f"{word} {word in known}" for word in words_of((row.text_b or "").casefold())]
-    shared = [f" {word.endswith('True')}" for word in second]
-    return ["", *first, *map(" ".join, itertools.pairwise(first)), *second, *shared]
+    """Words and pairs of words. The empty term keeps the vocabulary from being empty."""
+    words = words_of(row.text.casefold())
+    terms = ["", *words, *map(" ".join, itertools.pairwise(words))]
+    known = set(words)
+    for word in words_of((row.text_b or "").casefold()):
+        # What tells most about a pair is which words of its second text the first has too, and how many.
+        terms += [f"{word} {word in known}", f" {word in known}"]
+    return terms

@@ -1,7 +1,7 @@
 """Making a classifier's probabilities true to the labels' real shares, and choosing the thresholds of its answers.
 
 Class weights and label smoothing raise a rare label's probability. A shift of its logit takes that back, and its
-threshold falls by as much. So the label is answered as often as training made it, with a true probability.
+threshold falls by as much. So the label is answered at least as often as training made it, with a true probability.
 """
 
 from collections.abc import Callable
@@ -36,11 +36,13 @@ def single_label(
     if not is_skewed.any():
         return Calibration(softmax_scale(logits, labels)) if len(labels) else Calibration()
 
+    head_start = class_weights.head_start(task.class_weights, task.labels, counts)
     scale, shift = 1.0, -np.log(weights)  # In theory, a weight multiplies its label's odds.
+    least_bonus = np.where(is_rare, 0, -np.inf)  # A rare label that is the likeliest is always answered.
     if len(labels):
         scale, shift = _fit_softmax(logits, labels, counts, is_skewed)
-    bonus = scale * class_weights.head_start(task.class_weights, task.labels, counts) - shift
-    bonus = np.where(is_rare, np.maximum(bonus, 0), bonus)  # A rare label that is the likeliest is answered.
+        least_bonus = np.where(head_start > 0, _useful_bonus(scale * logits + shift, counts), least_bonus)
+    bonus = np.maximum(scale * head_start - shift, least_bonus)  # What the decision adds to each logit.
     thresholds = task.thresholds or np.exp(-bonus) / np.exp(-bonus).sum()
     return Calibration(scale, _rounded(shift), {"thresholds": _rounded(thresholds)})
 
@@ -89,6 +91,19 @@ def _fit_softmax(
 
     scale = round(float(optimize.minimize_scalar(loss, bounds=SCALES, options={"xatol": 1e-2}).x), 3)
     return scale, shift_for(scale)
+
+
+def _useful_bonus(logits: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """What each label needs to be answered at all by a model that is never sure of it.
+
+    A label is worth answering where its probability is above the precision to be expected of it. The root of its
+    share is a lower limit, so that a model that has learnt nothing does not answer it for half of all texts.
+    """
+    from scipy import special
+
+    probabilities = special.softmax(logits, axis=1)
+    precision = np.square(probabilities).sum(axis=0) / (probabilities.sum(axis=0) + 1e-12)
+    return -special.logit(np.clip(precision, np.sqrt(np.maximum(counts, 1) / counts.sum()), 0.5))
 
 
 def _match_shares(

@@ -127,9 +127,8 @@ def write_test_set(
     path = predictions.write_answers(folder, answers, _numbers, f"_{name}" if name else "")
     if not (folder and path):
         return
-    stored = (
-        answer for _, answer in textfiles.read_json_lines(path)
-    )  # So that they are never all in memory.
+    # The answers are read back one by one, so that they are never all in memory.
+    stored = (answer for _, answer in textfiles.read_json_lines(path))
     if glue:
         verdict = "score" if task.problem_type == REGRESSION else "label"
         write_submission(folder, glue, name, (answer[verdict] for answer in stored))
@@ -148,6 +147,6 @@ def write_test_set(
 
 
 def _numbers(answer: dict[str, Any]) -> Iterable[float]:
-    return (
-        [answer["score"]] if "score" in answer else (answer.get("scores") or answer["probabilities"]).values()
-    )
+    if "score" in answer:
+        return [answer["score"]]
+    return answer["scores" if "scores" in answer else "probabilities"].values()

@@ -5,6 +5,7 @@ import types
 import numpy as np
 import pytest
 from scipy.special import expit, logit, softmax
+from sklearn.metrics import f1_score
 
 from bert_tf.data.rows import MULTI_LABEL, SINGLE_LABEL
 from bert_tf.tasks.calibration import softmax_scale
@@ -60,7 +61,7 @@ def test_class_weights_raise_the_recall_and_not_the_probability(share, choice, v
     assert softmax(calibrated, axis=1)[:, 1].mean() == pytest.approx(share, rel=0.2)
     answers = decide(task_with(choice, **found.settings), calibrated).numpy()
     favoured = (trained + class_weights.head_start(choice, LABELS, counts)).argmax(axis=1)
-    assert (answers == favoured).mean() > 0.9999
+    assert (answers >= favoured if choice == "rare" else answers == favoured).mean() > 0.9999
     assert answers[is_rare].mean() > 2 * calibrated.argmax(axis=1)[is_rare].mean()
 
 
@@ -68,6 +69,16 @@ def test_a_rare_label_with_no_validation_row_is_calibrated_by_the_other_rows():
     logits = as_logits(np.random.default_rng(0).normal(-2, 0.5, 100))
     found = calibration.single_label(task_with("rare"), np.array([890, 10]), logits, np.zeros(100, int))
     assert softmax(found.scale * logits + found.shift, axis=1)[:, 1].mean() == pytest.approx(0.01, rel=0.02)
+
+
+def test_a_model_that_is_never_sure_of_a_rare_label_still_answers_it():
+    log_odds, is_rare = true_log_odds(0.01, 5000, seed=0)
+    logits = as_logits(log_odds / 2 - 4)
+    found = calibration.single_label(task_with("rare"), np.array([9900, 100]), logits, is_rare.astype(int))
+    answers = decide(
+        task_with("rare", **found.settings), (found.scale * logits + found.shift).astype(np.float32)
+    )
+    assert logits[:, 1].max() < -2 and f1_score(is_rare, answers) > 0.1
 
 
 def test_a_model_without_mistakes_stays_sure():
