@@ -18,6 +18,7 @@ from tests import samples
 from tests.export.models import Served
 from tests.support import SMALL_CLASSIFIER, SMALL_SQUAD, read_json, run
 
+pytestmark = pytest.mark.slow
 QUICK = {"num_train_epochs": 1, "train_batch_size": 16, "learning_rate": 1e-3}
 
 

@@ -83,11 +83,8 @@ def format_of(path: str, encoding: str | None) -> Format:
                 return format
     lines = filter(None, map(str.strip, textfiles.read_lines(path, encoding)))
     first, second = [*itertools.islice(lines, 2), "", ""][:2]
-    if _JSON_START.match(f"{first[:1000]} {second[:1000]}") or extension(path) in (
-        ".json",
-        ".jsonl",
-        ".ndjson",
-    ):
+    is_named_json = extension(path) in (".json", ".jsonl", ".ndjson") and first.startswith(("{", "["))
+    if is_named_json or _JSON_START.match(f"{first[:1000]} {second[:1000]}"):
         # A document that goes on has a comma or an open bracket at the end of its first line.
         goes_on = first.endswith((",", ":", "[", "{")) or second.startswith((",", "]", "}"))
         return Format.JSON if goes_on or not second else Format.JSON_LINES

@@ -239,7 +239,7 @@ def _weights_from_corpus(task: Pretraining, checkpoint: Checkpoint, source: Sour
 def _notes(options: PretrainingOptions, held_out_from: Source | None) -> dict[str, Any]:
     """What the model folder stores of an `auto` run: enough to resume it, and to score it again."""
     noted = {*vars(PretrainingHyperparameters()), "num_train_epochs"}
-    given = {name: options.value(name) for name in options.explicit if name in noted}
+    given = {name: options.value(name) for name in sorted(options.explicit) if name in noted}
     stored = {"name": "auto", "given": given, "chosen": dict(options.chosen)}
     return {"recipe": stored | {"held_out_from": held_out_from.checksum} if held_out_from else stored}
 

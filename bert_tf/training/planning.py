@@ -166,7 +166,7 @@ def _notes(options: FineTuningOptions, task: Task, trial: Calibration | None) ->
     noted = {*options_of(FineTuningHyperparameters, type(task)), *_NOTED}
     stored: dict[str, Any] = {
         "name": options.run.recipe,
-        "given": {name: options.value(name) for name in options.explicit if name in noted},
+        "given": {name: options.value(name) for name in sorted(options.explicit) if name in noted},
         "chosen": dict(options.chosen),
         "start": start.source_digest(options.model.init_checkpoint or task.default_model),
         "watches_eval_data": options.watches_eval_data,
