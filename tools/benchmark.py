@@ -71,7 +71,7 @@ def main(flags: Flags) -> None:
     from benchmarks import plot
 
     from bert_tf import files
-    from bert_tf.export.export_report import processor
+    from bert_tf.export.report import processor
 
     logging.getLogger("bert_tf").setLevel(logging.WARNING)
     race, machine_flops, failed = fill(Race, flags.flag_values_dict()), matrix_product_rate(), []

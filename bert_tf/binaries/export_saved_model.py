@@ -52,18 +52,10 @@ def main(flags: Flags) -> None:
     export.check_export_dir(flags.export_dir)
     checkpoint = load_named(fill(ModelOptions, given(flags)))
     if flags.reusable_encoder:
-        written = export.export_encoder(checkpoint, flags.export_dir)
-    else:
-        task, options = answer_flags.task_from_flags(flags, checkpoint), fill(ExportOptions, given(flags))
-        written = export.export(
-            task, checkpoint, flags.export_dir, options, export.eval_files(task, given(flags))
-        )
-
-    if flags.format == "saved_model":
-        print(f"Wrote {written.folder}, which TF Serving will call {default_name(flags.export_dir)}.")
-    else:
-        print(f"Wrote {written.folder}.")
-    for name, (inputs, outputs) in written.signatures.items():
-        print(f"  {name}: {', '.join(inputs)} -> {', '.join(outputs)}")
-    if written.report:
-        print(report.as_text(written.report))
+        print(f"Wrote {export.export_encoder(checkpoint, flags.export_dir)}.")
+        return
+    task, options = answer_flags.task_from_flags(flags, checkpoint), fill(ExportOptions, given(flags))
+    scored_on = export.eval_files(task, given(flags))
+    folder, figures = export.export(task, checkpoint, flags.export_dir, options, scored_on)
+    print(f"Wrote {folder}, which a server will call {default_name(flags.export_dir)}.")
+    print(report.as_text(figures))

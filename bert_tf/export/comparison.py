@@ -1,7 +1,6 @@
 """An export beside its source, on the same inputs. It is refused unless their probabilities and answers agree."""
 
 import itertools
-import logging
 import math
 import statistics
 import time
@@ -20,9 +19,7 @@ from bert_tf.options.export import ExportOptions
 from bert_tf.options.files import Files
 from bert_tf.runtime.tasks import MULTI_LABEL, REGRESSION, sigmoid, softmax
 from bert_tf.tasks import agreement, answering, catalog
-from bert_tf.tasks.base import ABSENT, Record, signed_score
-
-log = logging.getLogger(__name__)
+from bert_tf.tasks.base import ABSENT, signed_score
 
 _FLOAT32_DIFFERENCE = 5e-3  # More than this is no rounding, but a fault in the conversion.
 _LEAST_AGREEMENT = 0.9  # Answers that were nearly a tie may fall the other way.
@@ -48,9 +45,7 @@ class Comparison:
 
         self._features = batching.compact(self._task.encode(answering.as_tensors(self._task, self._inputs)))
         self._outputs = source.infer(self._features)
-        if not all(
-            np.isfinite(values).all() for values in self._outputs.values() if values.dtype.kind == "f"
-        ):
+        if not all(np.isfinite(each).all() for each in self._outputs.values() if each.dtype.kind == "f"):
             raise UserError(
                 "The model's answers are not numbers, so its weights are damaged or training diverged. "
                 "Export an earlier checkpoint."
@@ -62,13 +57,19 @@ class Comparison:
     def judge(self, exported: ExportedTask) -> dict[str, Any]:
         """The figures for the report. It raises `Disagreement` if they are not good enough."""
         options = self._options
-        changes = differences(self._task, self._features, self._outputs, exported.infer(self._features))
+        answers = self._all(exported.answer(self._inputs))
+        if exported.takes_text:  # It shows its probabilities only in its answers.
+            changes = np.array(
+                [agreement.difference([a], [b]) for a, b in zip(self._answers, answers, strict=True)]
+            )
+        else:
+            changes = differences(self._task, self._features, self._outputs, exported.infer(self._features))
         limit = _FLOAT32_DIFFERENCE if options.precision == "float32" else options.max_difference
         if not changes.max() <= limit:
             raise Disagreement(
                 f"Its probabilities or scores move by up to {changes.max():.3f}, and {limit:g} is allowed."
             )
-        alike = agreement.agreement(self._answers, self._all(exported.answer(self._inputs)))
+        alike = agreement.agreement(self._answers, answers)
         if not alike.value >= _LEAST_AGREEMENT:
             raise Disagreement(
                 f"Its agreement ({alike.measure}) is {alike.value:.3f}, and {_LEAST_AGREEMENT} is needed."
@@ -95,17 +96,13 @@ class Comparison:
         return report
 
     def _measure(self, loaded: LoadedTask | ExportedTask) -> dict[str, Any]:
-        short: Record = self._inputs[0]
         seconds = []
         for _ in range(_TIMED_INPUTS):  # The median leaves out the first calls, which trace.
             start = time.perf_counter()
-            next(loaded.answer([short]))
+            next(loaded.answer(self._inputs[:1]))
             seconds.append(time.perf_counter() - start)
         figures: dict[str, Any] = {"milliseconds": round(1000 * statistics.median(seconds), 2)}
         if self._scored:
-            log.info(
-                "Scoring the %s on the eval file.", "source" if isinstance(loaded, LoadedTask) else "export"
-            )
             task, data = self._scored
             figures["metrics"] = task.evaluate(data, loaded.infer).metrics
         return figures

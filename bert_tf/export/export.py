@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import os
-from typing import Any, NamedTuple
+from typing import Any
 
 import tensorflow as tf
 
@@ -26,16 +26,8 @@ from bert_tf.tasks.weights import digest, load_model, snapshot
 
 log = logging.getLogger(__name__)
 
-_MARKERS = (
-    export_folder.SAVED_MODEL,
-    "config.json",
-)  # The files by which a reader knows that an export is whole.
-
-
-class Exported(NamedTuple):
-    folder: str
-    signatures: dict[str, tuple[list[str], list[str]]]  # Each one's inputs and outputs.
-    report: dict[str, Any]
+# A reader takes a folder with one of these files for a whole export, so they are uploaded last.
+_MARKERS = (export_folder.SAVED_MODEL, "config.json")
 
 
 def check_export_dir(export_dir: str) -> None:
@@ -58,36 +50,48 @@ def eval_files(task: Task, given: Given) -> Files | None:
 
 
 def export(
-    task: Task,
-    checkpoint: Checkpoint,
-    export_dir: str,
-    options: ExportOptions,
-    scored_on: Files | None = None,
-) -> Exported:
-    """Publishes the next version in `export_dir`, or raises a `UserError` and leaves nothing behind."""
+    task: Task, checkpoint: Checkpoint, export_dir: str, options: ExportOptions, scored_on: Files | None
+) -> tuple[str, dict[str, Any]]:
+    """Publishes the next version in `export_dir`, and returns its folder and its report.
+
+    It tries with ever more of the model in float32. If none of that agrees, it leaves nothing behind.
+    """
     is_saved_model, may_pad = options.format == "saved_model", "choices" not in task.input_specs
     if is_saved_model and not may_pad:
         server_files.check_does_not_pad(export_dir)
     with tf.device("CPU:0"):
-        attempts = _Attempts(task, checkpoint, options, scored_on)
-        exported = attempts.publish_first_that_agrees(export_folder.next_version(export_dir))
+        writer, folder = _Writer(task, checkpoint, options, scored_on), export_folder.next_version(export_dir)
+        for kept in precision.attempts(writer.measured.sensitivities):
+            note = f", with its {len(kept)} most sensitive matrices in float32" if kept else ""
+            log.info("Writing the model as %s in %s%s.", options.format, options.precision, note)
+            try:
+                with files.new_folder(folder, *_MARKERS) as temporary:
+                    figures = writer.write_and_judge(temporary, kept)
+                break
+            except Disagreement as disagreement:
+                reason = str(disagreement)
+                log.info("%s", reason)
+        else:
+            remedy = "Try another --format." if options.precision == "float32" else "Try --precision=float32."
+            raise UserError(
+                f"The export does not answer as its source, and was not published. {reason} {remedy}"
+            )
     if is_saved_model:
         server_files.write_configs(export_dir, may_pad)
-    return exported
+    return folder, figures
 
 
-def export_encoder(checkpoint: Checkpoint, export_dir: str) -> Exported:
-    """Publishes the encoder alone, with TF Hub's interface."""
+def export_encoder(checkpoint: Checkpoint, export_dir: str) -> str:
+    """Publishes the encoder alone, with TF Hub's interface, and returns its folder."""
     folder = export_folder.next_version(export_dir)
     with tf.device("CPU:0"), files.new_folder(folder, *_MARKERS) as temporary:
-        servable = reusable_encoder(checkpoint)
-        saved_model.write(servable, checkpoint, temporary)
+        saved_model.write(reusable_encoder(checkpoint), checkpoint, temporary)
     server_files.write_configs(export_dir, may_pad=True)
-    return Exported(folder, servable.ports(), {})
+    return folder
 
 
-class _Attempts:
-    """Writes an export with ever more of it in float32, until it agrees with its source."""
+class _Writer:
+    """Holds what all attempts at one export share."""
 
     def __init__(
         self, task: Task, checkpoint: Checkpoint, options: ExportOptions, scored_on: Files | None
@@ -99,67 +103,41 @@ class _Attempts:
         self._described, self._weights_sha256 = _described(source, checkpoint), digest(source.model)
         self._comparison = Comparison(source, self._described, options, scored_on)
         is_exact = options.precision == "float32"
-        self._measured = precision.Measured({}, {}) if is_exact else precision.measure(task, source.model)
+        self.measured = precision.Measured({}, {}) if is_exact else precision.measure(task, source.model)
         # Converting is the slow part, and only the type of the word embeddings makes it necessary again.
         self._converted: dict[bool, bytes] = {}
 
-    def publish_first_that_agrees(self, folder: str) -> Exported:
-        options, sensitivities = self._options, self._measured.sensitivities
-        log.info("Writing the model as %s in %s.", options.format, options.precision)
-        reason = ""
-        for kept in precision.attempts(sensitivities):
-            if kept:
-                log.info(
-                    "%s Trying again with %d of %d matrices in float32.",
-                    reason,
-                    len(kept),
-                    len(sensitivities),
-                )
-            try:
-                with files.new_folder(folder, *_MARKERS) as temporary:
-                    return self._attempt(temporary, kept)._replace(folder=folder)
-            except Disagreement as disagreement:
-                reason = str(disagreement)
-        remedy = "Try another --format" if options.precision == "float32" else "Try --precision=float32"
-        raise UserError(
-            f"The export does not answer as its source, and was not published. {reason} {remedy}."
-        )
-
-    def _attempt(self, folder: str, kept: list[str]) -> Exported:
-        task, options, rounded = self._task, self._options, self._measured.sensitivities.keys() - kept
-        model_file, ports = export_folder.model_file(options.format, options.precision), None
+    def write_and_judge(self, folder: str, kept: list[str]) -> dict[str, Any]:
+        """Fills `folder`, with the matrices in `kept` in float32. It returns the report, or raises `Disagreement`."""
+        task, options, rounded = self._task, self._options, self.measured.sensitivities.keys() - kept
         if options.format == "saved_model":
             servable = saved_model.task_servable(task, self._checkpoint, options.precision, rounded)
             saved_model.write(servable, self._checkpoint, folder)
-            ports = servable.ports()
         else:
-            self._write_portable(folder, model_file, rounded)
+            self._write_portable(folder, rounded)
         prompt_tokens = getattr(task, "prompt_tokens", 0)
         stated = Export(folder, options.format, options.precision, self._weights_sha256, prompt_tokens)
         export_folder.write_description(self._described, stated)
 
-        # It is opened from its files, as a user would open it.
-        stored = export_folder.read_export(folder)
-        opened = ExportedTask(type(task).for_checkpoint(stored), stored)
-        figures: dict[str, Any] = {"format": options.format, "precision": options.precision}
-        figures |= self._comparison.judge(opened) | {"kept_in_float32": sorted(kept)} | report.processor()
-        size = sum(os.path.getsize(path) for path in files.files_under(folder))
-        figures["export"]["megabytes"] = round(size / 1e6, 2)
+        stored = export_folder.read_export(folder)  # It is opened from its files, as a user would open it.
+        figures = self._comparison.judge(ExportedTask(type(task).for_checkpoint(stored), stored))
+        figures |= {"format": options.format, "precision": options.precision, "kept_in_float32": sorted(kept)}
+        figures |= report.processor()
+        figures["export"]["megabytes"] = round(sum(map(os.path.getsize, files.files_under(folder))) / 1e6, 2)
         files.write_json(os.path.join(export_folder.own_files(folder), report.FILE), figures)
-        return Exported(
-            folder, ports or {model_file: (opened.engine.inputs, list(opened.engine.outputs))}, figures
-        )
+        return figures
 
-    def _write_portable(self, folder: str, model_file: str, rounded: set[str]) -> None:
-        writer = litert_model if self._options.format == "litert" else onnx_model
-        has_int8_words = precision.WORD_EMBEDDINGS in rounded
+    def _write_portable(self, folder: str, rounded: set[str]) -> None:
+        options, has_int8_words = self._options, precision.WORD_EMBEDDINGS in rounded
+        converter = litert_model if options.format == "litert" else onnx_model
         if has_int8_words not in self._converted:
-            form = portable.Form(self._measured.centrings, has_int8_words, self._options.fixed_length)
+            form = portable.Form(self.measured.centrings, has_int8_words, options.fixed_length)
             model = load_model(self._task, self._checkpoint)
-            self._converted = {has_int8_words: writer.convert(self._task, model, form)}
-        writer.write(self._converted[has_int8_words], rounded, os.path.join(folder, model_file))
+            self._converted = {has_int8_words: converter.convert(self._task, model, form)}
+        path = os.path.join(folder, export_folder.model_file(options.format, options.precision))
+        converter.write(self._converted[has_int8_words], rounded, path)
         if self._task.name in TASKS:  # The runtime cannot decode the outputs of a user's task.
-            portable.write_runtime(folder, self._options.format)
+            portable.write_runtime(folder, options.format)
 
 
 def _described(source: LoadedTask, checkpoint: Checkpoint) -> Checkpoint:

@@ -4,10 +4,7 @@ The runtime answers from a LiteRT or ONNX export. The rest of this file lets an 
 `forward`, which is what scoring, search, a user's own task and a SavedModel need.
 """
 
-import contextlib
 import json
-import os
-import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -25,7 +22,9 @@ from bert_tf.export.portable import INPUT_NAMES
 from bert_tf.export.saved_model import SavedModelEngine
 from bert_tf.export.traced_steps import TracedSteps
 from bert_tf.options.fields import pick
-from bert_tf.runtime import Model, engines, folder
+from bert_tf.runtime.engines import open_engine
+from bert_tf.runtime.folder import read_export
+from bert_tf.runtime.model import Model
 from bert_tf.runtime.tasks import TASKS, over_windows
 from bert_tf.tasks import answering
 from bert_tf.tasks.base import ABSENT, Record, settings_of
@@ -40,31 +39,30 @@ class ExportedTask:
         self.task: Task = task
         self._export, self._batch_size, self._traced = checkpoint.export, batch_size, TracedSteps(task)
         # A BiLSTM reads words, which tokens alone don't show. Its export must be asked through its text signature.
-        self._takes_text = self._export.is_bare or bool(getattr(task, "feature_layers", None))
+        self.takes_text = self._export.is_bare or bool(getattr(task, "feature_layers", None))
         self._check_options(checkpoint)
         self._runtime: Model | None = None
         self.engine: Any
         if self._export.format == "saved_model":
             self.engine = SavedModelEngine(self._export.folder)
             return
-        with _local_copy(self._export.folder) as local, opening.quietly():
+        with files.downloaded(self._export.folder) as local, opening.quietly():
             if task.name in TASKS:
                 options = {name: getattr(task, name) for name in self._adjustable()}
                 self._runtime = Model(local, batch_size, **options)
-            self.engine = (
-                self._runtime.engine if self._runtime else engines.open_engine(folder.read_export(local))
-            )
+                self.engine = self._runtime.engine
+            else:
+                self.engine = open_engine(read_export(Path(local)))
 
     def answer(
         self, inputs: Iterable[Record], chunk_size: int = answering.CHUNK_SIZE
     ) -> Iterator[dict[str, Any]]:
         if self._runtime:
             yield from self._runtime.answer(inputs, chunk_size)
-        elif self._takes_text:
+        elif self.takes_text:
             for chunk in batching.in_chunks(inputs, min(chunk_size, self._batch_size)):
-                yield from self.task.records(
-                    chunk, self.engine.answer(answering.as_tensors(self.task, chunk))
-                )
+                texts = answering.as_tensors(self.task, chunk)
+                yield from self.task.records(chunk, self.engine.answer(texts))
         else:
             yield from answering.answer(self.task, inputs, self.infer, chunk_size, self._traced)
 
@@ -89,10 +87,8 @@ class ExportedTask:
         rows = batching.select(inputs, present)
         if self.task.name == "multiple_choice":
             logits = np.full(present.shape, ABSENT, np.float32)
-            if present.any():
-                logits[present] = self._run({name: each[:, None] for name, each in rows.items()})["logits"][
-                    :, 0
-                ]
+            one_choice_a_row = {name: values[:, None] for name, values in rows.items()}
+            logits[present] = self._run(one_choice_a_row)["logits"][:, 0] if present.any() else []
             return {"logits": logits}
         by_text = np.split(self._run(rows)["logits"], np.cumsum(present.sum(axis=1))[:-1])
         problem_type = settings_of(self.task)["problem_type"]
@@ -143,7 +139,7 @@ class ExportedTask:
 
     def _adjustable(self) -> tuple[str, ...]:
         """The options that only `encode` and `decode` read, which may differ from those that were exported."""
-        if self._takes_text:
+        if self.takes_text:
             return ()
         if self.task.name == "fill_mask" and self._export.format == "saved_model":  # Its graph has top_k.
             return ("max_seq_length",)
@@ -157,29 +153,14 @@ class ExportedTask:
             raise UserError(
                 f"{folder} was exported for {checkpoint.task}, not {task.name}. Export its source for that."
             )
-        asked, stored = (
-            settings_of(task),
-            pick(type(task), checkpoint.settings) | {"labels": checkpoint.labels},
-        )
+        asked = settings_of(task)
+        stored = pick(type(task), checkpoint.settings) | {"labels": checkpoint.labels}
         for name in sorted({*asked, *stored} - {*self._adjustable(), *task.training_only}):
             exported = stored.get(name, getattr(type(task), name, None))
             if json.dumps(asked.get(name, getattr(task, name))) != json.dumps(exported):
                 raise UserError(
                     f"--{name} was fixed when {folder} was exported. Leave it out, or export again."
                 )
-
-
-@contextlib.contextmanager
-def _local_copy(source: str) -> Iterator[Path]:
-    """The engines open only local files."""
-    if files.is_local(source):
-        yield Path(source)
-        return
-    with tempfile.TemporaryDirectory() as local:
-        for name in files.names_under(source):
-            Path(local, name).parent.mkdir(parents=True, exist_ok=True)
-            files.gfile.copy(os.path.join(source, name), os.path.join(local, name))
-        yield Path(local)
 
 
 def _resized(values: np.ndarray, size: int, axis: int) -> np.ndarray:

@@ -44,7 +44,8 @@ From Python, with this folder on `sys.path`:
 import sys
 from pathlib import Path
 
-from bert_tf_runtime import Model, command
+from bert_tf_runtime import command
+from bert_tf_runtime.model import Model
 
 FOLDER = Path(__file__).resolve().parent
 

@@ -46,10 +46,6 @@ class Servable:
     notes: dict[str, Any]
     reusable: bool = False  # It has no tokenizer, and can be trained further.
 
-    def ports(self) -> dict[str, tuple[list[str], list[str]]]:
-        """Each signature's inputs and outputs."""
-        return {name: (list(each.specs), list(each.expected)) for name, each in self.signatures.items()}
-
 
 def task_servable(task: Task, checkpoint: Checkpoint, precision: str, rounded: Collection[str]) -> Servable:
     """`rounded` names the matrices that get `precision`. The others stay float32."""

@@ -77,7 +77,7 @@ class LoadedModel:
         export.check_export_dir(export_dir)
         if reusable_encoder:
             refuse(options, options, "with --reusable_encoder")
-            return export.export_encoder(checkpoint, export_dir).folder
+            return export.export_encoder(checkpoint, export_dir)
 
         eval_data = options.pop("eval_file", None)
         for_export = [name for name in options_of(ExportOptions, *READING) if not hasattr(self.task, name)]
@@ -89,9 +89,9 @@ class LoadedModel:
         chosen = fill(ExportOptions, given)
         chosen.check(given)
         task = self.task.for_checkpoint(checkpoint, **settings_of(self.task) | options)
-        exported = export.export(task, checkpoint, export_dir, chosen, export.eval_files(task, given))
-        log.info("Wrote %s.\n%s", exported.folder, report.as_text(exported.report))
-        return exported.folder
+        folder, figures = export.export(task, checkpoint, export_dir, chosen, export.eval_files(task, given))
+        log.info("Wrote %s.\n%s", folder, report.as_text(figures))
+        return folder
 
     def checkpoint(self) -> Checkpoint:
         """The model that answers here, whatever has happened to its files since it was opened."""

@@ -3,8 +3,3 @@
 Each such export holds a copy of this package under the name `bert_tf_runtime`. So its imports are relative, and it
 imports nothing else of bert-tf.
 """
-
-from .folder import InputError
-from .model import Model
-
-__all__ = ["InputError", "Model"]

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import tokenizers
 
-from .tokenizer import BPE, SPACE_MARK, WORDPIECE, Tokenizer, without_surrogates
+from .tokenizer import BPE, SPACE_MARK, UNIGRAM, WORDPIECE, Tokenizer, without_surrogates
 
 _CJK = re.compile(
     "[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002a6df\U0002a700-\U0002ceaf\U0002f800-\U0002fa1f]"
@@ -23,6 +23,9 @@ _ASCII_PUNCTUATION = re.compile(r"[!-/:-@\[-`{-~]")
 # Hangul's vowels and finals, and half-width voicing signs. Like accents, they join the character before them.
 _JOINING = re.compile("[\u1160-\u11ff\uff9e\uff9f]")
 _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
+_WHITE_SPACE = "".join(
+    chr(code) for code in range(0x3001) if chr(code).isspace() and not 0x1C <= code <= 0x1F
+)
 
 Span = tuple[int, int]  # The characters `start:end` of a text.
 
@@ -51,7 +54,9 @@ class Offsets:
 
     def pieces(self, text: str, ids: list[int]) -> list[Span]:
         """Each piece's span, without the spaces that it starts with. A piece of only spaces gets an empty span."""
-        characters = list(self._normalized(without_surrogates(text)))
+        # Only BPE has pieces for the white space at a text's end.
+        covered = text if self._tokenizer.kind == BPE else text.rstrip(_WHITE_SPACE)
+        characters = list(self._normalized(without_surrogates(covered)))
         clean = "".join(character for character, _ in characters)
         origins = [*(span for _, span in characters), (len(text), len(text))]
         data = clean.encode()
@@ -61,13 +66,20 @@ class Offsets:
         spans, position = [], 0
         for token_id in ids:
             spelling, spaces = self._spelling(token_id)
-            for _ in range(spaces):
-                position += data.startswith(b" ", position)
-            if self._tokenizer.kind != BPE or not data.startswith(spelling, position):
-                while data.startswith(b" ", position):
-                    position += 1
+            is_unknown = token_id == self._unknown and self._tokenizer.kind != BPE
+            # BPE's pieces hold every space of the text. The other kinds drop them.
+            for _ in range(spaces if self._tokenizer.kind == BPE else len(data)):
+                if not data.startswith(b" ", position):
+                    break
+                position += 1
+            # An added token may have taken the white space beside it along.
             first = character_at[position]
-            if token_id == self._unknown and self._tokenizer.kind != BPE:
+            while clean[first : first + 1].isspace() and not (
+                is_unknown or data.startswith(spelling, position)
+            ):
+                first += 1
+                position = first_byte[first]
+            if is_unknown:
                 end = first_byte[self._end_of_unknown(clean, first)]
             else:
                 end = min(position + len(spelling), len(data))
@@ -104,8 +116,13 @@ class Offsets:
             kept = [(part, at) for part, at in parts if part]
             for (part, at), (_, following) in itertools.pairwise([*kept, ("", end)]):
                 for character in part:
-                    is_blank = self._tokenizer.kind != BPE and _is_blank(character, self._tokenizer.kind)
-                    yield " " if is_blank else character, (at, following)
+                    yield " " if self._is_blank(character) else character, (at, following)
+
+    def _is_blank(self, character: str) -> bool:
+        """Whether the tokenizer takes this normalized character for a space."""
+        if character == SPACE_MARK:
+            return self._tokenizer.kind == UNIGRAM
+        return self._tokenizer.splits_at_any_space and character in _WHITE_SPACE
 
     def _spelling(self, token_id: int) -> tuple[bytes, int]:
         """The bytes of the normalized text that a piece covers, and the number of spaces that come first."""
@@ -114,6 +131,8 @@ class Offsets:
         if tokenizer.kind == WORDPIECE:
             # An added word is spelled as its maker typed it, and not as it is found.
             return "".join(map(self._normalize, piece.removeprefix("##"))).strip().encode(), 0
+        if tokenizer.kind == BPE and " " in piece:  # Only an added token has real spaces, and it keeps them.
+            return piece.encode(), 0
         byte = _BYTE_PIECE.fullmatch(piece)
         spelling = bytes.fromhex(byte[1]) if byte else tokenizer.piece_bytes(token_id)
         return spelling.lstrip(b" "), len(spelling) - len(spelling.lstrip(b" "))
@@ -134,13 +153,6 @@ class Offsets:
 def _joins(character: str) -> bool:
     return not character.isascii() and (
         unicodedata.category(character)[0] == "M" or bool(_JOINING.match(character))
-    )
-
-
-def _is_blank(character: str, kind: str) -> bool:
-    """Whether WordPiece or SentencePiece takes this normalized character for a space."""
-    return (character.isspace() and character not in "\x1c\x1d\x1e\x1f") or (
-        character == SPACE_MARK and kind != WORDPIECE
     )
 
 

@@ -42,6 +42,9 @@ class Tokenizer:
         except (KeyError, TypeError, ValueError) as error:
             raise damaged(path, repr(error)) from None
         self.normalizer = content["normalizer"]
+        self.splits_at_any_space = self.kind == WORDPIECE or "WhitespaceSplit" in str(
+            content["pre_tokenizer"]
+        )
         self.size = self._library.get_vocab_size()
         self.separators = len(separators)  # Between the texts of a pair.
         self.truncation = "tail" if config.get("truncation_side") == "left" else "head"

@@ -15,7 +15,7 @@ from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 from bert_tf import UserError
 from bert_tf.checkpoints.loading import load_checkpoint
 from bert_tf.checkpoints.model_folder import write_model_folder
-from bert_tf.export import export, export_check, saved_model, server_files
+from bert_tf.export import export, export_check, samples, saved_model, server_files
 from bert_tf.export.signatures import Signature
 from tests.export.models import NAMES
 from tests.support import GOOGLE_TINY, SMALL_CLASSIFIER, needs_shared, read_json, refusal, run
@@ -49,7 +49,7 @@ def toy(function, traced=None):
 def publish(servable, checkpoint, folder):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(export, "reusable_encoder", lambda _: servable)
-        return export.export_encoder(checkpoint, folder).folder
+        return export.export_encoder(checkpoint, folder)
 
 
 @pytest.fixture(scope="module")
@@ -99,12 +99,17 @@ def test_python_loads_it_without_warnings(exported, caplog, monkeypatch):
 
 
 @needs_shared
-def test_weights_are_stored_once_and_the_vocabulary_in_the_graph_and_as_a_file(tmp_path, quick_check):
+def test_weights_are_stored_once(tmp_path, quick_check, monkeypatch):
+    monkeypatch.setattr(samples, "COUNT", 12)
     run("export_saved_model", init_checkpoint=GOOGLE_TINY, export_dir=tmp_path)
     weights = load_checkpoint(str(GOOGLE_TINY)).weights
     used = sum(value.nbytes for name, value in weights.items() if not name.startswith(("pooler", "next_")))
-    size = sum(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file())
-    assert used < size <= 1.1 * used + 2 * (GOOGLE_TINY / "vocab.txt").stat().st_size
+    size = sum(
+        path.stat().st_size
+        for path in tmp_path.rglob("*")
+        if "assets.extra" not in path.parts and path.is_file()
+    )
+    assert used < size <= 1.1 * used + (GOOGLE_TINY / "vocab.txt").stat().st_size
 
 
 def test_versions_count_up_and_edited_configs_stay(tmp_path, small, quick_check):

@@ -18,7 +18,8 @@ import pytest
 import uvicorn
 
 import bert_tf
-from bert_tf.runtime import Model, server
+from bert_tf.runtime import server
+from bert_tf.runtime.model import Model
 from bert_tf.runtime.versions import Versions
 from tests.export.dev_sets import largest_difference
 from tests.export.models import SENTENCES, inputs_for
