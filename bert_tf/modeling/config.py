@@ -65,12 +65,6 @@ class BertConfig:
     other_fields: dict[str, Any] = dataclasses.field(default_factory=dict, compare=False, repr=False)
 
     @property
-    def traits(self) -> Any:
-        import importlib
-
-        return importlib.import_module("bert_tf.modeling.registry").architecture_of(self)
-
-    @property
     def head_size(self) -> int:
         return self.hidden_size // self.num_attention_heads
 

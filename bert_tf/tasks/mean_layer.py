@@ -62,10 +62,7 @@ def weights(config: BertConfig, centre: np.ndarray) -> dict[str, np.ndarray]:
 
 def install(model: Bert) -> None:
     """Freezes the model's last layer, and lets it skip all the work whose result its weights make zero."""
-    _install(model.encoder.blocks[-1])
-
-
-def _install(block: Any) -> None:
+    block: Any = model.encoder.blocks[-1]
     config, in_full = block.config, block.call
 
     def call(

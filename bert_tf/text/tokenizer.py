@@ -102,10 +102,16 @@ class TextTokenizer:
             plain = self._with_last_space(plain, parts, ids, lengths)
         origin = starts_within(parts.with_values(lengths))
         shift = tf.gather(origin, row_ids(plain.ids.row_splits))
+        starts, ends = origin, origin + lengths
+        if any(
+            token.lstrip or token.rstrip for token in groups[0]
+        ):  # The spaces that a token took are not its own.
+            starts = ends - _length_without(parts.values, f"^[{WHITESPACE}]+([^{WHITESPACE}])")
+            ends = origin + _length_without(parts.values, f"([^{WHITESPACE}])[{WHITESPACE}]+$")
         return Pieces(
             _joined(parts, ids >= 0, ids, plain.ids),
-            _joined(parts, ids >= 0, origin, plain.ids.with_values(plain.starts.values + shift)),
-            _joined(parts, ids >= 0, origin + lengths, plain.ids.with_values(plain.ends.values + shift)),
+            _joined(parts, ids >= 0, starts, plain.ids.with_values(plain.starts.values + shift)),
+            _joined(parts, ids >= 0, ends, plain.ids.with_values(plain.ends.values + shift)),
         )
 
     def _with_last_space(
@@ -116,7 +122,7 @@ class TextTokenizer:
         has_space = is_followed & tf.strings.regex_full_match(parts.values, f"(?s).*[{WHITESPACE}]")
         mark = tf.fill(tf.shape(ids), self._ids.get(unigram.SPACE_MARK, self.id_of(self.special.unk)))
         extended = []
-        for pieces, last in zip(plain, (mark, lengths - 1, lengths), strict=True):
+        for pieces, last in zip(plain, (mark, lengths, lengths), strict=True):
             extra = tf.RaggedTensor.from_row_lengths(
                 tf.boolean_mask(last, has_space), tf.cast(has_space, tf.int64)
             )
@@ -165,6 +171,11 @@ class TextTokenizer:
         if self.spec.kind == UNIGRAM:
             return token.replace(unigram.SPACE_MARK, " ")
         return bpe.as_text(token) if self.spec.kind == BPE else token
+
+
+def _length_without(texts: tf.Tensor, pattern: str) -> tf.Tensor:
+    """In characters, once a match of `pattern` has been replaced by its one group."""
+    return tf.strings.length(tf.strings.regex_replace(texts, pattern, r"\1"), unit="UTF8_CHAR")
 
 
 def _joined(

@@ -98,9 +98,7 @@ def test_ids_and_answers_are_the_makers(world, seed):
     assert tokenizer.tokenize(tf.constant(texts)).to_list() == pieces.ids.to_list() == case["ids"]
     spans = zip(*(each[2].numpy() for each in pieces), strict=True)
     added = {token.id: token.content for token in tokenizer.spec.added}
-    assert all(
-        texts[2][start:end].strip().lower() == added[id].lower() for id, start, end in spans if id in added
-    )
+    assert all(texts[2][start:end].lower() == added[id].lower() for id, start, end in spans if id in added)
 
     theirs = case["answers"]
     if case["kind"] == "classification" and len(theirs[0]) > 1:
@@ -188,5 +186,6 @@ def test_an_export_answers_alike(world, tmp_path, seed, format):
         "squad": list(zip(expected["others"], texts, strict=True)),
         "multiple_choice": [(text, expected["others"]) for text in texts],
         "fill_mask": [f"[MASK] {text}" for text in texts],
+        "tagging": [texts[0], texts[3]],  # The two without added tokens.
     }.get(case["kind"], texts)
     assert largest_difference(bert_tf.Predictor(export).predict(inputs), source.predict(inputs)) < 1e-3

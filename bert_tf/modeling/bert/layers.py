@@ -72,17 +72,6 @@ class TransformerLayer(Block):
         wide = ops.activate(self.intermediate(hidden), self.config.hidden_act, mode)
         return self.output_norm(ops.dropout(self.projection(wide), rate, mode.branch(2)) + hidden)
 
-    @property
-    def takes_mean(self) -> bool:
-        return "call" in vars(self) and "mean_layer" in self.call.__module__
-
-    @takes_mean.setter
-    def takes_mean(self, value: bool) -> None:
-        import importlib
-
-        if value:
-            importlib.import_module("bert_tf.tasks.mean_layer")._install(self)
-
     def scores(
         self, query: tf.Tensor, key: tf.Tensor, layout: Layout, mode: Mode, positions: Any
     ) -> tf.Tensor:

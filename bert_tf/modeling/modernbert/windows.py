@@ -33,16 +33,16 @@ class Windows:
             wanted = tf.range(chunks)[:, None] * chunk + columns + radius
             return tf.reshape(tf.gather(padded, wanted, axis=1), [-1, tf.size(columns)])
 
-        is_near = tf.abs(queries[:, None] - keys) <= radius
-        same_example = (
-            in_chunks(example_of_slot, queries)[:, :, None] == in_chunks(example_of_slot, keys)[:, None]
-        )
-        self.attention_bias = tf.where((same_example & is_near)[:, None], 0.0, MASKED)
+        # LiteRT lacks `[:, None]` for a tensor with several unknown dimensions, but has `expand_dims`.
+        query_example = tf.expand_dims(in_chunks(example_of_slot, queries), 2)
+        key_example = tf.expand_dims(in_chunks(example_of_slot, keys), 1)
+        visible = (query_example == key_example) & (tf.abs(queries[:, None] - keys) <= radius)
+        self.attention_bias = tf.where(tf.expand_dims(visible, 1), 0.0, MASKED)
 
         # Each index picks one head of one token, so one gather both places the tokens and transposes the heads.
         heads, head = config.num_attention_heads, tf.range(config.num_attention_heads)
-        self._queries = in_chunks(token_of_slot, queries)[:, None] * heads + head[:, None]
-        self._keys = in_chunks(token_of_slot, keys)[:, None] * heads + head[:, None]
+        self._queries = tf.expand_dims(in_chunks(token_of_slot, queries), 1) * heads + head[:, None]
+        self._keys = tf.expand_dims(in_chunks(token_of_slot, keys), 1) * heads + head[:, None]
         row = slot_of_token[:, None] // width
         column = slot_of_token[:, None] - row * width
         within = column - column // chunk * chunk
