@@ -48,7 +48,7 @@ def anchors(page):
 
 def commands(page):
     """The words after `bert-tf` in each shell command of the page."""
-    script = "".join(code_blocks(page, "sh")).replace("\\\n", " ")
+    script = "".join(code_blocks(page, "sh") + code_blocks(page, "bash")).replace("\\\n", " ")
     return [shlex.split(line, comments=True) for line in re.findall(r"\bbert-tf (\w.*)", script)]
 
 
@@ -62,9 +62,10 @@ def flags_of(binary):
 
 @cache
 def flags_of_tools():
-    """These are read from the source, because some tools import heavy libraries."""
-    source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "tools").glob("*.py"))
-    return set(re.findall(r'(?:define\.\w+|add_argument)\(\s*"(?:--)?(\w+)"', source))
+    """The flags of tools/ and of an export's run.py. Some import heavy libraries, so their source is read."""
+    paths = [*(ROOT / "tools").glob("*.py"), ROOT / "bert_tf" / "runtime" / "command.py"]
+    source = "".join(path.read_text(encoding="utf-8") for path in paths)
+    return set(re.findall(r'(?:define\.\w+|add\w*)\(\s*"(?:--)?(\w+)"', source))
 
 
 @each_page
@@ -98,7 +99,7 @@ def test_each_command_has_only_the_flags_of_its_own_binary(page):
 
 @each_page
 def test_named_files_of_the_repository_exist(page):
-    paths = re.findall(r"(?<![\w/])(?:bert_tf|configs|tools)/[\w/.*-]*[\w*]", page.read_text("utf-8"))
+    paths = re.findall(r"(?<![\w/])(?:bert_tf|configs|tests|tools)/[\w/.*-]*[\w*]", page.read_text("utf-8"))
     assert [path for path in paths if not any(ROOT.glob(path))] == []
 
 
