@@ -18,7 +18,7 @@ from bert_tf.runtime.folder import FORMAT_VERSION, MODEL_FILES
 EXTRA = "assets.extra"  # Where a SavedModel may have files of its own.
 SAVED_MODEL, NOTES = "saved_model.pb", "bert_tf.json"
 # The tokenizer's files cannot state these.
-_SPEC_FIELDS = ("favours_longer", "marks_segments", "max_word_characters")
+_SPEC_FIELDS = ("favours_longer", "marks_segments", "max_word_characters", "cleans_as_transformers")
 
 
 def write_description(checkpoint: Checkpoint, export: Export) -> None:

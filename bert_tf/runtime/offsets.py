@@ -6,15 +6,12 @@ The pieces, in order, then spell out that normalized text.
 
 import functools
 import itertools
-import json
 import re
 import unicodedata
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import tokenizers
-
-from .tokenizer import BPE, SPACE_MARK, UNIGRAM, WORDPIECE, Tokenizer, without_surrogates
+from .tokenizer import BPE, SPACE_MARK, UNIGRAM, WORDPIECE, Tokenizer, from_json, without_surrogates
 
 _CJK = re.compile(
     "[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002a6df\U0002a700-\U0002ceaf\U0002f800-\U0002fa1f]"
@@ -43,7 +40,7 @@ class Offsets:
         vocab = {f"<0x{byte:02X}>": byte for byte in range(256)}
         model = {"type": "BPE", "vocab": vocab, "merges": [], "byte_fallback": True}
         content = {"version": "1.0", "added_tokens": [], "normalizer": tokenizer.normalizer, "model": model}
-        speller = tokenizers.Tokenizer.from_str(json.dumps(content)).compile()
+        speller = from_json(content)
 
         @functools.lru_cache(maxsize=1 << 14)
         def normalize(characters: str) -> str:
@@ -64,8 +61,10 @@ class Offsets:
         character_at = [at for at, character in enumerate(f"{clean} ") for _ in character.encode()]
 
         spans, position = [], 0
-        for token_id in ids:
-            spelling, spaces = self._spelling(token_id)
+        spellings = [*map(self._spelling, ids), (b"", 0)]
+        for token_id, ((spelling, spaces), (following, _)) in zip(
+            ids, itertools.pairwise(spellings), strict=True
+        ):
             is_unknown = token_id == self._unknown and self._tokenizer.kind != BPE
             # BPE's pieces hold every space of the text. The other kinds drop them.
             for _ in range(spaces if self._tokenizer.kind == BPE else len(data)):
@@ -80,7 +79,7 @@ class Offsets:
                 first += 1
                 position = first_byte[first]
             if is_unknown:
-                end = first_byte[self._end_of_unknown(clean, first)]
+                end = first_byte[self._end_of_unknown(clean, first, following.decode(errors="replace"))]
             else:
                 end = min(position + len(spelling), len(data))
             start = origins[first][0]
@@ -137,14 +136,14 @@ class Offsets:
         spelling = bytes.fromhex(byte[1]) if byte else tokenizer.piece_bytes(token_id)
         return spelling.lstrip(b" "), len(spelling) - len(spelling.lstrip(b" "))
 
-    def _end_of_unknown(self, clean: str, start: int) -> int:
+    def _end_of_unknown(self, clean: str, start: int, next_piece: str) -> int:
         """WordPiece gives up on a whole word, and SentencePiece on a run of characters that it lacks."""
         is_wordpiece = self._tokenizer.kind == WORDPIECE
         for end in range(start + 1, len(clean)):
             if is_wordpiece:
                 stops = _is_punctuation(clean[end - 1]) or _is_punctuation(clean[end])
             else:
-                stops = self._tokenizer.has_piece(clean[end])
+                stops = self._tokenizer.has_piece(clean[end]) or clean.startswith(next_piece or " ", end)
             if stops or clean[end] == " ":
                 return end
         return len(clean)

@@ -389,6 +389,8 @@ def sigmoid(logits: np.ndarray) -> np.ndarray:
 
 def as_floats(values: Any) -> Any:
     """Python's floats with seven significant digits, which is about all that float32 holds."""
+    if values.ndim == 1 and len(values) <= 16:  # For so few, NumPy's calls take longer than Python's loop.
+        return [float(f"{value:.7g}") for value in values.tolist()]
     values = np.asarray(values, float)
     scale = 10.0 ** (6 - np.floor(np.log10(np.abs(values) + 1e-40)))
     return (np.rint(values * scale) / scale).tolist()

@@ -12,6 +12,10 @@ from .folder import Export, InputError, damaged, read_json
 WORDPIECE, BPE, UNIGRAM = "WordPiece", "BPE", "Unigram"
 SPACE_MARK = "▁"  # SentencePiece's.
 
+# Transformers still needs the library's versions before 1, which take this setting in another way.
+_COMPILES = hasattr(tokenizers.Tokenizer, "compile")
+_SPECIAL_AS_TEXT = {"encode_special_tokens": True} if _COMPILES else {}
+
 _BERT_TOKENS = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
 _ROBERTA_TOKENS = {"pad": "<pad>", "unk": "<unk>", "cls": "<s>", "sep": "</s>", "mask": "<mask>"}
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -33,10 +37,13 @@ class Tokenizer:
         try:
             self.special = _special_tokens(content, config)
             self.kind = _kind(content["model"])
-            self._lowers = self.kind == WORDPIECE and bool(content["normalizer"].get("lowercase"))
+            is_original = self.kind == WORDPIECE and not export.tokenizer.get("cleans_as_transformers")
+            self._lowers = is_original and bool(content["normalizer"].get("lowercase"))
+            if is_original:
+                _clean_as_the_original(content)
             _keep_whole(content, never_split)
             self._library = _compile(content, self.kind, list(self.special.values()), export.tokenizer)
-            self.cls_id, *separators, self.sep_id = self._library.encode(("", "")).ids
+            self.cls_id, *separators, self.sep_id = self._library.encode_batch([("", "")])[0].ids
         except InputError:
             raise
         except (KeyError, TypeError, ValueError) as error:
@@ -54,7 +61,7 @@ class Tokenizer:
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """The ids of each text's pieces, with no `[CLS]` or `[SEP]`."""
         texts = [text if text.isascii() else self._prepared(text) for text in texts]
-        encodings = self._library.encode_batch(texts, add_special_tokens=False, encode_special_tokens=True)
+        encodings = self._library.encode_batch(texts, add_special_tokens=False, **_SPECIAL_AS_TEXT)
         return [encoding.ids for encoding in encodings]
 
     def _prepared(self, text: str) -> str:
@@ -103,6 +110,13 @@ def _special_tokens(content: dict[str, Any], config: dict[str, Any]) -> dict[str
     return special
 
 
+def _clean_as_the_original(content: dict[str, Any]) -> None:
+    """The library's own cleaning also drops private-use characters, which BERT's original keeps."""
+    cleaning = {"type": "Replace", "pattern": {"Regex": _INVISIBLE}, "content": ""}
+    steps = [cleaning, content["normalizer"] | {"clean_text": False}]
+    content["normalizer"] = {"type": "Sequence", "normalizers": steps}
+
+
 def _keep_whole(content: dict[str, Any], words: list[str]) -> None:
     """tokenizer.json has no `never_split`, but an added token does the same."""
     for word in set(words) - {token["content"] for token in content["added_tokens"]}:
@@ -126,12 +140,16 @@ def _compile(content: dict[str, Any], kind: str, special: list[str], stated: dic
             if entry[0] in special:
                 entry[0] = _hidden(entry[0])
     if kind == WORDPIECE:
-        # The library's own cleaning also drops private-use characters, which the original keeps.
-        cleaning = {"type": "Replace", "pattern": {"Regex": _INVISIBLE}, "content": ""}
-        steps = [cleaning, content["normalizer"] | {"clean_text": False}]
-        content["normalizer"] = {"type": "Sequence", "normalizers": steps}
         content["model"]["max_input_chars_per_word"] = stated["max_word_characters"]
-    return tokenizers.Tokenizer.from_str(json.dumps(content)).compile()
+    return from_json(content)
+
+
+def from_json(content: dict[str, Any]) -> Any:
+    tokenizer: Any = tokenizers.Tokenizer.from_str(json.dumps(content))
+    if _COMPILES:
+        return tokenizer.compile()
+    tokenizer.encode_special_tokens = True
+    return tokenizer
 
 
 def _hidden(token: str) -> str:

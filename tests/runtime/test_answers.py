@@ -15,7 +15,7 @@ import bert_tf
 from bert_tf.runtime import engines
 from tests.export.dev_sets import largest_difference
 from tests.export.models import inputs_for
-from tests.support import ROOT
+from tests.support import PEERS_PYTHON, ROOT, needs_peers
 
 NAMES = ("classifier", "regressor", "windows", "squad", "tagger", "chooser", "embedder", "fill_mask")
 # Runs an export's run.py where importing these would fail.
@@ -27,10 +27,10 @@ runpy.run_path("run.py", run_name="__main__")
 """
 
 
-def run_alone(folder, lines, *flags):
+def run_alone(folder, lines, *flags, python=sys.executable):
     data = "".join(f"{line}\n" for line in lines)
     return subprocess.run(
-        [sys.executable, "-B", "-c", ALONE, *flags],
+        [python, "-B", "-c", ALONE, *flags],
         cwd=folder,
         input=data,
         capture_output=True,
@@ -38,8 +38,8 @@ def run_alone(folder, lines, *flags):
     )
 
 
-def answers_alone(folder, lines, *flags):
-    result = run_alone(folder, lines, *flags)
+def answers_alone(folder, lines, *flags, **options):
+    result = run_alone(folder, lines, *flags, **options)
     assert result.returncode == 0, result.stderr
     return [json.loads(line) for line in result.stdout.split("\n")[:-1]]
 
@@ -82,6 +82,15 @@ def test_options_outside_the_model_act_as_on_the_source(export, source, name, op
     wanted = bert_tf.Predictor(flags.pop("init_checkpoint"), **flags | options).predict(inputs_for(name))
     answers = bert_tf.Predictor(export(name, "litert"), **options).predict(inputs_for(name))
     assert largest_difference(answers, wanted) < 1e-4
+
+
+@needs_peers
+@pytest.mark.slow
+def test_the_older_tokenizers_that_transformers_needs_give_the_same_answers(export, expected):
+    answers = answers_alone(
+        export("tagger", "onnx"), map(json.dumps, inputs_for("tagger")), python=PEERS_PYTHON
+    )
+    assert largest_difference(answers, expected("tagger")) < 1e-4
 
 
 @pytest.mark.slow

@@ -40,6 +40,7 @@ HUB = [
     "google-bert/bert-base-cased",
     "distilbert/distilroberta-base",
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    "sentence-transformers/all-mpnet-base-v2",
     "answerdotai/ModernBERT-base",
     "cross-encoder/nli-deberta-v3-small",
 ]
