@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 _LINKS, _BUILD_BREADTH = 32, 64  # HNSW's M and efConstruction.
 _BREADTHS = (32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 2048)  # The values of efSearch to try.
-_TARGET_RECALL = 0.98
+_TARGET_RECALL = 0.99  # Real questions are harder than the trial queries, and should still reach 0.95.
 _TRIAL_QUERIES, _TRIAL_CHARACTERS = 200, 60
 _BLOCK = 50_000
 

@@ -12,6 +12,7 @@ from bert_tf.tasks.embedding.documents import Judgements
 
 DEPTH = 100  # The results of each query that the metrics read.
 K1, B = 1.5, 0.75  # How soon BM25 tires of a repeated term, and how much it corrects for a text's length.
+_SCORES_AT_ONCE = 1 << 26
 
 Hits = list[tuple[int, float]]  # One query's rows and their scores, the best first.
 Run = Mapping[str, Sequence[str]]  # By query id, the documents' ids, the best first.
@@ -26,35 +27,40 @@ def comparable(vectors: np.ndarray, similarity: str) -> np.ndarray:
     return np.ascontiguousarray(unit(vectors) if similarity == "cosine" else vectors, np.float32)
 
 
-def scores(queries: np.ndarray, vectors: np.ndarray, similarity: str) -> np.ndarray:
-    """`[queries, vectors]`. As in sentence-transformers, a distance's score is its negative."""
-    if similarity in ("euclidean", "manhattan"):
-        import faiss  # Slow to import.
-
-        if similarity == "manhattan":
-            return -faiss.pairwise_distances(queries, vectors, faiss.METRIC_L1)
-        return -np.sqrt(faiss.pairwise_distances(queries, vectors).clip(0))
-    return queries @ vectors.T
-
-
 def nearest(queries: np.ndarray, vectors: np.ndarray, count: int, similarity: str) -> list[Hits]:
     """An exact search."""
     return [_hits(row, count) for row in rows_of_scores(queries, vectors, similarity)]
 
 
 def rows_of_scores(queries: np.ndarray, vectors: np.ndarray, similarity: str) -> Iterator[np.ndarray]:
-    """Each query's scores, with only as many in memory as take 256 MB."""
-    step = max(2**26 // len(vectors), 1)
+    """Each query's scores, which a later row overwrites. As in sentence-transformers, a distance is negated."""
+    import faiss  # Slow to import.
+
+    step = max(_SCORES_AT_ONCE // len(vectors), 1)
+    buffer = np.empty((min(step, len(queries)), len(vectors)), np.float32)
     for first in range(0, len(queries), step):
-        yield from scores(queries[first : first + step], vectors, similarity)
+        some = queries[first : first + step]
+        if similarity == "manhattan":
+            yield from -faiss.pairwise_distances(some, vectors, faiss.METRIC_L1)
+        elif similarity == "euclidean":
+            yield from -np.sqrt(faiss.pairwise_distances(some, vectors).clip(0))
+        else:
+            yield from np.matmul(some, vectors.T, out=buffer[: len(some)])
 
 
 def best_with_ties(scores: np.ndarray, count: int) -> np.ndarray:
     """The places of the `count` highest scores, and of all that equal the last of those but for rounding."""
     if len(scores) <= count:
         return np.arange(len(scores))
+    sample = scores[:: max(len(scores) // (1000 * count), 1)]
+    # The best of a sample rule out nearly all scores, which is quicker than to partition them all.
+    places = np.flatnonzero(scores >= _lowest_tie(sample, count))
+    return places[scores[places] >= _lowest_tie(scores[places], count)]
+
+
+def _lowest_tie(scores: np.ndarray, count: int) -> float:
     least = np.partition(scores, -count)[-count]
-    return np.flatnonzero(scores >= least - 1e-6 * max(abs(least), 1))
+    return least - 1e-6 * max(abs(least), 1)
 
 
 def _hits(scores: np.ndarray, count: int) -> Hits:
