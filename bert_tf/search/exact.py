@@ -18,6 +18,7 @@ from bert_tf.tasks.embedding import ranking, words
 
 Scored = tuple[np.ndarray, np.ndarray]  # Some documents' numbers, and their scores.
 
+_MANY_QUERIES, _SPARE = 20, 10
 _MOST_PAIRS = 1_000_000
 _TILE = 2048  # `similar_pairs` compares this many documents with as many others at once.
 
@@ -56,17 +57,34 @@ class Vectors:
 
     def nearest(self, queries: np.ndarray, count: int, among: np.ndarray | None = None) -> Iterator[Scored]:
         """For each query, the `count` best of the documents `among`, and all that tie with the last of them."""
+        # faiss is twice as quick for many queries, but it knows nothing of filters and windows.
+        is_plain = among is None and len(self.rows) == len(self.numbers)
+        if is_plain and len(queries) >= _MANY_QUERIES:
+            found = self._by_faiss(queries, count)
+        else:
+            found = self._by_scanning(queries, count, among)
+        for query, places in zip(queries, found, strict=True):
+            yield self.numbers[places], np.array([self._score(query, place) for place in places], np.float32)
+
+    def _by_scanning(self, queries: np.ndarray, count: int, among: np.ndarray | None) -> Iterator[np.ndarray]:
         allowed = None if among is None else np.searchsorted(self.numbers, among)
-        for query, scores in zip(
-            queries, ranking.rows_of_scores(queries, self.rows, self.similarity), strict=True
-        ):
+        for scores in ranking.rows_of_scores(queries, self.rows, self.similarity):
             if len(self.rows) > len(self.numbers):  # A document has the score of its best window.
                 scores = np.maximum.reduceat(scores, self.starts[:-1])
             if allowed is None:
-                best = ranking.best_with_ties(scores, count)
+                yield ranking.best_with_ties(scores, count)
             else:
-                best = allowed[ranking.best_with_ties(scores[allowed], count)]
-            yield self.numbers[best], np.array([self._score(query, place) for place in best], np.float32)
+                yield allowed[ranking.best_with_ties(scores[allowed], count)]
+
+    def _by_faiss(self, queries: np.ndarray, count: int) -> Iterator[np.ndarray]:
+        proposed = ranking.nearest(queries, self.rows, count + _SPARE, self.similarity)
+        for query, hits in zip(queries, proposed, strict=True):
+            places, scores = map(np.array, zip(*hits, strict=True))
+            best = ranking.best_with_ties(scores, count)
+            if len(best) == count + _SPARE:  # The ties may go on beyond what faiss returned.
+                yield from self._by_scanning(query[None], count, None)
+            else:
+                yield places[best]
 
     def _score(self, query: np.ndarray, place: int) -> float:
         """A matrix product rounds by a row's place in it, so equal vectors tie only when scored one by one."""

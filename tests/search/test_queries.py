@@ -218,6 +218,15 @@ def test_a_graph_that_is_damaged_or_of_another_index_is_built_again(encoder, tmp
         assert (tmp_path / name / "graph.bin").read_bytes() != content
 
 
+def test_many_queries_get_what_each_gets_alone_and_ids_settle_ties(encoder, tmp_path):
+    texts = [*random_texts(4000), *["w1 w2"] * 30]
+    rows = [{"id": len(texts) - number, "text": text} for number, text in enumerate(texts)]
+    index, queries = Index.build(None, rows, tmp_path), ["w1 w2", *random_texts(24, seed=1)]
+    together = index.search(queries, top_k=2)
+    assert together == [index.search([query], top_k=2)[0] for query in queries]
+    assert ids(together[0]) == ["1", "2"]
+
+
 def test_duplicates_are_all_the_close_pairs_once(encoder, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(exact, "_TILE", 16)
     texts = [*random_texts(100), "w1 w2", "w2 w1", "w1 w2"]

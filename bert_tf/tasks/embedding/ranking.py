@@ -28,12 +28,19 @@ def comparable(vectors: np.ndarray, similarity: str) -> np.ndarray:
 
 
 def nearest(queries: np.ndarray, vectors: np.ndarray, count: int, similarity: str) -> list[Hits]:
-    """An exact search."""
-    return [_hits(row, count) for row in rows_of_scores(queries, vectors, similarity)]
+    """An exact search. As in sentence-transformers, a distance's score is its negative."""
+    import faiss  # Slow to import.
+
+    distances = {"euclidean": faiss.METRIC_L2, "manhattan": faiss.METRIC_L1}
+    metric = distances.get(similarity, faiss.METRIC_INNER_PRODUCT)
+    scores, rows = faiss.knn(queries, vectors, min(count, len(vectors)), metric)
+    if similarity in distances:
+        scores = -np.sqrt(scores.clip(0)) if similarity == "euclidean" else -scores
+    return [list(zip(*each, strict=True)) for each in zip(rows.tolist(), scores.tolist(), strict=True)]
 
 
 def rows_of_scores(queries: np.ndarray, vectors: np.ndarray, similarity: str) -> Iterator[np.ndarray]:
-    """Each query's scores, which a later row overwrites. As in sentence-transformers, a distance is negated."""
+    """Each query's score for every vector. A later row overwrites an earlier one."""
     import faiss  # Slow to import.
 
     step = max(_SCORES_AT_ONCE // len(vectors), 1)
