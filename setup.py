@@ -71,6 +71,7 @@ setup(
             *ONNX,
             *SERVE,
         ],
+        "gpu": ["tensorflow[and-cuda]>=2.20,<2.21"],
         "litert": LITERT,
         "onnx": ONNX,
         "serve": SERVE,

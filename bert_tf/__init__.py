@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from bert_tf import startup
 
 if TYPE_CHECKING:
-    from bert_tf.api import train
+    from bert_tf.api import check_labels, select_rows, train
     from bert_tf.errors import UserError
     from bert_tf.inference.keras_encoder import BertEncoder
     from bert_tf.inference.predictor import Predictor
@@ -15,7 +15,18 @@ if TYPE_CHECKING:
     from bert_tf.search.index import Index
     from bert_tf.tasks.task import Task
 
-__all__ = ["BertConfig", "BertEncoder", "Index", "Predictor", "Task", "Tokenizer", "UserError", "train"]
+__all__ = [
+    "BertConfig",
+    "BertEncoder",
+    "Index",
+    "Predictor",
+    "Task",
+    "Tokenizer",
+    "UserError",
+    "check_labels",
+    "select_rows",
+    "train",
+]
 
 # Imported on first use, so that the command line can answer before TensorFlow loads.
 _MODULES = {
@@ -26,6 +37,8 @@ _MODULES = {
     "Task": "tasks.task",
     "Tokenizer": "inference.tokenizer",
     "UserError": "errors",
+    "check_labels": "api",
+    "select_rows": "api",
     "train": "api",
 }
 

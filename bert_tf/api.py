@@ -1,4 +1,4 @@
-"""`bert_tf.train`: from Python's keywords and objects to the run that the binaries make from flags."""
+"""`bert_tf`'s functions: from Python's keywords and objects to the work that the binaries do from flags."""
 
 import contextlib
 import dataclasses
@@ -9,7 +9,8 @@ from typing import Any
 from bert_tf.data import in_memory
 from bert_tf.errors import UserError
 from bert_tf.inference.predictor import Predictor
-from bert_tf.options import fine_tuning, pretraining
+from bert_tf.labelling import next_rows, output, wrong_labels
+from bert_tf.options import fine_tuning, labelling, pretraining
 from bert_tf.options.data import CorpusOptions
 from bert_tf.options.fields import Given, checked, fill, options_of, refuse_unknown, require
 from bert_tf.pretraining.run import pretrain
@@ -39,10 +40,10 @@ def train(
     Args:
         task: "classification", "tagging", "question_answering", "multiple_choice", "embedding",
             "pretraining", or a subclass of `Task`.
-        init_checkpoint: anything that `--init_checkpoint` takes. None takes the task's default model or, with
+        init_checkpoint: anything that `--init_checkpoint` takes. None chooses a model from the data or, with
             `bert_config_file` and `vocab_file`, starts from nothing.
         train_data: a path, a DataFrame, a list of dicts, or a Hugging Face, Arrow or Polars table.
-            It may be None where a `teacher` answers an `unlabelled_file`, which may be a table or a list too.
+            It may be None with a `teacher`, or with `label_names`. Their `unlabelled_file` may be a table or a list.
             Pretraining also takes a list or Series of texts, and a list of `pathlib.Path`s.
         eval_data: the same, to score on. The scores go to `metrics.json`.
         output_dir: where the model, its checkpoints and the results go.
@@ -59,6 +60,53 @@ def train(
     fields = list(options_of(task_type)) if isinstance(task, str) else _own_fields(task_type)
     _fine_tune(task_type, fields, keywords, train_data, eval_data)
     return Predictor(output_dir, task_type)
+
+
+def check_labels(data: Any, **options: Any) -> list[dict[str, Any]]:
+    """Every labelled row, the one whose label is most likely wrong first.
+
+    >>> check_labels("tickets.csv")[0]
+    {'row': 17, 'text': 'Where is my parcel?', 'label': 'billing', 'suggested_label': 'delivery', ...}
+
+    Args:
+        data: as `train_data` in `train`.
+        **options: the flags of the `check_labels` binary, such as `label_column` or `output_file`.
+    """
+    given = _labelling(options, labelling.LabellingOptions) | {
+        "train_file": in_memory.as_source(data, "data")
+    }
+    with output.rows_for(given) as rows:
+        rows += wrong_labels.rank(labelling.for_head(given))
+    return rows
+
+
+def select_rows(data: Any, unlabelled: Any, top_k: int = 100, **options: Any) -> list[dict[str, Any]]:
+    """The rows that are most worth labelling next, each with its own columns and a `suggested_label`.
+
+    >>> select_rows("tickets.csv", ["Where is my parcel?", "I was charged twice."], 1)
+    [{'text': 'I was charged twice.', 'label': '', 'suggested_label': 'billing'}]
+
+    Args:
+        data: the labelled rows, as `train_data` in `train`, or None if there are none yet.
+        unlabelled: a path, a table or a list of texts.
+        top_k: how many rows to choose.
+        **options: the flags of the `select_rows` binary, such as `label_names` or `output_file`.
+    """
+    given = _labelling(options | {"top_k": top_k}, labelling.SelectionOptions)
+    given["unlabelled_file"] = in_memory.as_texts(unlabelled, "unlabelled")
+    if data is not None:
+        given["train_file"] = in_memory.as_source(data, "data")
+    with output.rows_for(given) as rows:
+        rows += next_rows.select(labelling.for_head(given), given["unlabelled_file"], given["top_k"])
+    return rows
+
+
+def _labelling(options: Given, group: type) -> dict[str, Any]:
+    groups = (*labelling.SHARED_GROUPS, group)
+    refuse_unknown(
+        options, [name for name in options_of(*groups) if name not in ("train_file", "unlabelled_file")]
+    )
+    return checked({name: value for name, value in options.items() if value is not None}, *groups)
 
 
 def _fine_tune(

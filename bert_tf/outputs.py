@@ -31,13 +31,13 @@ MODEL = (
 _STEPS, _TRIAL, _RESTARTS = "checkpoints/step-[0-9]*", "checkpoints/trial", "restarts/seed-[0-9]*"
 _PROGRESS = (
     _STEPS, _TRIAL, _RESTARTS, "logs/events.out.tfevents.*", "curves.png", "restarts.json",
-    "metrics_before.json", "distillation.json",
+    "metrics_before.json", "distillation.json", "starts.csv",
 )  # fmt: skip
 # A teacher's outputs need no entry: they are named by their contents, and never deleted.
 _CACHE = "cache/*.tokens"
 _REPORT = (
     "metrics.json", "eval_results.txt", "baselines.json", "per_label.csv", "mistakes.csv", "coverage.csv",
-    "confusions.csv", "confusion_matrix.csv", "confusion_matrix.png", "metrics_before.json",
+    "confusions.csv", "confusion_matrix.csv", "confusion_matrix.png", "metrics_before.json", "report.html",
 )  # fmt: skip
 # Question answering writes these whether it evaluates or predicts.
 _SQUAD_ANSWERS = ("predictions.json", "nbest_predictions.json", "null_odds.json")

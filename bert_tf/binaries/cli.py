@@ -28,6 +28,8 @@ BINARIES = (
     "run_swag",
     "run_ner",
     "run_embedding",
+    "check_labels",
+    "select_rows",
     "predict",
     "serve",
     "search",

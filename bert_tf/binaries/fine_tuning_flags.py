@@ -25,18 +25,17 @@ COMMON = (
     "num_train_epochs",
     "train_batch_size",
     "random_seed",
-    "keep_best_model",
-    "precision",
+    "time_limit",
 )
+# Only classifiers and taggers can fit a linear head to a frozen model, which these need.
+FOR_LINEAR_HEADS = ("candidates", "fine_tune")
 
 
-def define_flags(
-    define: Define, files: type[Files], task: type, default_model: str, without: Collection[str] = ()
-) -> None:
+def define_flags(define: Define, files: type[Files], task: type, without: Collection[str] = ()) -> None:
     """`files` and `task` are the task's own two groups of options."""
     groups = (files, *GROUPS, task)
     define.options(*groups, only=options_of(*groups).keys() - set(without), required=["output_dir"])
-    define.show_default("init_checkpoint", default_model)
+    define.chosen_from_data.add("init_checkpoint")
 
 
 def parse(flags: Flags, files: type[Files], task: type) -> FineTuningOptions:

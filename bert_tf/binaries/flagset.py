@@ -19,6 +19,7 @@ class Define:
         self.titles: dict[str, str] = {}  # Of each flag's group.
         self.shown_defaults: dict[str, Any] = {}
         self.chosen_by_recipe: set[str] = set()
+        self.chosen_from_data: set[str] = set()  # Under any recipe.
         self._into: dict[str, Any] = {"flag_values": flags}
 
     def string(self, name: str, default: str | None, help: str, required: bool = False) -> None:

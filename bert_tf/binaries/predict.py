@@ -19,6 +19,7 @@ from bert_tf.errors import UserError
 from bert_tf.options.data import TableOptions, check_all_exist
 from bert_tf.options.fields import fill, options_of, refuse
 from bert_tf.options.model import DeviceOptions, ModelOptions
+from bert_tf.runtime.explain import explained
 
 if TYPE_CHECKING:
     from bert_tf.checkpoints.checkpoint import Checkpoint
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 COMMON_FLAGS = (
     "init_checkpoint", "text", "text_b", "question", "context", "choice", "input_file", "output_file", "batch_size",
     "task", "pair", "labels", "max_seq_length", "truncation", "top_k", "min_confidence", "pooling", "normalize",
-    "prompt", "text_column", "text_b_column", "encoding",
+    "prompt", "explain", "text_column", "text_b_column", "encoding",
 )  # fmt: skip
 _INPUT_FLAGS = {
     "text": "text",
@@ -56,6 +57,7 @@ def define_flags(define: Define) -> None:
         32,
         "Sequences at once. It changes no result. With 1, each line is answered as it arrives.",
     )
+    define.boolean("explain", False, "Add each word's weight in a classifier's answer.")
     answer_flags.define_answer_flags(define)
     define.options(TableOptions)
     define.options(DeviceOptions)
@@ -93,6 +95,8 @@ def main(flags: Flags) -> None:
     has_mask = any(mask in text for text in flags.text or () for mask in masks)
     default_task = "fill_mask" if has_mask and checkpoint.task == "pretraining" else None
     task = answer_flags.task_from_flags(flags, checkpoint, default=default_task)
+    if task.name != "classification":
+        refuse(given(flags), ["explain"], f"on the task {task.name}")
     inputs, chunk_size = _read_inputs(flags, task, checkpoint)
 
     loaded: ExportedTask | LoadedTask
@@ -102,7 +106,8 @@ def main(flags: Flags) -> None:
         loaded = LoadedTask(task, checkpoint, devices, flags.batch_size)
     checkpoint.weights.clear()  # The model has its own copy.
     inputs, again = itertools.tee(inputs)
-    answered = zip(loaded.answer(inputs, chunk_size), again, strict=True)
+    answers = explained(inputs, loaded.answer) if flags.explain else loaded.answer(inputs, chunk_size)
+    answered = zip(answers, again, strict=True)
     if devices.is_chief:
         _write(answered, task, flags.output_file)
     else:
@@ -116,10 +121,15 @@ def _read_inputs(flags: Flags, task: "Task", checkpoint: "Checkpoint") -> tuple[
     from bert_tf.tasks.answering import CHUNK_SIZE
     from bert_tf.tasks.base import trained_columns
 
-    names = list(task.input_specs)
+    names, features = list(task.input_specs), getattr(task, "features", ())
     if given(flags, *_INPUT_FLAGS.values()):
+        if features:
+            raise UserError(
+                f"This model reads {', '.join(names)}. Give --input_file, or JSON on standard input."
+            )
         return _from_flags(flags, names), CHUNK_SIZE
-    options = fill(TableOptions, given(flags), trained_columns=trained_columns(type(task), checkpoint))
+    columns = trained_columns(type(task), checkpoint)
+    options = fill(TableOptions, given(flags), trained_columns=columns, features=features)
     if flags.input_file in (None, "-"):
         return read_records("-", options, names), 1 if sys.stdin.isatty() else flags.batch_size
     for _ in read_records(flags.input_file, options, names):  # Finds a bad row before the work.

@@ -7,13 +7,17 @@ from bert_tf.binaries import fine_tuning_flags
 from bert_tf.binaries.flagset import Define, Flags
 from bert_tf.options.files import ClassificationFiles
 from bert_tf.options.fine_tuning import FineTuningOptions
-from bert_tf.options.tasks import DEFAULT_MODEL, ClassifierOptions
+from bert_tf.options.tasks import ClassifierOptions
 
 COMMON_FLAGS = (
     *fine_tuning_flags.COMMON,
     "text_column",
     "text_b_column",
     "label_column",
+    "label_names",
+    "feature_columns",
+    "unlabelled_file",
+    "candidates",
     "truncation",
     "min_confidence",
     "teacher",
@@ -23,7 +27,7 @@ COMMON_FLAGS = (
 
 
 def define_flags(define: Define) -> None:
-    fine_tuning_flags.define_flags(define, ClassificationFiles, ClassifierOptions, DEFAULT_MODEL)
+    fine_tuning_flags.define_flags(define, ClassificationFiles, ClassifierOptions)
 
 
 def check_flags(flags: Flags) -> FineTuningOptions:

@@ -7,7 +7,7 @@ from bert_tf.binaries import fine_tuning_flags
 from bert_tf.binaries.flagset import Define, Flags
 from bert_tf.options.files import EmbeddingFiles
 from bert_tf.options.fine_tuning import FineTuningOptions
-from bert_tf.options.tasks import DEFAULT_MODEL, EmbeddingTrainingOptions
+from bert_tf.options.tasks import EmbeddingTrainingOptions
 
 COMMON_FLAGS = (
     *fine_tuning_flags.COMMON,
@@ -23,7 +23,10 @@ COMMON_FLAGS = (
 
 def define_flags(define: Define) -> None:
     fine_tuning_flags.define_flags(
-        define, EmbeddingFiles, EmbeddingTrainingOptions, DEFAULT_MODEL, without=["bilstm"]
+        define,
+        EmbeddingFiles,
+        EmbeddingTrainingOptions,
+        without=["bilstm", *fine_tuning_flags.FOR_LINEAR_HEADS],
     )
 
 

@@ -8,13 +8,20 @@ from bert_tf.binaries import fine_tuning_flags
 from bert_tf.binaries.flagset import Define, Flags
 from bert_tf.options.files import TaggingFiles
 from bert_tf.options.fine_tuning import FineTuningOptions
-from bert_tf.options.tasks import DEFAULT_TAGGER, TaggingOptions
+from bert_tf.options.tasks import TaggingOptions
 
-COMMON_FLAGS = (*fine_tuning_flags.COMMON, "text_column", "tag_column", "document_context", "teacher")
+COMMON_FLAGS = (
+    *fine_tuning_flags.COMMON,
+    "text_column",
+    "tag_column",
+    "document_context",
+    "candidates",
+    "teacher",
+)
 
 
 def define_flags(define: Define) -> None:
-    fine_tuning_flags.define_flags(define, TaggingFiles, TaggingOptions, DEFAULT_TAGGER)
+    fine_tuning_flags.define_flags(define, TaggingFiles, TaggingOptions)
 
 
 def check_flags(flags: Flags) -> FineTuningOptions:

@@ -8,7 +8,7 @@ from bert_tf.binaries import fine_tuning_flags
 from bert_tf.binaries.flagset import Define, Flags
 from bert_tf.options.files import QuestionFiles
 from bert_tf.options.fine_tuning import FineTuningOptions
-from bert_tf.options.tasks import DEFAULT_READER, QuestionOptions
+from bert_tf.options.tasks import QuestionOptions
 
 COMMON_FLAGS = (
     *fine_tuning_flags.COMMON,
@@ -20,7 +20,9 @@ COMMON_FLAGS = (
 
 
 def define_flags(define: Define) -> None:
-    fine_tuning_flags.define_flags(define, QuestionFiles, QuestionOptions, DEFAULT_READER)
+    fine_tuning_flags.define_flags(
+        define, QuestionFiles, QuestionOptions, without=fine_tuning_flags.FOR_LINEAR_HEADS
+    )
 
 
 def check_flags(flags: Flags) -> FineTuningOptions:

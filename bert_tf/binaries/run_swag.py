@@ -8,14 +8,17 @@ from bert_tf.binaries import fine_tuning_flags
 from bert_tf.binaries.flagset import Define, Flags
 from bert_tf.options.files import ChoiceFiles
 from bert_tf.options.fine_tuning import FineTuningOptions
-from bert_tf.options.tasks import DEFAULT_CHOOSER, TruncationOptions
+from bert_tf.options.tasks import TruncationOptions
 
 COMMON_FLAGS = (*fine_tuning_flags.COMMON, "truncation")
 
 
 def define_flags(define: Define) -> None:
     fine_tuning_flags.define_flags(
-        define, ChoiceFiles, TruncationOptions, DEFAULT_CHOOSER, without=["teacher", "unlabelled_file"]
+        define,
+        ChoiceFiles,
+        TruncationOptions,
+        without=["teacher", "unlabelled_file", *fine_tuning_flags.FOR_LINEAR_HEADS],
     )
 
 

@@ -79,4 +79,6 @@ class Checkpoint:
         """Whether other BERT code has the same heads. If not, it must see none: it would answer wrongly."""
         if "target_scales" in self.settings:  # A regressor in training, whose head is in other units.
             return False
+        if self.settings.get("features"):  # Other code would not read the feature columns.
+            return False
         return self.task in (None, *STANDARD_HEADS) and self.heads <= set(STANDARD_HEADS.values())

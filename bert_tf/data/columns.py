@@ -89,7 +89,8 @@ def find_texts(table: Table, options: TableOptions, pair: bool | None) -> list[i
         return [first, second]
     if first is not None and not pair:
         return [first]
-    taken = [table.find(name) for name in (options.label_column or "").split(",") if name]
+    other_roles = (*(options.label_column or "").split(","), *(options.feature_columns or ()))
+    taken = [table.find(name) for name in other_roles if name]
     pairs = [
         [a, b]
         for a, b in ((table.find(a), table.find(b)) for a, b in _PAIRS)
@@ -110,11 +111,29 @@ def find_texts(table: Table, options: TableOptions, pair: bool | None) -> list[i
 def find_labels(table: Table, options: TableOptions, texts: Sequence[int]) -> list[int]:
     """The position of the label or, where each label has a column of zeros and ones, of all those."""
     if not options.label_column:
-        return [_guess(table, _LABELS, texts, (), "label")]
+        features = map(table.find, options.feature_columns or ())
+        return [_guess(table, _LABELS, [*texts, *features], (), "label")]
     positions = find_named(table, options.label_column, "--label_column")
     if len({*positions, *texts}) < len(positions) + len(texts):
         raise table.error("has a column that would be used twice", "Check --text_column and --label_column.")
     return positions
+
+
+def find_features(table: Table, names: Sequence[str] | None, taken: Sequence[int]) -> dict[str, int]:
+    """The position of each feature column. "all" means every named column but the id and those that are `taken`."""
+    if [name.lower() for name in names or ()] == ["all"]:
+        rest = [at for at in range(len(table.columns)) if at not in (*taken, find_id(table))]
+        names = [table.columns[at] for at in rest if table.columns[at].strip()]
+        names = [name for name in names if not name.startswith(("suggested_label", "Unnamed: "))]
+        if not names:
+            raise table.error("has no other column to read", "Leave out --feature_columns.")
+    remedy = "Every row needs the model's --feature_columns, though a cell may be empty."
+    found = {name: table.require(name, remedy) for name in names or ()}
+    if set(found.values()) & set(taken):
+        raise table.error(
+            "has a column that would be used twice", "Leave texts and labels out of --feature_columns."
+        )
+    return found
 
 
 def may_have_labels(table: Table, options: TableOptions) -> bool:
@@ -176,7 +195,9 @@ def _guess(
             names = " or ".join(repr(table.columns[i]) for i in found)
             raise table.error(f"could have its {role} in {names}", f"Choose with --{role}_column.")
     # Beside columns whose purpose is plain, a single other one is what is missing.
-    spoken_for = {key(name) for names in (*others, *_PAIRS, _ID_NAMES, [""]) for name in names}
+    spoken_for = {
+        key(name) for names in (*others, *_PAIRS, _ID_NAMES, ["", "suggested_label"]) for name in names
+    }
     rest = [i for i, name in enumerate(table.columns) if i not in taken and key(name) not in spoken_for]
     if len(rest) == 1 < len(table.columns) and _could_be_a_name(table.columns[rest[0]]):
         return rest[0]

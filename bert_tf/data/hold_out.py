@@ -23,6 +23,7 @@ Item = TypeVar("Item")
 Text = str | Sequence[str | None]  # A row's one text, or its several, such as a pair or a sentence's words.
 
 _ONE_IN = 10
+_FOLDS = 5
 _FEWEST_TO_VALIDATE = 16  # Fewer texts say little about which model is better.
 _FEWEST_TO_SPARE = 4  # A class with fewer texts gives none of them to validation.
 
@@ -102,6 +103,21 @@ def validation_split(
         return _split(len(texts), [])
     evenly_spaced = (2 * np.arange(size) + 1) * len(order) // (2 * size)
     return _split(len(texts), [groups[index] for index in order[evenly_spaced]])
+
+
+def folds(texts: Sequence[Text], classes: np.ndarray | None, seed: int) -> np.ndarray:
+    """Each row's fold in a cross-validation. `texts` and `classes` are as for `validation_split`.
+
+    The rows of a text that is too common to hold out get -1.
+    """
+    groups = _groups(texts)
+    random.Random(seed).shuffle(groups)
+    if classes is not None:
+        groups.sort(key=lambda group: classes[group[0]])
+    fold_of_row = np.full(len(texts), -1)
+    for number, group in enumerate(groups):
+        fold_of_row[group] = number % _FOLDS
+    return fold_of_row
 
 
 def _groups(texts: Sequence[Text]) -> list[list[int]]:

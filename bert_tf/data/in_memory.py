@@ -58,10 +58,16 @@ def read_inputs(data: Any, options: TableOptions, fields: Sequence[str]) -> Iter
             raise UserError("text_column and text_b_column are for tables. Leave them out.")
         return data.tolist() if isinstance(data, np.ndarray) else data
     columns = list(map(str, frame.columns))
-    if not is_named and len(columns) == len(fields) and (len(columns) == 1 or all(map(str.isdigit, columns))):
+    if (
+        not (is_named or options.features)
+        and len(columns) == len(fields)
+        and (len(columns) == 1 or all(map(str.isdigit, columns)))
+    ):
         columns = list(fields)  # Nothing else could be meant.
     table = open_table(_as_table(frame, columns, "The table"), options, ())
-    if not (is_named or options.trained_columns) and all(columns.count(field) == 1 for field in fields):
+    if not (is_named or options.trained_columns or options.features) and all(
+        columns.count(field) == 1 for field in fields
+    ):
         return (row for _, row in table.objects())
     return (record for _, record in read_table_records(table, options, fields))
 

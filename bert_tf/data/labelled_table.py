@@ -15,15 +15,18 @@ from bert_tf.data.rows import MULTI_LABEL, REGRESSION, LabelledRows, Row, Schema
 from bert_tf.data.table import Table
 from bert_tf.errors import UserError
 from bert_tf.options.data import TableOptions
+from bert_tf.runtime.features import cell_text
 
 log = logging.getLogger(__name__)
 
+_ROWS_WITH_OTHERS = 5000  # So many show whether the columns that are not read would help.
+_MOST_UNREAD = 50
 _TOTAL = re.compile(r"(grand )?total:?|totals|sum|summe|gesamt|合计|总计|合計", re.IGNORECASE)
 
 
 def read_labelled(table: Table, options: TableOptions, schema: Schema | None) -> LabelledRows:
     """The rows that have a label. `schema` is that of a trained model, or None to find it from the labels."""
-    text_at, label_at = _find_columns(table, options, schema)
+    text_at, label_at, other_at = _find_columns(table, options, schema)
     names = [table.columns[at] for at in label_at]
     problem_type = schema.problem_type if schema else options.problem_type
     if len(label_at) > 1:
@@ -39,7 +42,10 @@ def read_labelled(table: Table, options: TableOptions, schema: Schema | None) ->
     for where, cells in table.rows():
         texts = [as_text(cells[at], table.columns[at], where).strip() for at in text_at]
         id = None if id_at is None else records.kept(cells[id_at])
-        rows.append((texts[0], texts[1] if pair else None, where, id))
+        others = None
+        if other_at and (options.feature_columns or len(rows) < _ROWS_WITH_OTHERS):
+            others = {name: cell_text(records.kept(cells[at])) for name, at in other_at.items()}
+        rows.append((texts[0], texts[1] if pair else None, where, id, others))
         for column, at in zip(label_columns, label_at, strict=False):
             column.add(_ticks(table, cells, label_at, where) if are_ticks else cells[at], where)
     if not rows:
@@ -54,8 +60,8 @@ def read_labelled(table: Table, options: TableOptions, schema: Schema | None) ->
         schema = schema or Schema(REGRESSION, tuple(names), pair)
         amounts = zip(*(column.parse(REGRESSION, pair)[1] for column in label_columns), strict=True)
         labels = [None if None in each else each for each in amounts]
-    for at, (text, text_b, where, id) in enumerate(rows):  # In place, as there may be millions.
-        rows[at] = Row(text, text_b, labels[at], where, id)
+    for at, (text, text_b, where, id, others) in enumerate(rows):  # In place, as there may be millions.
+        rows[at] = Row(text, text_b, labels[at], where, id, others, at + 1)
     chosen = dict(zip(("text_column", "text_b_column"), (table.columns[at] for at in text_at), strict=False))
     chosen["label_column"] = ",".join(names)
     result = LabelledRows(schema, [row for row in rows if row.label is not None], chosen)
@@ -63,8 +69,13 @@ def read_labelled(table: Table, options: TableOptions, schema: Schema | None) ->
     return result
 
 
-def _find_columns(table: Table, options: TableOptions, schema: Schema | None) -> tuple[list[int], list[int]]:
-    """The positions of the texts and of the labels. Stops at another column that could be either."""
+def _find_columns(
+    table: Table, options: TableOptions, schema: Schema | None
+) -> tuple[list[int], list[int], dict[str, int]]:
+    """The positions of the texts, of the labels, and by name of the features or else of the unread columns.
+
+    It stops at an unread column that could be a text or the label.
+    """
     text_at = columns.find_texts(table, options, schema.pair if schema else None)
     outputs = schema.labels if schema and schema.problem_type == REGRESSION else None
     if outputs and not options.label_column:
@@ -77,7 +88,15 @@ def _find_columns(table: Table, options: TableOptions, schema: Schema | None) ->
             )
         in_models_order: list[Any] = list(map(table.find, outputs))
         label_at = in_models_order if set(in_models_order) == set(label_at) else label_at
-    for at in table.log_roles({"text": text_at, "label": label_at, "id": columns.find_id(table)}):
+    features = columns.find_features(table, options.feature_columns, [*text_at, *label_at])
+    roles = {
+        "text": text_at,
+        "label": label_at,
+        "id": columns.find_id(table),
+        "features": list(features.values()),
+    }
+    unread = table.log_roles(roles)
+    for at in unread:
         name = table.columns[at]
         if columns.looks_like_second_text(name) and not options.text_column:
             raise table.error(
@@ -89,7 +108,7 @@ def _find_columns(table: Table, options: TableOptions, schema: Schema | None) ->
                 f"could have its label in {table.columns[label_at[0]]!r} or {name!r}",
                 "Choose with --label_column.",
             )
-    return text_at, label_at
+    return text_at, label_at, features or {table.columns[at]: at for at in unread[:_MOST_UNREAD]}
 
 
 def _is_another_label(table: Table, label_at: int, other_at: int) -> bool:

@@ -1,5 +1,6 @@
 """A task's inputs by name, from tables, plain lines or standard input."""
 
+import dataclasses
 import logging
 import math
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,9 @@ from bert_tf.data.table import Format, Table
 from bert_tf.data.tables import is_table, open_table
 from bert_tf.errors import UserError
 from bert_tf.options.data import TableOptions
+from bert_tf.runtime.features import cell_text, names_of
+from bert_tf.runtime.features import ids as feature_ids
+from bert_tf.runtime.folder import InputError
 
 log = logging.getLogger(__name__)
 
@@ -74,18 +78,24 @@ def read_table_records(
     keeps_others: bool = False,
 ) -> Iterator[tuple[str, Record]]:
     """Each row's place, and its `fields` as texts and `labels` as they stand."""
-    options = columns.as_in_training(table, options)
+    options = dataclasses.replace(
+        columns.as_in_training(table, options), feature_columns=names_of(options.features)
+    )
     choices = swag.find_columns(table, labelled=False) if "choices" in fields else None
-    texts_at = {} if choices else _find_fields(table, options, fields)
+    features_at = columns.find_features(table, options.feature_columns, ())
+    texts_at = (
+        {} if choices else _find_fields(table, options, [name for name in fields if name not in features_at])
+    )
     labels_at = {name: table.require(name, "The task needs it for its labels.") for name in labels}
     others: dict[str, int] = {}
-    for at in table.log_roles(choices.roles if choices else texts_at | labels_at):
+    for at in table.log_roles(choices.roles if choices else texts_at | labels_at | features_at):
         name = table.columns[at]
         others[name if name and name not in others else f"{name or 'column'}_{at + 1}"] = at
     for where, cells in table.rows():
         record: Record = {
             field: as_text(cells[at], table.columns[at], where) for field, at in texts_at.items()
         }
+        record |= {name: cell_text(kept(cells[at])) for name, at in features_at.items()}
         if choices:
             row = choices.read(cells, where)
             record = {"context": row.context, "choices": list(row.choices)}
@@ -93,6 +103,11 @@ def read_table_records(
             if is_blank(cells[at]):
                 raise UserError(f"{where} has no {name!r}. Fill it in or delete the row.")
             record[name] = cells[at]
+        if options.features:
+            try:
+                feature_ids(options.features, record)
+            except InputError as error:
+                raise UserError(f"{where}: {error}") from None
         if keeps_others and others:
             record[OTHERS] = {name: kept(cells[at]) for name, at in others.items()}
         yield where, record
@@ -131,6 +146,10 @@ def read_plain(source: str, options: TableOptions, fields: Sequence[str]) -> Ite
                 )
             else:
                 where = textfiles.where(path, number)
+                if options.features:
+                    raise UserError(
+                        f"{where} is plain text, but the model reads {', '.join(fields)}. Give a table."
+                    )
                 yield where, _split(line, where, fields)
 
 

@@ -17,7 +17,8 @@ class Row(NamedTuple):
     label: Label | None
     where: str  # "FILE, line N"
     id: Any = None
-    others: dict[str, Any] | None = None  # The other columns of a row that is to be answered.
+    others: dict[str, Any] | None = None  # Its other columns. Those of a labelled row are texts.
+    number: int = 0  # Its place among the table's rows, from 1.
 
 
 @dataclasses.dataclass(frozen=True)

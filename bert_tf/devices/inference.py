@@ -1,10 +1,11 @@
 """Running a model over examples, on any number of replicas."""
 
+import dataclasses
 import functools
 import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -14,11 +15,17 @@ from bert_tf.data import batching
 from bert_tf.data.batching import Examples
 from bert_tf.devices.strategy import Devices
 from bert_tf.modeling.ops import Mode
+from bert_tf.modeling.packing import Packing, pack
 
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_LINES = 30  # Where there is no terminal for a bar.
 ForwardWithMode = Callable[[Mapping[str, tf.Tensor], Mode], Mapping[str, tf.Tensor]]
+
+
+class ReplicaBatch(NamedTuple):
+    features: dict[str, Any]
+    indices: dict[str, Any]  # The fields of a `Packing`. Empty if shapes are fixed.
 
 
 class Inference:
@@ -34,35 +41,20 @@ class Inference:
         self, devices: Devices, forward: ForwardWithMode, inputs: Sequence[str], batch_size: int
     ) -> None:
         self._devices, self._inputs, self._batch_size = devices, inputs, batch_size
-        replica_step = devices.compiled(lambda batch: dict(forward(batch, devices.mode)))
-
-        def step(batch: Any) -> Any:
-            outputs = devices.strategy.run(replica_step, args=(batch,))
-            if devices.replicas == 1:
-                return outputs
-            return {name: devices.strategy.gather(values, axis=0) for name, values in outputs.items()}
-
-        # Through `partial`, or TensorFlow would count all models' traces as one function's, and warn.
-        self.step = tf.function(
-            functools.partial(step), autograph=False, reduce_retracing=not devices.mode.fixed_shapes
-        )
+        self._replica_step = devices.compiled(functools.partial(_replica_step, forward, devices.mode))
+        self.traced: dict[tuple[str, ...], Any] = {}  # By the names of the inputs that they take.
 
     def __call__(self, examples: Examples) -> Examples:
         examples = {name: examples[name] for name in self._inputs if name in examples}
         total = batching.count(examples)
         # Sorted by length, a batch needs the least padding.
         order = np.argsort(examples["input_mask"].reshape(total, -1).sum(axis=1), kind="stable")
-        # The last batch is filled up with empty examples, which cost almost nothing: a new shape would be traced anew.
-        size = self._batch_size if self._devices.mode.fixed_shapes else min(total, self._batch_size)
         results: Examples = {}
         last_line = time.monotonic()
         with tqdm(total=total, desc="Running", unit=" sequences", leave=False, disable=None, delay=2) as bar:
             for start in range(0, total, self._batch_size):
                 index = order[start : start + self._batch_size]
-                batch = self._devices.distribute(batching.select(examples, index), size)
-                with tf.device(self._devices.loop_device):
-                    outputs = self.step(batch)
-                for name, values in outputs.items():
+                for name, values in self._run(batching.select(examples, index)).items():
                     if name not in results:
                         results[name] = np.empty((total, *values.shape[1:]), values.dtype.as_numpy_dtype)
                     results[name][index] = values.numpy()[: len(index)]
@@ -71,3 +63,64 @@ class Inference:
                     log.info("Ran %d of the %d sequences at hand.", start + len(index), total)
                     last_line = time.monotonic()
         return results
+
+    def _run(self, examples: Examples) -> dict[str, tf.Tensor]:
+        """Deals one batch out to the replicas, in order. Empty examples fill up the last ones' shares."""
+        devices = self._devices
+        rows = self._batch_size if devices.mode.fixed_shapes else batching.count(examples)
+        share, batches = -(-rows // devices.replicas), {}
+        for replica in devices.local_replicas:
+            features = batching.as_batch(examples, replica * share, share)
+            mask = features["input_mask"].reshape(-1, features["input_mask"].shape[-1])
+            # Packing here, on the host, spares the device a wait for each shape.
+            batches[replica] = ReplicaBatch(
+                features, {} if devices.mode.fixed_shapes else pack(mask)._asdict()
+            )
+        with tf.device(devices.input_device):
+            tensors = tf.nest.map_structure(tf.convert_to_tensor, batches)
+        with tf.device(devices.loop_device):
+            return self._function_for(tensors)(tensors)
+
+    def _function_for(self, batches: dict[int, ReplicaBatch]) -> Any:
+        """A graph that takes these batches. Tracing takes seconds, so a size that has varied once is left open."""
+        names = tuple(next(iter(batches.values())).features)
+        specs = {replica: self._specs(batch) for replica, batch in batches.items()}
+        if names in self.traced:
+            (known,), _ = self.traced[names].structured_input_signature
+            specs = tf.nest.map_structure(_common, known, specs)
+            if specs == known:
+                return self.traced[names]
+        # Through `partial`, or TensorFlow would count all models' traces as one function's, and warn.
+        step = functools.partial(_step, self._devices, self._replica_step)
+        self.traced[names] = tf.function(step, autograph=False).get_concrete_function(specs)
+        return self.traced[names]
+
+    def _specs(self, batch: ReplicaBatch) -> ReplicaBatch:
+        rows = next(iter(batch.features.values())).shape[0] if self._devices.mode.fixed_shapes else None
+        return ReplicaBatch(
+            {
+                name: tf.TensorSpec([rows, *each.shape[1:]], each.dtype)
+                for name, each in batch.features.items()
+            },
+            {name: tf.TensorSpec([None] * each.ndim, each.dtype) for name, each in batch.indices.items()},
+        )
+
+
+def _common(known: tf.TensorSpec, new: tf.TensorSpec) -> tf.TensorSpec:
+    return tf.TensorSpec(known.shape.most_specific_compatible_shape(new.shape), known.dtype, known.name)
+
+
+def _step(devices: Devices, replica_step: Any, batches: dict[int, ReplicaBatch]) -> Any:
+    strategy = devices.strategy
+    each = strategy.experimental_distribute_values_from_function(
+        lambda context: batches[context.replica_id_in_sync_group]
+    )
+    outputs = strategy.run(replica_step, args=(each,))
+    if devices.replicas == 1:
+        return outputs
+    return {name: strategy.gather(values, axis=0) for name, values in outputs.items()}
+
+
+def _replica_step(forward: ForwardWithMode, mode: Mode, batch: ReplicaBatch) -> dict[str, tf.Tensor]:
+    packing = Packing(**batch.indices) if batch.indices else None
+    return dict(forward(batch.features, dataclasses.replace(mode, packing=packing)))

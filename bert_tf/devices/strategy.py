@@ -11,10 +11,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from bert_tf.data import batching
-from bert_tf.data.batching import Examples
 from bert_tf.data.hosts import Hosts
-from bert_tf.devices import tpu
+from bert_tf.devices import gpus, tpu
 from bert_tf.errors import UserError
 from bert_tf.modeling.ops import Mode
 from bert_tf.options.model import DeviceOptions
@@ -28,6 +26,10 @@ class Devices:
     def __init__(self, options: DeviceOptions | None = None) -> None:
         self.options = options = options or DeviceOptions()
         kind = _kind(options)
+        if kind != "tpu":
+            gpus.claim(
+                len(_gpus(options)[: 1 if kind == "one_device" else None]), is_wanted=options.num_gpus != 0
+            )
         self.strategy = _STRATEGIES[kind](options)
         self.replicas = self.strategy.num_replicas_in_sync
         self.is_chief = kind != "multi_worker_mirrored" or self.strategy.extended.should_checkpoint
@@ -65,16 +67,6 @@ class Devices:
     def compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """`function` as one XLA program if that was asked for. It must not talk to other replicas."""
         return tf.function(function, jit_compile=True, autograph=False) if self.compiles else function
-
-    def distribute(self, examples: Examples, batch_size: int) -> Any:
-        """Deals a batch out to the replicas, in order. A worker builds only the examples of its own replicas."""
-        size = -(-batch_size // self.replicas)
-
-        def replica_batch(context: tf.distribute.experimental.ValueContext) -> dict[str, tf.Tensor]:
-            batch = batching.as_batch(examples, context.replica_id_in_sync_group * size, size)
-            return {name: tf.convert_to_tensor(values) for name, values in batch.items()}
-
-        return self.strategy.experimental_distribute_values_from_function(replica_batch)
 
     def from_chief(self, value: Any) -> Any:
         """The chief's `value`, which JSON must hold, on every worker. No worker passes until all have called it."""
@@ -139,8 +131,8 @@ def _one_device(options: DeviceOptions) -> tf.distribute.Strategy:
 
 
 def _mirrored(options: DeviceOptions) -> tf.distribute.Strategy:
-    if gpus := _gpus(options):
-        return tf.distribute.MirroredStrategy(gpus)
+    if _gpus(options):
+        return tf.distribute.MirroredStrategy(_gpus(options))
     # Logical CPUs share their memory, so a plain sum beats collective ops.
     return tf.distribute.MirroredStrategy(
         tf.config.list_logical_devices("CPU"), tf.distribute.ReductionToOneDevice()
@@ -150,7 +142,6 @@ def _mirrored(options: DeviceOptions) -> tf.distribute.Strategy:
 def _multi_worker(options: DeviceOptions) -> tf.distribute.Strategy:
     if not _workers():
         raise UserError("--distribution_strategy=multi_worker_mirrored needs the cluster in TF_CONFIG.")
-    tf.config.set_visible_devices(tf.config.get_visible_devices("GPU")[: len(_gpus(options))], "GPU")
     log.info("Waiting for all %d workers in TF_CONFIG.", len(_workers()))
     return tf.distribute.MultiWorkerMirroredStrategy()
 

@@ -85,7 +85,8 @@ class Comparison:
             "largest_difference": float(changes.max()),
         }
         if self._scored:
-            name, score = next(iter(self._source["metrics"].items()))
+            source: Any = self._source["metrics"]
+            name, score = next(iter(source.items()))
             points = 1 if self._task.name == "squad" else 100  # SQuAD's scores are of 100 already.
             lost = round(points * signed_score(name, score - report["export"]["metrics"][name]), 4)
             if not lost <= options.max_loss:

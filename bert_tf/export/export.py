@@ -11,7 +11,16 @@ from bert_tf import files
 from bert_tf.checkpoints import export_folder
 from bert_tf.checkpoints.checkpoint import Checkpoint, Export
 from bert_tf.errors import UserError
-from bert_tf.export import litert_model, onnx_model, portable, precision, report, saved_model, server_files
+from bert_tf.export import (
+    engine_race,
+    litert_model,
+    onnx_model,
+    portable,
+    precision,
+    report,
+    saved_model,
+    server_files,
+)
 from bert_tf.export.comparison import Comparison, Disagreement
 from bert_tf.export.exported_task import ExportedTask
 from bert_tf.export.loaded_task import LoadedTask
@@ -97,7 +106,8 @@ class _Writer:
         self, task: Task, checkpoint: Checkpoint, options: ExportOptions, scored_on: Files | None
     ) -> None:
         self._task, self._checkpoint, self._options = task, checkpoint, options
-        source = LoadedTask.on_one_device(task, checkpoint)
+        # The export runs on the CPU. A GPU would round the source's products to TF32, and fail a right export.
+        source = LoadedTask.on_one_device(task, checkpoint, on_cpu=True)
         if options.format != "saved_model":
             portable.check_convertible(source.model, options.format)
         self._described, self._weights_sha256 = _described(source, checkpoint), digest(source.model)
@@ -123,6 +133,10 @@ class _Writer:
         figures = self._comparison.judge(ExportedTask(type(task).for_checkpoint(stored), stored))
         figures |= {"format": options.format, "precision": options.precision, "kept_in_float32": sorted(kept)}
         figures |= report.processor()
+        if options.format != "saved_model":
+            figures["engine_milliseconds"] = engine_race.milliseconds(
+                self._checkpoint, options.precision, self.measured
+            )
         figures["export"]["megabytes"] = round(sum(map(os.path.getsize, files.files_under(folder))) / 1e6, 2)
         files.write_json(os.path.join(export_folder.own_files(folder), report.FILE), figures)
         return figures

@@ -107,7 +107,7 @@ class ExportedTask:
             part, length = batching.select(examples, rows), self.engine.fixed_length or lengths[rows[-1]]
             inputs = {theirs: part[ours] for theirs, ours in INPUT_NAMES.items() if ours in part}
             cut = {
-                name: _resized(each, length, axis=-1) if each.ndim > 1 else each
+                name: _resized(each, length, axis=-1) if each.ndim > 1 and name != "feature_ids" else each
                 for name, each in inputs.items()
             }
             outputs = self._as_forward(part, self.engine.run(cut))

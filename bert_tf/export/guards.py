@@ -32,7 +32,7 @@ def checked_texts(task: Task, texts: Tensors) -> Tensors:
         _few_enough(count),
         (size <= limit, f"The request has over {limit:,} bytes of text. Send less at once."),
     ]
-    unequal = f"{' and '.join(texts)} have different numbers of rows. Give each row both."
+    unequal = f"{' and '.join(texts)} have different numbers of rows. Give each row all of them."
     return _after([*rules, *((tf.shape(other)[0] == tf.shape(first)[0], unequal) for other in others)], texts)
 
 

@@ -32,8 +32,11 @@ class LoadedTask:
         self._traced = TracedSteps(task) if type(task) in catalog.TASKS.values() else None
 
     @classmethod
-    def on_one_device(cls, task: Any, checkpoint: Checkpoint, batch_size: int = 32) -> Self:
-        return cls(task, checkpoint, Devices(DeviceOptions(distribution_strategy="one_device")), batch_size)
+    def on_one_device(
+        cls, task: Any, checkpoint: Checkpoint, batch_size: int = 32, on_cpu: bool = False
+    ) -> Self:
+        options = DeviceOptions(distribution_strategy="one_device", num_gpus=0 if on_cpu else None)
+        return cls(task, checkpoint, Devices(options), batch_size)
 
     def answer(
         self, inputs: Iterable[Record], chunk_size: int = answering.CHUNK_SIZE

@@ -10,6 +10,7 @@ import tensorflow as tf
 from bert_tf import files
 from bert_tf.export import portable, precision
 from bert_tf.modeling.model import Bert
+from bert_tf.runtime.engines import ROUNDS_EACH_TOKEN
 from bert_tf.tasks.task import Task
 
 _OPSET = 17
@@ -44,21 +45,67 @@ def convert(task: Task, model: Bert, form: portable.Form) -> bytes:
 
 def write(converted: bytes, int8_products: Collection[str], path: str) -> None:
     import onnx
-    from onnxruntime import quantization
 
     model, marks = onnx.load_from_string(converted), [precision.input_name(name) for name in int8_products]
-    nodes = [node for node in model.graph.node if node.op_type == "MatMul"]
-    chosen = [node.name for node in nodes if any(mark in node.input[0] for mark in marks)]
-    if not chosen:
-        files.write(path, converted)
-        return
-    # Or the quantizer would ask for a step that fuses ops into ones that only ONNX Runtime has.
-    onnx.helper.set_model_props(model, {"onnx.quant.pre_process": "onnxruntime.quant"})
-    os.makedirs(os.path.dirname(path), exist_ok=True)
+    graph, nodes = model.graph, []
+    for node in list(graph.node):
+        is_rounded = node.op_type == "MatMul" and any(mark in node.input[0] for mark in marks)
+        nodes += _int8_product(graph, node) if is_rounded else [node]
+    graph.ClearField("node")
+    graph.node.extend(nodes)
+    _drop_unused_constants(graph)
+    onnx.helper.set_model_props(model, {ROUNDS_EACH_TOKEN: "true"})
+    files.write(path, model.SerializeToString())
+
+
+def _int8_product(graph: Any, product: Any) -> list[Any]:
+    """The nodes that replace a MatMul of `[tokens, inputs]` with a constant.
+
+    ONNX Runtime's own quantizer gives all of a call's tokens one scale, so an answer would depend on the other
+    texts in its batch. Here each token has its own.
+    """
+    from onnx import TensorProto, helper, numpy_helper
+
+    inputs, kernel_name = product.input
+    [kernel] = [numpy_helper.to_array(each) for each in graph.initializer if each.name == kernel_name]
     # With all 8 bits in the weights, the sums would overflow on processors without VNNI.
-    quantization.quantize_dynamic(
-        model, path, ["MatMul"], per_channel=True, reduce_range=True, nodes_to_quantize=chosen
+    scales = np.maximum(np.abs(kernel).max(axis=0), 1e-30) / np.float32(63)
+    constants = {
+        "kernel": np.round(kernel / scales).astype(np.int8),
+        "scales": scales / np.float32(127),
+        "step": np.float32(1 / 127),
+        "zero": np.uint8(128),
+        "least": np.float32(1e-12),
+    }
+    steps: list[tuple[str, list[str], str, dict[str, Any]]] = [
+        ("Abs", [inputs], "sizes", {}),
+        ("ReduceMax", ["sizes"], "largest", {"axes": [1]}),
+        ("Max", ["largest", "least"], "range", {}),
+        ("Div", [inputs, "range"], "shares", {}),
+        ("QuantizeLinear", ["shares", "step", "zero"], "bytes", {}),
+        ("MatMulInteger", ["bytes", "kernel", "zero"], "sums", {}),
+        ("Cast", ["sums"], "floats", {"to": TensorProto.FLOAT}),
+        ("Mul", ["floats", "scales"], "scaled", {}),
+        ("Mul", ["scaled", "range"], product.output[0], {}),
+    ]
+
+    def own(name: str) -> str:
+        return name if name in (inputs, product.output[0]) else f"{product.name}/{name}"
+
+    graph.initializer.extend(
+        numpy_helper.from_array(np.asarray(each), own(name)) for name, each in constants.items()
     )
+    return [
+        helper.make_node(op, list(map(own, names)), [own(output)], **settings)
+        for op, names, output, settings in steps
+    ]
+
+
+def _drop_unused_constants(graph: Any) -> None:
+    used = {name for node in graph.node for name in node.input}
+    for index in reversed(range(len(graph.initializer))):
+        if graph.initializer[index].name not in used:
+            del graph.initializer[index]
 
 
 def _restore_gelu(graph: Any) -> None:
@@ -74,9 +121,6 @@ def _restore_gelu(graph: Any) -> None:
                 divisor = np.reciprocal(numpy_helper.to_array(constants[factor]))
                 graph.initializer.append(numpy_helper.from_array(np.asarray(divisor), f"{node.name}/divisor"))
                 node.op_type, node.input[:] = "Div", [value, graph.initializer[-1].name]
-    used = {name for node in graph.node for name in node.input}
-    for name in set(constants) - used:
-        graph.initializer.remove(constants[name])
 
 
 def _erfc(graph: Any, node: Any, name: str, args: Any) -> None:

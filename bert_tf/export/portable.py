@@ -21,12 +21,14 @@ from bert_tf.tasks import answering
 from bert_tf.tasks.embedding.task import Embedding
 from bert_tf.tasks.task import Task
 
-# Our inputs by Transformers' names. Only a sentence encoder that leaves its prompt out of the mean has the last.
+# Our inputs by Transformers' names. Only a sentence encoder that leaves its prompt out of the mean has
+# `prompt_tokens`, and only a classifier with feature columns has `feature_ids`.
 INPUT_NAMES = {
     "input_ids": "input_ids",
     "attention_mask": "input_mask",
     "token_type_ids": "segment_ids",
     "prompt_tokens": "prompt_tokens",
+    "feature_ids": "feature_ids",
 }
 _MAX_BYTES = 2_000_000_000  # Both converters hold the float32 model in one protocol buffer.
 _ENGINE_PACKAGES = {"litert": "ai-edge-litert", "onnx": "onnxruntime"}
@@ -97,7 +99,11 @@ def traced(task: Task, model: Bert, dtype: tf.DType, form: Form) -> Any:
         del features["segment_ids"]
     specs = []
     for theirs, ours in INPUT_NAMES.items():
-        if ours in features:
+        if ours == "feature_ids" and ours in features:
+            specs.append(
+                tf.TensorSpec([1 if form.is_fixed else None, features[ours].shape[1]], dtype, theirs)
+            )
+        elif ours in features:
             rank = len(features[ours].shape)
             fixed = [1] if rank == 1 else [1] * (rank - 1) + [task.max_seq_length]
             specs.append(tf.TensorSpec(fixed if form.is_fixed else [None] * rank, dtype, theirs))

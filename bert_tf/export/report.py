@@ -41,6 +41,11 @@ def as_text(report: dict[str, Any]) -> str:
         f"Latency is for one short text, on {report['threads']} thread(s) of {report['processor']} "
         f"({', '.join(extensions) or 'no known vector extensions'}).",
     ]
+    if report.get("engine_milliseconds"):
+        (quick, least), (slow, most) = sorted(report["engine_milliseconds"].items(), key=lambda each: each[1])
+        lines.append(
+            f"Here, --format={quick} runs this model's layers {most / least:.2f} times as fast as {slow}."
+        )
     if report["kept_in_float32"]:
         lines.append(f"To agree, it keeps these in float32: {', '.join(report['kept_in_float32'])}.")
     if report["precision"] == "bfloat16" and not any("bf16" in name for name in extensions):

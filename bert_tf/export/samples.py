@@ -7,6 +7,7 @@ people classify and search: reviews, support requests, news and reference texts,
 import random
 import re
 
+from bert_tf.runtime.features import Feature
 from bert_tf.tasks.base import Record
 from bert_tf.tasks.task import Task
 
@@ -88,4 +89,14 @@ def _input(task: Task, number: int, rng: random.Random) -> Record:
     if names == ["context", "choices"]:
         return {"context": text, "choices": [question, other]}
     # A pair's texts belong together in some inputs and not in others.
-    return dict(zip(names, [text, rng.choice([question, other, sentences[0]])], strict=False))
+    record = dict(zip(names, [text, rng.choice([question, other, sentences[0]])], strict=False))
+    for feature in getattr(task, "features", ()):
+        if feature["kind"] != "month":  # Its column has a date.
+            record[feature["name"]] = _cell(feature, other, rng)
+    return record
+
+
+def _cell(feature: Feature, sentence: str, rng: random.Random) -> str:
+    if feature["kind"] == "date":
+        return f"{rng.randint(1990, 2040)}-{rng.randint(1, 12)}-{rng.randint(1, 28)}"
+    return sentence if feature["kind"] == "text" else str(rng.choice(["", *feature["values"]]))

@@ -63,7 +63,8 @@ def token_signature(task: Task, model: Bert) -> Signature:
     """The model's own outputs, for callers who tokenize for themselves."""
 
     def answer(forward: Forward, tokens: Tensors) -> Tensors:
-        tokens = guards.checked_tokens(model.config, task.tokenizer.marker_ids[0], tokens)
+        sequences = {name: tokens[name] for name in TOKEN_INPUTS}
+        tokens = {**tokens, **guards.checked_tokens(model.config, task.tokenizer.marker_ids[0], sequences)}
         if isinstance(task, Tagging):
             return _word_logits(task.tokenizer, forward, tokens)
         outputs = forward(tokens)
@@ -75,7 +76,11 @@ def token_signature(task: Task, model: Bert) -> Signature:
     features = task.encode(text.sample)
     shape = [None] * len(features["input_ids"].shape)
     specs = {name: tf.TensorSpec(shape, tf.int32, name) for name in TOKEN_INPUTS}
-    return Signature(specs, answer, text.forward, {name: features[name] for name in TOKEN_INPUTS})
+    if "feature_ids" in features:
+        specs["feature_ids"] = tf.TensorSpec(
+            [None, features["feature_ids"].shape[1]], tf.int32, "feature_ids"
+        )
+    return Signature(specs, answer, text.forward, {name: features[name] for name in specs})
 
 
 def _word_logits(tokenizer: TextTokenizer, forward: Forward, tokens: Tensors) -> Tensors:

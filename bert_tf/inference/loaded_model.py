@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 # These options name data or change the model, and so say nothing of how to read a table.
 _NOT_FOR_READING = (
     "train_file", "eval_file", "predict_file", "task_name", "store_best_threshold", "teacher", "unlabelled_file",
+    "feature_columns",
 )  # fmt: skip
 
 
@@ -54,7 +55,10 @@ class LoadedModel:
 
     def read_table(self, table: Any, text_column: str | None, text_b_column: str | None) -> Iterable[Any]:
         options = TableOptions(
-            text_column=text_column, text_b_column=text_b_column, trained_columns=self._columns
+            text_column=text_column,
+            text_b_column=text_b_column,
+            trained_columns=self._columns,
+            features=getattr(self.task, "features", ()),
         )
         return in_memory.read_inputs(table, options, self.input_names)
 

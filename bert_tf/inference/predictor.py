@@ -14,6 +14,7 @@ from bert_tf.errors import UserError
 from bert_tf.export import opening
 from bert_tf.options.fields import checked
 from bert_tf.options.tasks import ANSWERING
+from bert_tf.runtime.explain import explained
 from bert_tf.runtime.folder import InputError
 from bert_tf.runtime.model import Model, as_records
 from bert_tf.runtime.tasks import TASKS
@@ -37,6 +38,7 @@ class Predictor:
         task: "embedding" or "fill_mask", to do that in place of what the model was fine-tuned for.
             A model that was not fine-tuned embeds. One that was trained with your own `Task` needs that class.
         batch_size: sequences that go through the model at once.
+        explain: add `words` to a classifier's answers, each with its weight in the answer.
         **options: those of the `predict` binary, such as `max_seq_length`, `pooling` or `top_k`.
     """
 
@@ -46,6 +48,7 @@ class Predictor:
         task: "str | type[Task] | None" = None,
         *,
         batch_size: int = 32,
+        explain: bool = False,
         **options: Any,
     ) -> None:
         if batch_size < 1:
@@ -67,6 +70,9 @@ class Predictor:
         else:
             self.answerer = self._model
             self.task = self._model.task.name
+        if explain and self.task != "classification":
+            raise UserError(f"explain is for classifiers, and the task here is {self.task}. Leave it out.")
+        self._explains = explain
 
     @functools.cached_property
     def _model(self) -> "LoadedModel":
@@ -83,7 +89,7 @@ class Predictor:
         Args:
             inputs: a table (pandas, Arrow, Polars or a Hugging Face dataset), or a list, Series or array.
                 An item is a text, or a tuple or dict of: `text` and `text_b`; `question` and `context`;
-                or `context` and a list of `choices`.
+                or `context` and a list of `choices`. A model with feature columns also needs those, by name.
             text_column, text_b_column: a table's columns, where their names are not usual ones.
         """
         if isinstance(inputs, str | Mapping):
@@ -95,7 +101,10 @@ class Predictor:
         elif isinstance(inputs, np.ndarray):
             inputs = inputs.tolist()
         try:
-            return list(self.answerer.answer(as_records(inputs, self.answerer.input_names)))
+            records = as_records(inputs, self.answerer)
+            return list(
+                explained(records, self.answerer.answer) if self._explains else self.answerer.answer(records)
+            )
         except InputError as error:
             raise UserError(str(error)) from None
 

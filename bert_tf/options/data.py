@@ -4,8 +4,8 @@ import dataclasses
 import glob
 import math
 import os
-from collections.abc import Mapping
-from typing import ClassVar
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
 
 from bert_tf.errors import UserError
 from bert_tf.options.fields import fill, option
@@ -89,6 +89,12 @@ class TableOptions(LabelNameOptions, TextColumnOptions):
     missing_labels: tuple[str, ...] = option(
         None, "Marks for no label, such as -1 or NaN. Rows that have one, or an empty label, are left out."
     )
+    # Only a classifier has flags for these two. See `ClassifierColumns`.
+    feature_columns: Sequence[str] | None = None
+    off_topic_labels: tuple[str, ...] | None = None
+    features: Sequence[
+        Mapping[str, Any]
+    ] = ()  # Those of a trained model, which the rows to answer must suit.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -109,7 +109,7 @@ def _checked(name: str, value: Any, option: Option) -> Any:
 
 def expand_home(name: str, value: str) -> str:
     """A shell leaves the `~` in `--output_dir=~/out` as it is."""
-    is_path = name.endswith(("_file", "_dir", "_checkpoint")) or name == "teacher"
+    is_path = name.endswith(("_file", "_dir", "_checkpoint")) or name in ("teacher", "candidates")
     return os.path.expanduser(value) if is_path else value
 
 

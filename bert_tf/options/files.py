@@ -66,7 +66,24 @@ class TableFiles(TextColumnOptions, Files):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ClassificationFiles(TfdsOptions, TableOptions, Files):
+class ClassifierColumns(TableOptions):
+    title: ClassVar[str] = "Reading the files"
+
+    label_names: tuple[str, ...] = option(
+        None,
+        "With no --train_file, the labels to make a classifier from, each as NAME or 'NAME: description'. "
+        "Otherwise the names of a file's labels 0, 1 and so on. It also makes N/A a class.",
+    )
+    feature_columns: tuple[str, ...] = option(
+        None, "Other columns for the model to read, as a,b, or all: numbers, categories, dates and texts."
+    )
+    off_topic_labels: tuple[str, ...] = option(
+        None, "Marks for the eval rows that no label fits. oos, out_of_scope and off_topic are known already."
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClassificationFiles(TfdsOptions, ClassifierColumns, Files):
     title: ClassVar[str] = "GLUE"
 
     task_name: str | None = option(None, f"One of {', '.join(GLUE_NAMES)}, in any letter case.")
@@ -86,7 +103,7 @@ class ClassificationFiles(TfdsOptions, TableOptions, Files):
                 f"--task_name={self.task_name} is not one of {', '.join(GLUE_NAMES)}. "
                 "For your own data, give --train_file."
             )
-        for_own_files = [name for name in options_of(Files, TableOptions) if name != "encoding"]
+        for_own_files = [name for name in options_of(Files, ClassifierColumns) if name != "encoding"]
         refuse(explicit, for_own_files, "with --task_name")
 
 

@@ -8,9 +8,9 @@ from typing import Any, ClassVar, Self
 from bert_tf.errors import UserError
 from bert_tf.options.data import check_all_exist
 from bert_tf.options.fields import Given, fill, option, refuse
-from bert_tf.options.files import Files, Splits
+from bert_tf.options.files import ClassificationFiles, Files, Splits
 from bert_tf.options.model import DeviceOptions, ModelOptions
-from bert_tf.options.training import Hyperparameters, RunOptions, TrainingOptions
+from bert_tf.options.training import LENGTHS, Hyperparameters, RunOptions, TrainingOptions
 
 # These settings are fitted to labels, which a teacher's unlabelled texts don't have.
 _NEED_LABELS = (
@@ -22,6 +22,19 @@ _NEED_LABELS = (
     "learn_label_names",
     "label_smoothing",
     "mine_negatives",
+)
+# Each of these asks for training steps, which a linear head alone does not take.
+ABOUT_STEPS = (
+    "num_train_epochs",
+    "num_train_steps",
+    "learning_rate",
+    "lora_rank",
+    "freeze_layers",
+    "keep_best_model",
+    "early_stopping_patience",
+    "num_restarts",
+    "validation_fraction",
+    "refit",
 )
 
 
@@ -55,6 +68,16 @@ class ScheduleOptions:
 
     num_train_epochs: float = option(3.0, "Passes over the training data.", auto=True)
     warmup_proportion: float = option(0.1, "The share of steps over which the rate rises from 0.", maximum=1)
+    fine_tune: str = option(
+        "always",
+        "never fits only the head, as a linear model of the frozen encoder's vectors. if_better fine-tunes from "
+        "there, and keeps the result if it validates better.",
+        choices=("always", "if_better", "never"),
+        auto=True,
+    )
+    time_limit: float | None = option(
+        None, "Seconds for the whole run. It plans for them, and ends with the best model so far.", minimum=1
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -74,7 +97,17 @@ class ValidationOptions:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class FineTuningRun(ValidationOptions, ScheduleOptions, PredictionOptions, RunOptions):
+class CandidateOptions:
+    title: ClassVar[str] = "The model"
+
+    candidates: tuple[str, ...] = option(
+        None,
+        "Models to try on the training rows, as a,b, in place of the built-in list. The best is trained.",
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FineTuningRun(CandidateOptions, ValidationOptions, ScheduleOptions, PredictionOptions, RunOptions):
     @property
     def selects_model(self) -> bool:
         """Whether a score decides which of several models the run ends with."""
@@ -88,7 +121,10 @@ class StudentOptions:
     teacher: str | None = option(
         None, "A model that is trained for this task. The model in training learns to give its outputs."
     )
-    unlabelled_file: Any = option(None, "Further texts for --teacher to answer. They need no labels.")
+    unlabelled_file: Any = option(
+        None,
+        "Texts without labels, for --teacher to answer, or to improve a classifier made from --label_names.",
+    )
     keep_layers: int | None = option(
         None, "Train only this many of the model's lowest layers, and drop the rest, for a quicker model."
     )
@@ -168,12 +204,22 @@ class FineTuningOptions(TrainingOptions):
         return bool(self.files.train_file) or "task_name" in self.explicit
 
     @property
+    def has_only_names(self) -> bool:
+        """Whether a classifier is to be made from its labels' names, with no labelled rows."""
+        has_names = isinstance(self.files, ClassificationFiles) and bool(self.files.label_names)
+        return self.run.do_train and has_names and not (self.has_labels or self.student.teacher)
+
+    @property
     def inputs(self) -> list[Any]:
         """All that the run may read, and so must not replace."""
         files = (self.files.train_file, self.files.eval_file, self.files.predict_file)
-        return [*files, self.student.teacher, self.student.unlabelled_file, *vars(self.model).values()]
+        models = (self.student.teacher, self.run.candidates, *vars(self.model).values())
+        return [*files, self.student.unlabelled_file, *models]
 
     def resuming(self, stored: Mapping[str, Any]) -> Self:
+        # A run that took no steps has none to go on from, if the user now asks for some.
+        if LENGTHS.intersection(self.explicit) and stored.get("chosen", {}).get("fine_tune") == "never":
+            return self
         options = super().resuming(stored)
         if (
             "watches_eval_data" in stored
@@ -194,13 +240,40 @@ class FineTuningOptions(TrainingOptions):
         super().check()
         self._check_selection()
         self._check_teacher()
+        self._check_start()
         if self.task.get("feature_layers"):
             refuse(self.explicit, ["bilstm", "teacher"], "with --feature_layers")
             if run.do_train and not self.model.init_checkpoint:
                 raise UserError("--feature_layers freezes the encoder, so it needs --init_checkpoint.")
-        self.files.check(self.splits, self.explicit, may_lack_labels=self.student.unlabelled_file is not None)
+        may_lack_labels = self.student.unlabelled_file is not None or self.has_only_names
+        self.files.check(self.splits, self.explicit, may_lack_labels)
         for source in self.sources:
             check_all_exist(source)
+
+    def _check_start(self) -> None:
+        if not self.run.do_train:
+            refuse(
+                self.explicit,
+                ["candidates", "fine_tune", "time_limit", "feature_columns"],
+                "without --do_train",
+            )
+        if self.run.candidates:
+            refuse(self.explicit, vars(self.model), "with --candidates")
+            for candidate in self.run.candidates:
+                ModelOptions(init_checkpoint=candidate).check_paths()
+        if self.run.fine_tune == "never":
+            refuse(self.explicit, ABOUT_STEPS, "with --fine_tune=never")
+        if self.run.fine_tune != "always":
+            refuse(self.explicit, ["bilstm", "feature_layers"], f"with --fine_tune={self.run.fine_tune}")
+        if self.student.teacher:
+            refuse(self.explicit, ["candidates", "feature_columns"], "with --teacher")
+            if self.run.fine_tune != "always":
+                raise UserError("A student learns only by fine-tuning. Leave out --fine_tune.")
+        if self.has_only_names:
+            useless = [*ABOUT_STEPS, *_NEED_LABELS, "fine_tune", "candidates", "feature_columns", "bilstm"]
+            refuse(self.explicit, useless, "without --train_file")
+            if not self.is_auto:
+                raise UserError("Only --recipe=auto makes a classifier from --label_names. Add --train_file.")
 
     def _check_selection(self) -> None:
         run = self.run
@@ -222,8 +295,8 @@ class FineTuningOptions(TrainingOptions):
         if not self.run.do_train:
             refuse(self.explicit, ["keep_layers", "teacher", "unlabelled_file"], "without --do_train")
         if unlabelled_file is not None:
-            if not teacher:
-                raise UserError("--unlabelled_file needs --teacher.")
+            if not (teacher or self.has_only_names):
+                raise UserError("--unlabelled_file needs --teacher, or --label_names with no --train_file.")
             check_all_exist(unlabelled_file)
             if not self.has_labels:
                 refuse(self.explicit, _NEED_LABELS, "without --train_file")

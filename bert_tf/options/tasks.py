@@ -9,12 +9,6 @@ from typing import ClassVar
 
 from bert_tf.options.fields import option
 
-# What training starts from where no --init_checkpoint is given.
-DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-DEFAULT_TAGGER = "google-bert/bert-base-cased"
-DEFAULT_READER = "distilbert/distilbert-base-cased-distilled-squad"
-DEFAULT_CHOOSER = "google-bert/bert-base-uncased"
-
 _LENGTH_HELP = "Tokens in a sequence. A trained model remembers its own."
 
 

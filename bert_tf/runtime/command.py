@@ -94,8 +94,10 @@ def _read_lines(model: Model) -> Iterator[tuple[Any, dict[str, Any]]]:
     for number, data in enumerate(sys.stdin.buffer, 1):
         try:
             item = _parse(data.decode("utf-8-sig").rstrip("\r\n"), names)
-            [record] = as_records([item], names)
-        except ValueError:
+            [record] = as_records([item], model)
+        except ValueError as error:
+            if str(error).startswith("The column"):
+                raise InputError(f"Line {number}: {error}") from None
             form = SEPARATOR.join(names).replace("choices", f"choice{SEPARATOR}choice")
             raise InputError(
                 f"Line {number} is no input for this model. Write each line in UTF-8, as `{form}` or as a JSON "

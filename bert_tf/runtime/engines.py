@@ -13,6 +13,7 @@ from .folder import Export, InputError, damaged
 
 Arrays = dict[str, np.ndarray]
 
+ROUNDS_EACH_TOKEN = "bert_tf.rounds_each_token"  # A key in an ONNX model's metadata.
 _CALL_TOKENS = 12  # Reading all the weights once more takes about as long as this many tokens.
 _MOST_TOKENS = 1024  # In one call. With more, the activations leave the cache, and nothing is gained.
 _MOST_THREADS = 16
@@ -71,8 +72,11 @@ class OnnxEngine(Engine):
         self._session = onnxruntime.InferenceSession(export.model_file, options, ["CPUExecutionProvider"])
         self.inputs = [each.name for each in self._session.get_inputs()]
         self.outputs = {each.name: _shape(each.shape) for each in self._session.get_outputs()}
-        # In int8 a call's activations share one scale, so an answer would depend on its neighbours.
-        if export.precision == "int8":
+        # In the int8 of version 0.1 a call's tokens share one scale, so an answer would depend on its neighbours.
+        if (
+            export.precision == "int8"
+            and ROUNDS_EACH_TOKEN not in self._session.get_modelmeta().custom_metadata_map
+        ):
             self.most_rows = 1
 
     def run(self, inputs: Arrays) -> Arrays:

@@ -4,10 +4,11 @@ import itertools
 import json
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from . import features
 from .engines import open_engine
 from .folder import Export, InputError, read_export
 from .tasks import TASKS, Answer, Record
@@ -56,7 +57,7 @@ class Model:
         """
         if isinstance(inputs, str | Mapping):
             raise TypeError("predict takes a list, and not one input: write predict([input]).")
-        return list(self.answer(as_records(inputs, self.input_names)))
+        return list(self.answer(as_records(inputs, self)))
 
     def answer(self, records: Iterable[Record], chunk_size: int = CHUNK_SIZE) -> Iterator[Answer]:
         """`predict` for a stream of dicts, of which it holds `chunk_size` at a time."""
@@ -72,18 +73,25 @@ class Model:
             )
 
 
-def as_records(inputs: Iterable[Any], names: Sequence[str]) -> Iterator[Record]:
-    """Texts, tuples or dicts as dicts of `names`."""
+def as_records(inputs: Iterable[Any], model: Any) -> Iterator[Record]:
+    """Texts, tuples or dicts as dicts of the model's `input_names`. A feature column's cell becomes a text."""
+    names, described = model.input_names, model.settings.get("features") or ()
+    columns = features.names_of(described)
     for number, item in enumerate(inputs):
         if isinstance(item, Mapping):
-            values = [item.get(name) for name in names]
+            values = [item[name] for name in names if name in item]
         else:
             values = list(item) if isinstance(item, list | tuple) else [item]
-        if len(values) != len(names) or not all(map(_fits, names, values)):
+        record = {
+            name: features.cell_text(value) if name in columns else value
+            for name, value in zip(names, values, strict=False)
+        }
+        if len(values) != len(names) or not all(map(_fits, names, record.values())):
             raise InputError(
                 f"Input {number} is {str(item)[:80]!r}, but this model takes {' and '.join(names)}."
             )
-        yield dict(zip(names, values, strict=True))
+        features.ids(described, record)  # It refuses a cell that does not suit its column.
+        yield record
 
 
 def _fits(name: str, value: Any) -> bool:

@@ -1,5 +1,6 @@
 """Fitting pieces into the model's length: truncation, sliding windows, `[CLS]` and `[SEP]`."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ class Tokens(NamedTuple):
     ids: list[int]
     first_segment: int  # The number of tokens before a pair's second text.
     is_truncated: bool = False
+    feature_ids: Sequence[int] = ()  # Of a classifier's feature columns.
 
 
 class Window(NamedTuple):

@@ -133,7 +133,7 @@ class Server:
         return {"model": self._name, "results": results[:top_n]}
 
     async def _answer(self, version: Version, inputs: list[Any]) -> list[Answer]:
-        records = list(as_records(inputs[: MAX_INPUTS + 1], version.model.input_names))
+        records = list(as_records(inputs[: MAX_INPUTS + 1], version.model))
         if sum(len(record["choices"]) if "choices" in record else 1 for record in records) > MAX_INPUTS:
             raise HTTPException(413, f"The request has over {MAX_INPUTS:,} inputs. Send fewer at once.")
         if len(self._batcher.waiting) >= MAX_WAITING:

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from . import sequences
+from . import features, sequences
 from .engines import Arrays, Engine
 from .folder import Export, InputError
 from .offsets import Offsets
@@ -48,11 +48,10 @@ class Task(abc.ABC):
     def answer(self, records: Sequence[Record]) -> tuple[list[Answer], int]:
         """An answer for each record, and the number of records that were too long to be read whole."""
 
-    def segments(self, records: Sequence[Record]) -> list[list[list[int]]]:
-        """For each record, the pieces of each of its texts."""
-        count = len(self.input_names)
-        pieces = self.tokenizer.encode([record[name] for record in records for name in self.input_names])
-        return [pieces[start : start + count] for start in range(0, len(pieces), count)]
+    def segments(self, records: Sequence[Record], names: Sequence[str]) -> list[list[list[int]]]:
+        """For each record, the pieces of each of the texts that are called `names`."""
+        pieces = self.tokenizer.encode([record[name] for record in records for name in names])
+        return [pieces[start : start + len(names)] for start in range(0, len(pieces), len(names))]
 
     def run(self, rows: Sequence[Tokens], read: Callable[[Tokens, Arrays], Result]) -> list[Result]:
         """What `read` makes of each sequence and its outputs. Those may run on into padding."""
@@ -79,7 +78,13 @@ class Classification(Task):
     options = ("max_seq_length", "truncation", "top_k", "min_confidence")
 
     def prepare(self) -> None:
-        self.input_names = ("text", "text_b") if self.settings["pair"] else ("text",)
+        self._texts = ("text", "text_b") if self.settings["pair"] else ("text",)
+        self._features = self.settings.get("features", ())
+        self.input_names = (*self._texts, *features.names_of(self._features))
+        if self._features and self.settings["truncation"] == "windows":
+            raise InputError(
+                "A model with feature columns cannot read in windows. Choose another --truncation."
+            )
         self._problem = self.settings["problem_type"]
         self._log_thresholds = np.log(self.settings.get("thresholds") or 1).astype(np.float32)
         unused = {REGRESSION: ("top_k", "min_confidence"), MULTI_LABEL: ("min_confidence",)}
@@ -88,10 +93,23 @@ class Classification(Task):
                 raise InputError(f"--{name} has no effect in {self._problem}. Leave it out.")
 
     def answer(self, records: Sequence[Record]) -> tuple[list[Answer], int]:
-        by_text = [self._sequences(segments) for segments in self.segments(records)]
+        if self._features:
+            records = [features.with_texts(self._features, record, self._texts[-1]) for record in records]
+        by_text = [self._sequences(segments) for segments in self.segments(records, self._texts)]
+        if self._features:
+            ids = [features.ids(self._features, record) for record in records]
+            by_text = [[row._replace(feature_ids=each)] for [row], each in zip(by_text, ids, strict=True)]
         logits = self.run([row for rows in by_text for row in rows], lambda _, outputs: outputs["logits"])
         answers = [self._decide(each) for each in _in_groups(logits, by_text)]
         return answers, sum(rows[0].is_truncated for rows in by_text)
+
+    def model_inputs(self, rows: Sequence[Tokens]) -> Arrays:
+        inputs = super().model_inputs(rows)
+        return (
+            inputs | {"feature_ids": np.array([row.feature_ids for row in rows])}
+            if self._features
+            else inputs
+        )
 
     def _sequences(self, segments: list[list[int]]) -> list[Tokens]:
         truncation = self.settings["truncation"]
@@ -181,7 +199,7 @@ class QuestionAnswering(Task):
 
     def answer(self, records: Sequence[Record]) -> tuple[list[Answer], int]:
         stride, longest_question = self.settings["doc_stride"], self.settings["max_query_length"]
-        segments = self.segments(records)
+        segments = self.segments(records, self.input_names)
         by_record = [
             sequences.slide(self.tokenizer, context, self.length, stride, question[:longest_question])
             for question, context in segments
@@ -347,7 +365,7 @@ class FillMask(Task):
 
     def _guesses(self, row: Tokens, outputs: Arrays) -> Answer:
         masks = []
-        for position in np.flatnonzero(np.equal(row.ids, self._mask_id)):
+        for position in np.flatnonzero(np.array(row.ids) == self._mask_id):
             probabilities = softmax(outputs["logits"][position])[: self.tokenizer.size]
             best = np.argsort(-probabilities, kind="stable")[: self.settings["top_k"]].tolist()
             masks.append(

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
+from . import features
 from .folder import InputError
 from .tasks import Answer, Record
 
@@ -36,6 +37,7 @@ class Version:
         self.example = {
             name: ["Yes.", "No."] if name == "choices" else "Hello." for name in self.model.input_names
         }
+        self.example |= dict.fromkeys(features.names_of(self.model.settings.get("features")), "")
         [self.example_answer] = self.answer([self.example])
 
     def answer(self, records: Sequence[Record]) -> list[Answer]:

@@ -16,6 +16,7 @@ from bert_tf.export.loaded_task import LoadedTask, load_task
 from bert_tf.inference.predictor import Opened, Predictor
 from bert_tf.options.fields import fill, options_of, pick
 from bert_tf.options.search import WindowOptions
+from bert_tf.options.starts import FOR_SENTENCES
 from bert_tf.options.tasks import EmbeddingOptions, RoleOptions
 from bert_tf.tasks import catalog
 from bert_tf.tasks.classification.task import Classification
@@ -30,8 +31,6 @@ log = logging.getLogger(__name__)
 
 Model = str | os.PathLike[str] | Predictor
 
-_ENGLISH_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-_MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 _PROBE = "In 1843, Ada wrote from Zürich to 北京: it COST 4.50!"
 _SPARE_PIECES = 3  # A window that starts inside a word may split into more pieces than it did in its text.
 
@@ -108,7 +107,8 @@ def new_encoder(
     elif replaced:
         encoder = Encoder(_open_recorded(replaced), replaced["options"] | dict(options))
     else:
-        encoder = Encoder(Opened.of(_ENGLISH_MODEL if language == "en" else _MULTILINGUAL_MODEL), options)
+        default = FOR_SENTENCES.english if language == "en" else FOR_SENTENCES.multilingual
+        encoder = Encoder(Opened.of(default.name), options)
     if not encoder.is_sentence_encoder:
         log.warning(
             "%s was not trained to make sentence vectors, and will search badly. Train it with "

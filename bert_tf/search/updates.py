@@ -25,6 +25,7 @@ from bert_tf.search import filters, store
 from bert_tf.search.models import Encoder, is_same_model
 from bert_tf.tasks.embedding import words
 from bert_tf.tasks.embedding.documents import Document, repeated_id
+from bert_tf.text.language import SAMPLE_SIZE, language_of
 
 log = logging.getLogger(__name__)
 
@@ -127,8 +128,8 @@ class Update:
 
     def language(self, table: str = "incoming") -> str:
         """The order of the digests gives a random sample that does not depend on the history of updates."""
-        rows = self._db.execute(f"SELECT rowid FROM {table} ORDER BY digest LIMIT ?", [words.SAMPLE_SIZE])
-        return words.language_of(self._texts(table, rows.fetchall()))
+        rows = self._db.execute(f"SELECT rowid FROM {table} ORDER BY digest LIMIT ?", [SAMPLE_SIZE])
+        return language_of(self._texts(table, rows.fetchall()))
 
     def embed(self, encoder: Encoder) -> None:
         """Embeds each text for which neither the index nor a stopped run has the vectors."""

@@ -1,6 +1,7 @@
 """The one way from texts to answers, for every task: encode, run the model, decode."""
 
 import logging
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -12,10 +13,12 @@ from bert_tf.data.batching import Examples
 from bert_tf.modeling.model import Tensors
 from bert_tf.tasks.base import Infer, Record
 from bert_tf.text.strings import as_array
+from bert_tf.text.tokenizer import TextTokenizer
 
 log = logging.getLogger(__name__)
 
 CHUNK_SIZE = 2048  # Inputs in memory at once.
+_TEXTS = ("text", "text_b")  # A row's other columns may have these names too.
 
 
 class TextTask(Protocol):
@@ -76,7 +79,7 @@ def report_truncation(task: TextTask, truncated: int, total: int) -> None:
 def inputs_of(task: TextTask, records: Iterable[Any]) -> Iterator[Record]:
     """The inputs in the records that a task has read.
 
-    A record is a dict, or an object with an attribute for each input, or a list of those, as a document is.
+    A record is a dict, or an object with each input as an attribute or among its `others`, or a list of those.
     """
     names = list(task.input_specs)
     for record in records:
@@ -85,7 +88,26 @@ def inputs_of(task: TextTask, records: Iterable[Any]) -> Iterator[Record]:
         elif isinstance(record, Mapping):
             yield record
         else:
-            yield {name: getattr(record, name) for name in names}
+            others = getattr(record, "others", None) or {}
+            yield {
+                name: others[name] if name in others and name not in _TEXTS else getattr(record, name)
+                for name in names
+            }
+
+
+def flattened(records: Iterable[Any]) -> list[Any]:
+    """The records, with each sentence of a document as a document of its own."""
+    return [
+        each
+        for record in records
+        for each in ([[item] for item in record] if isinstance(record, list) else [record])
+    ]
+
+
+def spelled(tokenizer: TextTokenizer, ids: np.ndarray) -> list[str]:
+    """Each example's text, from its tokens. An example may be one window of a record, or several texts."""
+    pieces = {id: re.sub(r"^(##|Ġ|▁)", "", tokenizer.vocab[id]) for id in np.unique(ids).tolist()}
+    return ["".join([pieces[id] for id in row[row > 0].tolist()]) for row in ids.reshape(len(ids), -1)]
 
 
 def as_arrays(task: TextTask, inputs: Sequence[Record]) -> Examples:

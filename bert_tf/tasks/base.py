@@ -39,11 +39,15 @@ class Diagnostics:
         tables: by the name of their file, such as mistakes.csv.
         baselines: the metrics of simple models, by their names.
         warnings: reasons to doubt the score.
+        advice: what the user could do next.
+        explained: some rows of mistakes.csv, each with the weight that each of its words had.
     """
 
     tables: dict[str, Rows] = dataclasses.field(default_factory=dict)
     baselines: dict[str, dict[str, float]] = dataclasses.field(default_factory=dict)
     warnings: list[str] = dataclasses.field(default_factory=list)
+    advice: list[str] = dataclasses.field(default_factory=list)
+    explained: list[Record] = dataclasses.field(default_factory=list)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,7 +101,8 @@ class BaseTask(SequenceOptions, abc.ABC):
             )
         values |= {"sentence_modules": checkpoint.sentence, "base_model": checkpoint.origin}
         task = cls(tokenizer=checkpoint.tokenizer(), **values)
-        segments = len(getattr(task, "input_specs", ("first", "second")))  # Pretraining always reads pairs.
+        # Pretraining always reads pairs. A classifier's inputs may be more than its texts.
+        segments = len(getattr(task, "text_names", getattr(task, "input_specs", ("first", "second"))))
         if segments > checkpoint.config.type_vocab_size and checkpoint.tokenizer_spec.marks_segments:
             raise UserError(
                 "The model has one segment embedding (type_vocab_size), so it cannot read pairs of texts."

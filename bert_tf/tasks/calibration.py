@@ -28,6 +28,16 @@ class Calibration:
             scale, shift = np.asarray(self.scale, np.float32), np.asarray(self.shift, np.float32)
             head.kernel.assign(head.kernel.numpy() * scale)
             head.bias.assign(head.bias.numpy() * scale + shift)
+            if "columns" in model.heads:  # It adds to the same outputs.
+                table = model.heads["columns"].embeddings
+                table.assign(table.numpy() * scale)
+        return self.with_settings(task)
+
+    def __call__(self, logits: np.ndarray) -> np.ndarray:
+        """What the head would give after `apply`."""
+        return logits if self.scale is None else (logits * self.scale + self.shift).astype(np.float32)
+
+    def with_settings(self, task: TaskType) -> TaskType:
         settings: dict[str, Any] = {
             name: tuple(value) if isinstance(value, list) else value for name, value in self.settings.items()
         }
@@ -48,3 +58,18 @@ def softmax_scale(logits: np.ndarray, labels: np.ndarray) -> float:
         return special.logsumexp(logits * np.float32(scale), axis=1).mean() - scale * target
 
     return round(float(optimize.minimize_scalar(loss, bounds=SCALES, options={"xatol": 1e-3}).x), 3)
+
+
+def sigmoid_scale(logits: np.ndarray, truth: np.ndarray) -> tuple[float, float]:
+    """One scale and one shift for all labels, fitted to Platt's (1999) softened targets."""
+    from scipy import optimize
+
+    positives, negatives = truth.sum(), truth.size - truth.sum()
+    targets = np.where(truth, (positives + 1) / (positives + 2), 1 / (negatives + 2))
+
+    def loss(values: np.ndarray) -> float:
+        scaled = logits.astype(float) * values[0] + values[1]
+        return np.sum(np.logaddexp(0, scaled) - targets * scaled) / len(truth)
+
+    scale, shift = optimize.minimize(loss, [1.0, 0.0], bounds=[SCALES, (-10, 10)]).x
+    return round(float(scale), 3), round(float(shift), 3)

@@ -85,7 +85,9 @@ def text_task(checkpoint: Checkpoint, task: str | type[Task] | None = None, **op
 def read_eval_data(task: Task, checkpoint: Checkpoint, files: Files) -> tuple[Task, TaskData]:
     """Reads `files.eval_file` for a trained task. Score it with `task.evaluate(data, infer)`."""
     options = FineTuningOptions(
-        files=with_trained_columns(files, type(task), checkpoint), run=FineTuningRun(do_eval=True)
+        files=with_trained_columns(files, type(task), checkpoint),
+        run=FineTuningRun(do_eval=True),
+        task={"max_seq_length": task.max_seq_length},
     )
     data = task.read(options, checkpoint)
     task = task.for_checkpoint(checkpoint, **data.fields | settings_of(task))

@@ -66,7 +66,9 @@ def few_rows(count: int) -> list[str]:
 
 
 def never_predicted(labels: Sequence[str], predicted: np.ndarray, true: np.ndarray, remedy: str) -> list[str]:
-    missed = [f"{labels[at]!r} ({true[at]} missed)" for at in np.flatnonzero((predicted == 0) & (true > 0))]
+    missed = [
+        f"{labels[at]!r} ({true[at]} missed)" for at in np.flatnonzero((predicted == 0) & (true > 0)).tolist()
+    ]
     if not missed:
         return []
     listed = ", ".join(missed[:_MOST_NAMED])
@@ -98,5 +100,5 @@ def leaks(
     if score_rows and not is_copy.all():
         name, value = next(iter(score_rows(np.flatnonzero(~is_copy)).items()))
         message += f" On the other rows, {name} is {value:.4g}."
-    _, where = scored[is_copy.argmax()]
+    _, where = scored[int(is_copy.argmax())]
     return [f"{message} Remove the copies. The first is {where}."]

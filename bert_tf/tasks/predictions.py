@@ -68,6 +68,4 @@ def as_cells(answer: Mapping[str, Any], ranked: bool = False) -> Answer:
             row |= {f"label_{rank}": name, f"probability_{rank}": probability}
         else:
             row[f"probability_{name}"] = probability
-    if "confidence" in answer:
-        row["confidence"] = answer["confidence"]
-    return row
+    return row | {name: answer[name] for name in ("confidence", "words", "words_b") if name in answer}

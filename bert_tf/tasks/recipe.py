@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from bert_tf.modeling.config import BertConfig
-from bert_tf.options.fine_tuning import FineTuningOptions
+from bert_tf.options.fine_tuning import ABOUT_STEPS, FineTuningOptions
 
 WINDOW = 128  # Tokens. In so short a window, one deciding sentence is not drowned by the others.
 ENOUGH_TO_CHOOSE = 16  # Fewer validation rows say little about which model is better.
@@ -22,6 +22,11 @@ _LITTLE_DATA = 2000  # Examples.
 _LITTLE_FOR_A_LABEL = 200
 _CHEAP = 2e10  # Tokens × layers × width², at which an epoch takes about a minute on one core.
 _MOST_TO_VALIDATE = 1000
+_LARGER_FRACTION = 0.2  # To validate on, where little data must tell two models apart.
+# The multiplications and additions that the run of a chosen start may spend on each 1,000 examples, and on fewer.
+# Two cores take about two minutes for them.
+_BUDGET = 1.2e13
+_FEWEST_STEPS = 60  # A shorter run seldom beats the linear head that it starts from.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -33,6 +38,9 @@ class Facts:
     keeps_head: bool  # Whether the model was already trained for this task and these labels.
     has_pooler: bool = True
     is_sentence_encoder: bool = False  # Whether the model's makers trained its vectors.
+    is_fine_tuned: bool = False  # Whether it has a head for some task.
+    is_chosen: bool = False  # Whether the run chose the model, for the score of a linear head on it.
+    operations_left: float = math.inf  # What --time_limit leaves for training.
     num_examples: int
     num_unlabelled: int = 0  # Of the examples, those that only a teacher answers.
     mean_tokens: float  # Of an example, over all its windows or choices.
@@ -43,6 +51,7 @@ class Facts:
     epoch_factor: float = 1.0  # Below 1 for a model that starts near its goal.
     calibrates: bool = False  # Whether the task has probabilities to calibrate on the validation rows.
     in_windows: bool = False  # Whether an example is a long text in several windows.
+    has_linear_head: bool = False  # Whether the head starts as a linear model, which may also be the end.
 
     @property
     def examples_that_fit(self) -> float:
@@ -51,41 +60,80 @@ class Facts:
         return _MEMORY / (numbers * _ACTIVATION_BYTES)
 
 
+def operations(config: BertConfig, tokens: float) -> float:
+    """The multiplications and additions of a forward pass over one sequence. Training takes three times as many."""
+    hidden = config.hidden_size
+    for_a_token = 8 * hidden**2 + 4 * hidden * config.intermediate_size + 4 * hidden * tokens
+    return config.num_hidden_layers * tokens * for_a_token
+
+
 def choose_length(
-    options: FineTuningOptions, lengths: np.ndarray, usual: int, positions: int, has_windows: bool
+    options: FineTuningOptions, lengths: np.ndarray, usual: int, positions: int, affordable: int
 ) -> FineTuningOptions:
     """Chooses how much of each input to read. Padding costs nothing, so a long limit is cheap.
 
     Args:
         options: those of the run.
         lengths: the tokens of some training inputs.
-        usual: the task's length so far, which is never lowered.
+        usual: the task's length so far, which only `affordable` lowers.
         positions: the most tokens that the model can read.
-        has_windows: whether the task can read a long text in windows.
+        affordable: the most tokens of an input that there is time for.
     """
     if options.is_set("max_seq_length"):
         return options
     # A model with more positions than BERT was made for long texts, and gets them whole.
     limit = positions if positions > 2 * _LONGEST else min(_LONGEST, positions)
-    if has_windows and np.mean(lengths > limit) > 0.1:
-        options = options.choose(truncation="windows")
     if options.value("truncation") == "windows":
         return options.choose(max_seq_length=min(WINDOW, limit))
     enough = 64 * math.ceil(np.quantile(lengths, 0.99) / 64)
-    return options.choose(max_seq_length=max(min(enough, limit), usual))
+    length = max(min(enough, limit), usual)
+    return options.choose(max_seq_length=min(length, affordable))
 
 
 def auto(options: FineTuningOptions, facts: Facts) -> FineTuningOptions:
     """Chooses all the settings of training that are still open."""
     options = _choose_batches(options, facts)
+    affordable = _affordable_epochs(options, facts)
+    options = _choose_whether_to_fine_tune(options, facts, affordable)
+    if options.run.fine_tune == "never":
+        return options
     if not options.is_set("num_train_steps"):
-        options = options.choose(num_train_epochs=_epochs(facts, options.hyperparameters.train_batch_size))
+        epochs = _epochs(facts, options.hyperparameters.train_batch_size)
+        options = options.choose(num_train_epochs=max(round(min(epochs, affordable), 2), 0.01))
     # Without bias correction, short runs often fail (Zhang et al., 2021).
     options = options.choose(learning_rate=_rate(options, facts), bias_correction=True)
     if options.hyperparameters.optimizer == "adamw":
         # In a small model, updating the whole table of embeddings would be most of a step.
         options = options.choose(sparse_embeddings=True)
-    return _choose_validation(options, facts)
+    can_refit = options.run.time_limit is None and 2 * options.run.num_train_epochs <= affordable
+    return _choose_validation(options, facts, can_refit)
+
+
+def _is_left_to_us(options: FineTuningOptions) -> bool:
+    """Whether the user said nothing that asks for training steps."""
+    return not {*ABOUT_STEPS, "fine_tune", "teacher"}.intersection(options.explicit)
+
+
+def _affordable_epochs(options: FineTuningOptions, facts: Facts) -> float:
+    budget = facts.operations_left
+    if facts.is_chosen and facts.has_linear_head and _is_left_to_us(options):
+        budget = min(budget, _BUDGET * facts.richness * max(facts.num_examples / 1000, 1))
+    return budget / (3 * facts.num_examples * operations(facts.config, facts.mean_tokens))
+
+
+def _choose_whether_to_fine_tune(
+    options: FineTuningOptions, facts: Facts, affordable_epochs: float
+) -> FineTuningOptions:
+    if not (facts.has_linear_head and _is_left_to_us(options)):
+        return options
+    steps = affordable_epochs * facts.num_examples / options.hyperparameters.train_batch_size
+    can_validate = facts.num_examples * _LARGER_FRACTION >= ENOUGH_TO_CHOOSE
+    if affordable_epochs < 1 or steps < _FEWEST_STEPS:
+        return options.choose(fine_tune="never")
+    if can_validate:
+        return options.choose(fine_tune="if_better")
+    # Nothing could show that fine-tuning helps. A model that the user named may need it all the same.
+    return options.choose(fine_tune="never") if facts.is_chosen else options
 
 
 def _choose_batches(options: FineTuningOptions, facts: Facts) -> FineTuningOptions:
@@ -126,25 +174,25 @@ def _rate(options: FineTuningOptions, facts: Facts) -> float:
     return float(f"{min(rate, 3e-3):.2g}")
 
 
-def _choose_validation(options: FineTuningOptions, facts: Facts) -> FineTuningOptions:
+def _choose_validation(options: FineTuningOptions, facts: Facts, can_refit: bool) -> FineTuningOptions:
     count, config = facts.num_examples, facts.config
     is_cheap = count * facts.mean_tokens * config.num_hidden_layers * config.hidden_size**2 <= _CHEAP
     is_little = count <= _LITTLE_DATA or (count <= _LITTLE_FOR_A_LABEL * facts.num_labels and is_cheap)
-    labelled = count - facts.num_unlabelled
-    validates = labelled and (facts.calibrates or not is_little)
-    options = options.choose(validation_fraction=validation_fraction(labelled) if validates else 0.0)
-    if not options.run.validation_fraction:
-        return options
-    if not is_little:
-        # Flags that watch the eval data have settled when the run evaluates.
-        if options.watches_eval_data:
-            return options
-        return options.choose(keep_best_model=True, early_stopping_patience=4)
     # Little data cannot spare its validation rows for good, so it is trained on again with them. Long texts
     # are too slow for that, and a model that the user wants to be chosen must be the one that was validated.
-    if facts.in_windows or options.run.selects_model:
+    refits = is_little and can_refit and not (facts.in_windows or options.run.selects_model)
+    labelled = count - facts.num_unlabelled
+    fraction = validation_fraction(labelled) if labelled and (facts.calibrates or not is_little) else 0.0
+    if options.run.fine_tune == "if_better":
+        enough = (100 if refits else 2 * ENOUGH_TO_CHOOSE) / labelled
+        fraction = max(validation_fraction(labelled), round(min(enough, _LARGER_FRACTION), 6))
+    options = options.choose(validation_fraction=fraction)
+    if not options.run.validation_fraction:
         return options
-    return options.choose(refit=True)
+    # Flags that watch the eval data have settled when the run evaluates.
+    if not (is_little or options.watches_eval_data):
+        return options.choose(keep_best_model=True, early_stopping_patience=3)
+    return options.choose(refit=True) if refits else options
 
 
 def validation_fraction(num_examples: int) -> float:

@@ -8,7 +8,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import keras
 import numpy as np
@@ -23,10 +23,11 @@ from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.model import Bert, Tensors
 from bert_tf.options.files import Files, TableFiles
 from bert_tf.options.fine_tuning import FineTuningOptions
-from bert_tf.options.tasks import DEFAULT_MODEL
+from bert_tf.options.starts import FOR_SENTENCES, Starts
 from bert_tf.tasks import answering, predictions, recipe, tables
 from bert_tf.tasks.base import BaseTask, Evaluation, Infer, Record, mean_losses
 from bert_tf.tasks.calibration import Calibration
+from bert_tf.tasks.frozen_encoder import FrozenEncoder
 from bert_tf.tasks.recipe import Facts
 from bert_tf.text import sequences
 
@@ -53,12 +54,26 @@ class TaskData:
     test_is_eval: bool = False
 
 
+class LinearHead(Protocol):
+    """A head that is fitted to the frozen encoder's vectors of the training examples, when it is first asked."""
+
+    def weights(self) -> dict[str, np.ndarray]:
+        """Those of the whole model."""
+
+    def __call__(self, examples: Examples) -> Examples:
+        """What the task's `forward` would give with those weights."""
+
+    def cross_validated(self) -> tuple[Examples, Examples]:
+        """Some of the training examples, and their outputs from heads that were fitted without them."""
+
+
 @dataclasses.dataclass(frozen=True)
 class TrainingSetup:
     """The task, the examples and the model as training is to see them.
 
     Attributes:
         first_weights: makes better weights to begin with than those of `start`. A resumed run never calls it.
+        linear_head: the head in `first_weights`, if it is fitted.
         rescaling: turns the trained head's outputs back into the targets' units, if those were scaled.
     """
 
@@ -66,6 +81,7 @@ class TrainingSetup:
     examples: Examples
     start: Checkpoint
     first_weights: Callable[[], dict[str, np.ndarray]] | None = None
+    linear_head: LinearHead | None = None
     rescaling: Calibration | None = None
 
 
@@ -100,7 +116,7 @@ class Task(BaseTask):
     uses_pooler: ClassVar[bool] = True
     optional_inputs: ClassVar[tuple[str, ...]] = ()  # Further texts that `encode` gets if an input has them.
     file_options: ClassVar[type[Files]] = TableFiles
-    default_model: ClassVar[str] = DEFAULT_MODEL
+    starts: ClassVar[Starts] = FOR_SENTENCES  # A task that lists candidates must give a `LinearHead`.
     fits_length: ClassVar[bool] = True  # Whether --recipe=auto fits `max_seq_length` to the training texts.
     # Whether a model that was trained elsewhere answers at the length that its makers state.
     uses_makers_length: ClassVar[bool] = True
@@ -109,8 +125,11 @@ class Task(BaseTask):
     # From files to examples
 
     @classmethod
-    def read(cls, options: FineTuningOptions, start: Checkpoint) -> TaskData:
-        """Reads and checks the run's files. By default, a record is a dict of a table row's columns."""
+    def read(cls, options: FineTuningOptions, trained: Checkpoint | None) -> TaskData:
+        """Reads and checks the run's files. By default, a record is a dict of a table row's columns.
+
+        Where there is no training file, the labels are those of `trained`: the model to score, or a teacher.
+        """
         train_file, eval_file, predict_file = options.sources
         train = tables.read_rows(train_file, options.files, cls.input_names, cls.label_columns)
         evaluation = tables.read_rows(eval_file, options.files, cls.input_names, cls.label_columns)
@@ -166,10 +185,10 @@ class Task(BaseTask):
         return recipe.auto(options, facts)
 
     def for_training(
-        self, examples: Examples, start: Checkpoint, options: FineTuningOptions, devices: Devices
+        self, examples: Examples, start: FrozenEncoder, options: FineTuningOptions
     ) -> TrainingSetup:
         """Applies what only training needs, such as weights on rare labels. The validation rows are out."""
-        return TrainingSetup(self, examples, start)
+        return TrainingSetup(self, examples, start.checkpoint)
 
     def calibrate(self, validation: Examples, infer: Infer, train: Examples) -> Calibration:
         """How to correct the trained head's probabilities. There may be no `validation` examples."""

@@ -28,7 +28,7 @@ Identity = dict[str, Any]
 _STEPS, _WARM_UP = "the number of steps", "the warm-up"
 _CHANGE_NO_WEIGHT = ("top_k", "min_confidence", "thresholds")
 # A classifier states these only where they are in use, so that one which lacks them had them off.
-_STATED_IF_USED = ("--mean_pooling", "--linear_start", "--target_scales")
+_STATED_IF_USED = ("--mean_pooling", "--linear_start", "--target_scales", "--features")
 
 
 def identity_of(plan: Plan) -> Identity:

@@ -88,12 +88,20 @@ class Job:
         is_same = state is not None and not identity.differences(state.identity, identity.identity_of(plan))
         return self.devices.from_chief(is_same)
 
-    def train(self, plan: Plan, restarts: int = 1) -> None:
+    def train(self, plan: Plan, restarts: int = 1, needs_start_again: bool = False) -> None:
         """Trains or resumes. `publish` then writes the model."""
         if restarts == 1:
-            self._train_in(self.output_dir, plan, needs_start_again=False)
+            self._train_in(self.output_dir, plan, needs_start_again)
         else:
-            self._train_restarts(plan, restarts)
+            self._train_restarts(plan, restarts, needs_start_again)
+        self.notes, self._kept_weights = plan.notes, plan.kept_weights
+
+    def replace(self, plan: Plan) -> None:
+        """Trains in place of the run that this job has just ended, but keeps the picture of that run's curves."""
+        if self.devices.is_chief:
+            files.remove(self.path("restarts"))
+            Checkpoints(self.output_dir).prune(newest=0, keep=0)
+        self._train_in(self.output_dir, plan, needs_start_again=False, has_room=True)
         self.notes, self._kept_weights = plan.notes, plan.kept_weights
 
     def try_out(self, plan: Plan) -> None:
@@ -111,14 +119,19 @@ class Job:
             log.info("Wrote the model to %s.", self.output_dir)
 
     def report(self, evaluation: Evaluation) -> Diagnostics:
-        if not self.devices.is_chief:
-            return Diagnostics()
-        return reports.write_evaluation(
-            self.output_dir, evaluation, self.global_step, self.task.metric_prefix
-        )
+        # Explaining may run the model, which needs every worker.
+        diagnostics = evaluation.explain() if evaluation.metrics else Diagnostics()
+        if self.devices.is_chief:
+            reports.write_evaluation(
+                self.output_dir, evaluation, diagnostics, self.global_step, self.task.metric_prefix
+            )
+        return diagnostics
 
-    def _train_in(self, folder: str, plan: Plan, needs_start_again: bool) -> None:
-        state, seed = self._state_in(folder, plan), plan.hyperparameters.random_seed
+    def _train_in(self, folder: str, plan: Plan, needs_start_again: bool, has_room: bool = False) -> None:
+        state = RunState(identity.identity_of(plan)) if has_room else self._state_in(folder, plan)
+        seed = plan.hyperparameters.random_seed
+        vars(self).pop("model", None)  # An earlier run's, which need not be in memory beside the new one.
+        gc.collect()
         first = (
             load_checkpoint(Checkpoints(folder).path(state.step)) if state.step else _first_checkpoint(plan)
         )
@@ -130,6 +143,9 @@ class Job:
         if not needs_start_again:
             plan.start.weights.clear()
 
+        if not plan.hyperparameters.num_train_steps:
+            self._end_at_once(folder, plan, state)
+            return
         if plan.evaluate_start and not state.step:
             metrics = plan.evaluate_start(self.infer(plan.run.eval_batch_size)).metrics
             log.info("Before training, the eval loss is %.4f.", metrics["loss"])
@@ -142,6 +158,17 @@ class Job:
         gc.collect()  # Traced functions refer to themselves, and would keep the optimizer's slots alive.
         if self.devices.is_chief and folder != self.path(TRIAL) and not is_drawn:
             self._plot(folder, state, plan)
+
+    def _end_at_once(self, folder: str, plan: Plan, state: RunState) -> None:
+        """A run of no steps still leaves a checkpoint, by which the same command knows the folder for its own."""
+        self.global_step = 0
+        if self.devices.is_chief:
+            Checkpoints(folder).save(
+                state, snapshot(plan.task, self.model, 0, plan.kept_weights, plan.notes), {}
+            )
+            trial = Checkpoints(self.path(TRIAL)).latest()
+            if trial and plan.notes["recipe"].get("has_lost"):
+                self._plot(folder, state, dataclasses.replace(plan, follows_trial=True))
 
     def _plot(self, folder: str, state: RunState, plan: Plan) -> None:
         """After a trial, the picture also has the trial's curves, since only that run has validation rows."""
@@ -181,7 +208,7 @@ class Job:
     def _restart_folder(self, seed: int) -> str:
         return self.path(f"restarts/seed-{seed}")
 
-    def _train_restarts(self, plan: Plan, restarts: int) -> None:
+    def _train_restarts(self, plan: Plan, restarts: int, needs_start_again: bool) -> None:
         """Trains with consecutive seeds, and loads the model that scores best."""
         seeds = range(plan.hyperparameters.random_seed, plan.hyperparameters.random_seed + restarts)
         self._make_room_unless_begun(self._restart_folder(seeds[0]), plan)
@@ -190,7 +217,7 @@ class Job:
             log.info("Restart %d of %d, with seed %d.", len(runs) + 1, restarts, seed)
             hyperparameters = dataclasses.replace(plan.hyperparameters, random_seed=seed)
             reseeded = dataclasses.replace(plan, hyperparameters=hyperparameters)
-            self._train_in(self._restart_folder(seed), reseeded, needs_start_again=seed != seeds[-1])
+            self._train_in(self._restart_folder(seed), reseeded, needs_start_again or seed != seeds[-1])
             evaluation = plan.evaluate(self.infer(plan.run.eval_batch_size))
             runs.append({"seed": seed, "global_step": self.global_step, **evaluation.metrics})
         metric = plan.deciding_metric(evaluation)

@@ -68,6 +68,9 @@ def write(
             parts.append(f"The rest is in {file_name}.")
 
     recipe = notes.get("recipe", {})
+    if recipe.get("starts"):
+        starts = recipe["starts"]
+        parts += ["## The starts that were tried", _table(list(starts[0]), [row.values() for row in starts])]
     flags = {"recipe": recipe.get("name")} | recipe.get("chosen", {}) | recipe.get("given", {})
     parts += ["## Settings", _table(["flag"], [[flag] for flag in as_flags(flags)])]
     for picture in ("curves", "confusion_matrix") if metrics else ("curves",):

@@ -1,6 +1,7 @@
 """All that is decided about a training run before its first step."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -25,6 +26,8 @@ class Plan:
         follows_trial: whether a run without the validation rows came first.
         eval_name: what the log calls the data of `evaluate`.
         tolerance: a later step, whose rate is lower, counts as the best unless an earlier one beat it by more.
+        deadline: the value of `time.monotonic()` at which training ends, however far it has come.
+        later_steps: those of a run that is to follow this one, for the estimate of the time left.
         first_weights: makes the weights to begin with, in place of `start`'s. A resumed run never calls it.
         kept_weights: weights that the task does not use, and that the model folder keeps.
         notes: JSON values that the model folder stores.
@@ -42,6 +45,8 @@ class Plan:
     follows_trial: bool = False
     eval_name: str = "eval"
     tolerance: float | None = None
+    deadline: float = math.inf
+    later_steps: int = 0
     first_weights: Callable[[], dict[str, np.ndarray]] | None = None
     kept_weights: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     notes: dict[str, Any] = dataclasses.field(default_factory=dict)

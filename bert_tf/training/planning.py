@@ -2,8 +2,8 @@
 
 import dataclasses
 import functools
-import re
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,17 +12,15 @@ from bert_tf.checkpoints.name_table import top_layer
 from bert_tf.data import batching
 from bert_tf.data.batching import Examples, TrainingData
 from bert_tf.data.hold_out import validation_split
-from bert_tf.devices.strategy import Devices
 from bert_tf.errors import UserError
 from bert_tf.options.data import TableOptions
 from bert_tf.options.fields import options_of
 from bert_tf.options.fine_tuning import FineTuningHyperparameters, FineTuningOptions, FineTuningRun
 from bert_tf.options.training import LENGTHS
-from bert_tf.tasks import mean_layer, recipe
+from bert_tf.tasks import answering, mean_layer, recipe
 from bert_tf.tasks.base import Evaluation, Infer
 from bert_tf.tasks.calibration import Calibration
-from bert_tf.tasks.task import Task, score_examples
-from bert_tf.text.tokenizer import TextTokenizer
+from bert_tf.tasks.task import LinearHead, Task, score_examples
 from bert_tf.training import freezing, start
 from bert_tf.training.plan import Plan
 from bert_tf.training.preparation import Prepared
@@ -34,6 +32,7 @@ _NOTED = (
     "warmup_proportion",
     "validation_fraction",
     "refit",
+    "fine_tune",
     "keep_best_model",
     "mine_negatives",
     "keep_layers",
@@ -49,20 +48,30 @@ class FineTuningPlan(Plan):
     num_examples: int  # Labelled or not.
     num_unlabelled: int
     trial: Calibration | None  # What an earlier run without the validation rows found.
-    rescaling: Calibration | None  # As in `TrainingSetup`.
+    linear_head: LinearHead | None  # As in `TrainingSetup`, as is the next.
+    rescaling: Calibration | None
 
 
-def make_plan(prepared: Prepared, devices: Devices, trial: Calibration | None = None) -> FineTuningPlan:
-    """After a `trial`, the plan trains on all the rows, and has none to validate on."""
+def make_plan(prepared: Prepared, trial: Calibration | None = None, has_lost: bool = False) -> FineTuningPlan:
+    """A plan that follows an earlier run has no rows to validate on, and learns from all.
+
+    Args:
+        prepared: the run.
+        trial: what the earlier run found, if it is to be repeated on all the rows.
+        has_lost: whether the earlier run did no better than its linear head, which is then all that is fitted.
+    """
     options, distillation, examples = prepared.options, prepared.distillation, prepared.data.examples
     is_held = np.zeros(batching.count(examples), bool)
-    if examples and not trial:
+    if examples and not (trial or has_lost):
         is_held[_validation_rows(prepared)] = True
+    cannot_compare = options.run.fine_tune == "if_better" and not (trial or is_held.any())
+    if has_lost or cannot_compare:
+        options = options.with_run(fine_tune="never")
     validation = batching.select(examples, is_held) if is_held.any() else {}
     kept = batching.select(examples, ~is_held) if validation else examples
 
     unlabelled = distillation.unlabelled if distillation else {}
-    setup = prepared.task.for_training(kept or unlabelled, prepared.start, options, devices)
+    setup = prepared.task.for_training(kept or unlabelled, prepared.start.encoder, options)
     task, kept = setup.task, setup.examples if kept else {}
     if distillation:
         data, objective = distillation.training_data(task, kept, is_held)
@@ -72,7 +81,7 @@ def make_plan(prepared: Prepared, devices: Devices, trial: Calibration | None = 
     num_examples = batching.count(kept) + batching.count(unlabelled)
     steps_an_epoch = num_examples / options.hyperparameters.train_batch_size
     hyperparameters = _with_steps(options, steps_an_epoch)
-    freezing.check(hyperparameters, mean_layer.removed(prepared.start).config)
+    freezing.check(hyperparameters, mean_layer.removed(prepared.start.checkpoint).config)
     validates = bool(validation) and not options.watches_eval_data
     evaluate: Callable[[Infer], Evaluation] = functools.partial(task.evaluate, prepared.data)
     if validates:
@@ -83,7 +92,11 @@ def make_plan(prepared: Prepared, devices: Devices, trial: Calibration | None = 
         data=data,
         hyperparameters=hyperparameters,
         run=_with_evaluations(
-            options, validates, steps_an_epoch, hyperparameters.num_train_steps, is_refit=trial is not None
+            options,
+            validates,
+            steps_an_epoch,
+            hyperparameters.num_train_steps,
+            is_refit=bool(trial or has_lost),
         ),
         evaluate=evaluate,
         objective=objective,
@@ -95,7 +108,12 @@ def make_plan(prepared: Prepared, devices: Devices, trial: Calibration | None = 
         kept_weights={
             name: value for name, value in setup.start.weights.items() if top_layer(name) in task.kept_layers
         },
-        notes=_notes(options, task, trial),
+        notes=_notes(prepared, task, trial, has_lost),
+        deadline=prepared.deadline,
+        later_steps=round(hyperparameters.num_train_steps / (1 - is_held.mean()))
+        if validates and options.run.refit
+        else 0,
+        linear_head=setup.linear_head,
         examples=setup.examples,
         num_examples=num_examples,
         validation=validation,
@@ -105,21 +123,26 @@ def make_plan(prepared: Prepared, devices: Devices, trial: Calibration | None = 
     )
 
 
+def resumed_plan(prepared: Prepared, stored: Mapping[str, Any]) -> FineTuningPlan:
+    """The plan of a run that has begun. What it `stored` of an earlier trial spares it that trial."""
+    options = prepared.options
+    if stored["name"] != options.run.recipe:
+        return make_plan(prepared)
+    trial = Calibration(**stored["calibration"]) if "calibration" in stored else None
+    # Fine-tuning that has lost gets another chance under other flags.
+    plan = make_plan(prepared, trial, stored.get("has_lost", False))
+    is_same = json.loads(json.dumps(plan.notes["recipe"]["given"])) == stored.get("given")
+    return plan if is_same or not stored.get("has_lost") else make_plan(prepared)
+
+
 def _validation_rows(prepared: Prepared) -> list[int]:
     options, data = prepared.options, prepared.data
-    if not options.run.validation_fraction:
+    if not options.run.validation_fraction or options.run.fine_tune == "never":
         return []
-    texts = _spelled(prepared.task.tokenizer, data.examples["input_ids"])
+    texts = answering.spelled(prepared.task.tokenizer, data.examples["input_ids"])
     classes = data.examples[data.stratify_by] if data.stratify_by else None
     fewest = 1 if _user_selects(options) and not options.watches_eval_data else recipe.ENOUGH_TO_CHOOSE
     return validation_split(texts, classes, options.run.validation_fraction, options.seed, fewest).held
-
-
-def _spelled(tokenizer: TextTokenizer, ids: np.ndarray) -> list[str]:
-    """Each example's text, from its tokens. An example may be one window of a record, or several texts."""
-    pieces = [re.sub(r"^(##|Ġ|▁)", "", piece) for piece in tokenizer.vocab]
-    rows = ids.reshape(len(ids), -1)
-    return ["".join([pieces[id] for id in row[row > 0].tolist()]) for row in rows]
 
 
 def _user_selects(options: FineTuningOptions) -> bool:
@@ -135,6 +158,7 @@ def _with_steps(options: FineTuningOptions, steps_an_epoch: float) -> FineTuning
     steps = options.hyperparameters.num_train_steps or max(
         int(steps_an_epoch * options.run.num_train_epochs), 1
     )
+    steps = 0 if options.run.fine_tune == "never" else steps
     return dataclasses.replace(
         options.hyperparameters,
         num_train_steps=steps,
@@ -161,18 +185,22 @@ def _with_evaluations(
     )
 
 
-def _notes(options: FineTuningOptions, task: Task, trial: Calibration | None) -> dict[str, Any]:
+def _notes(prepared: Prepared, task: Task, trial: Calibration | None, has_lost: bool) -> dict[str, Any]:
     """What the model folder stores of the run: enough to resume it, and to repeat it."""
-    noted = {*options_of(FineTuningHyperparameters, type(task)), *_NOTED}
+    options, noted = prepared.options, {*options_of(FineTuningHyperparameters, type(task)), *_NOTED}
     stored: dict[str, Any] = {
         "name": options.run.recipe,
         "given": {name: options.value(name) for name in sorted(options.explicit) if name in noted},
         "chosen": dict(options.chosen),
-        "start": start.source_digest(options.model.init_checkpoint or task.default_model),
+        "start": start.source_digest(prepared.start.source),
         "watches_eval_data": options.watches_eval_data,
     }
+    if prepared.start.trials:
+        stored["starts"] = list(prepared.start.trials)
     if trial:
         stored["calibration"] = dataclasses.asdict(trial)
+    if has_lost:
+        stored["has_lost"] = True
     column_flags = [name for name in options_of(TableOptions) if name.endswith("_column")]
     columns = {name: options.value(name) for name in column_flags if options.value(name)}
     return {"recipe": stored, "columns": columns} if columns else {"recipe": stored}

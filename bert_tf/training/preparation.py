@@ -2,6 +2,8 @@
 
 import dataclasses
 import logging
+import math
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -9,16 +11,20 @@ import tensorflow as tf
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.data import batching
 from bert_tf.devices.strategy import Devices
-from bert_tf.options.fields import options_of, pick
+from bert_tf.modeling.config import BertConfig
+from bert_tf.options.fields import options_of, pick, refuse
 from bert_tf.options.fine_tuning import FineTuningOptions
 from bert_tf.tasks import answering, catalog, custom, recipe
+from bert_tf.tasks.frozen_encoder import FrozenEncoder
 from bert_tf.tasks.recipe import Facts
 from bert_tf.tasks.task import Task, TaskData, makers_length
 from bert_tf.tasks.weights import dropped_labels, keeps_head
 from bert_tf.text import sequences
 from bert_tf.training import teacher
+from bert_tf.training.clock import Clock
 from bert_tf.training.distillation import Distillation
 from bert_tf.training.job import Job
+from bert_tf.training.start import Start
 
 log = logging.getLogger(__name__)
 
@@ -29,9 +35,10 @@ _MEASURED_INPUTS = 2000
 class Prepared:
     task: Task
     data: TaskData
-    start: Checkpoint
+    start: Start
     options: FineTuningOptions  # With the recipe's choices.
     distillation: Distillation | None = None
+    deadline: float = math.inf  # For the last training step, by `time.monotonic()`.
 
 
 def for_trained_model(
@@ -44,42 +51,65 @@ def for_trained_model(
     data = task_type.read(options, checkpoint)
     length = {"max_seq_length": makers_length(task_type, checkpoint)} if options.is_auto else {}
     task = catalog.create_task(task_type, checkpoint, **length | data.fields | dict(options.task))
-    return Prepared(*task.prepare(data, checkpoint, options, devices), checkpoint, options)
+    task, data = task.prepare(data, checkpoint, options, devices)
+    return Prepared(task, data, Start(FrozenEncoder(checkpoint, devices), ""), options)
 
 
-def for_training(job: Job, task_type: type[Task], start: Checkpoint, options: FineTuningOptions) -> Prepared:
-    teachers_model = teacher.load(options.student.teacher, task_type) if options.student.teacher else None
-    # Without a training file, the teacher says what there is to learn.
-    described = (
-        teacher.lend_labels(teachers_model, start) if teachers_model and not options.has_labels else start
-    )
-
-    data = task_type.read(options, described)
+def for_training(
+    task_type: type[Task],
+    data: TaskData,
+    start: Start,
+    options: FineTuningOptions,
+    clock: Clock,
+    share_of_time: float = 1.0,
+    teaching: tuple[Job, Checkpoint] | None = None,
+) -> Prepared:
+    """Plans for `share_of_time` of what the `clock` has left. A student's `teaching` is its job and its teacher."""
+    checkpoint = described = start.checkpoint
+    if teaching and not options.has_labels:  # The teacher then says what there is to learn.
+        described = teacher.lend_labels(teaching[1], checkpoint)
     task = catalog.create_task(task_type, described, **data.fields | dict(options.task))
-    _check(task, start)
+    _check(task, start, options)
+    operations = share_of_time * clock.operations_left()
     if options.is_auto and task.fits_length and data.train:
-        options = _choose_length(task, data, start, options)
+        options = _choose_length(task, data, checkpoint.config, options, operations)
         length = {
-            name: value for name, value in options.chosen.items() if name in ("max_seq_length", "truncation")
+            name: options.chosen[name] for name in ("max_seq_length", "truncation") if name in options.chosen
         }
         task = dataclasses.replace(task, **length)
-    task, data = task.prepare(data, described, options, job.devices)
-    distillation = Distillation(job, teachers_model, task, data, start, options) if teachers_model else None
+    task, data = task.prepare(data, described, options, start.encoder.devices)
+    distillation = Distillation(*teaching, task, data, checkpoint, options) if teaching else None
     if distillation:
         task = dataclasses.replace(task, **distillation.inherited_settings)
 
+    facts = _facts(task, data, start, distillation)
+    for_one = recipe.operations(checkpoint.config, facts.mean_tokens)
+    for_scoring = for_one * _count(task, data.eval)
+    operations = max(operations - for_scoring, operations / 10)
+    start.encoder.most_tokens = operations / for_one * facts.mean_tokens
     options = _choose_selection(options, data)
     if options.is_auto:
-        options = task.recipe(options, _facts(task, data, start, distillation), data.examples)
+        # A linear head first runs the model over the examples that it has not seen in its trial.
+        unseen = max(facts.num_examples - start.encoder.num_known, 0)
+        facts = dataclasses.replace(
+            facts, operations_left=max(operations - unseen * for_one, operations / 10)
+        )
+        options = task.recipe(options, facts, data.examples)
     task = dataclasses.replace(task, **pick(type(task), options.chosen))
-    return Prepared(task, data, start, options, distillation)
+    return Prepared(task, data, start, options, distillation, clock.deadline(for_scoring))
 
 
-def _check(task: Task, start: Checkpoint) -> None:
+def _count(task: Task, records: Any) -> int:
+    return sum(1 for _ in answering.inputs_of(task, records))
+
+
+def _check(task: Task, start: Start, options: FineTuningOptions) -> None:
     if task.name not in catalog.TASKS:
-        custom.check_storable(task, start.config)
-    dropped = dropped_labels(task, start)
-    if dropped:
+        custom.check_storable(task, start.checkpoint.config)
+    if not task.starts.single:
+        refuse(options.explicit, ["fine_tune"], f"on the task {task.name}")
+    dropped = dropped_labels(task, start.checkpoint)
+    if dropped and not start.trials:
         log.warning(
             "The starting model also gives %s. The training data has no such label, so the new model gets a new "
             "head that never gives it. To keep a label, add rows that have it.",
@@ -88,20 +118,28 @@ def _check(task: Task, start: Checkpoint) -> None:
 
 
 def _choose_length(
-    task: Task, data: TaskData, start: Checkpoint, options: FineTuningOptions
+    task: Task, data: TaskData, config: BertConfig, options: FineTuningOptions, operations: float
 ) -> FineTuningOptions:
+    """The length is shortened where `operations` would not do for one pass over the training and eval data."""
     stride = -(-len(data.train) // _MEASURED_INPUTS)
     texts = answering.as_tensors(task, list(answering.inputs_of(task, data.train[::stride])))
-    lengths = sequences.markers(task.tokenizer, len(texts))
-    for values in texts.values():
-        tokens = sequences.lengths_of(task.tokenizer.tokenize(tf.reshape(values, [-1])))
-        lengths += tf.reduce_max(
-            tf.reshape(tokens, [len(values), -1]), axis=1
-        )  # Of several choices, the longest.
-    truncation = options_of(type(task)).get("truncation")
-    has_windows = truncation is not None and "windows" in truncation.choices
-    positions = start.config.max_position_embeddings
-    return recipe.choose_length(options, np.asarray(lengths), task.max_seq_length, positions, has_windows)
+    # Of a classifier's feature columns, only those that hold texts are read as tokens.
+    counted = [*getattr(task, "text_names", texts), *getattr(task, "further_texts", ())]
+    lengths = np.full(len(next(iter(texts.values()))), sequences.markers(task.tokenizer, len(counted)))
+    for name in counted:
+        tokens = sequences.lengths_of(task.tokenizer.tokenize(tf.reshape(texts[name], [-1]))).numpy()
+        lengths += tokens.reshape(len(lengths), -1).max(axis=1)  # Of several choices, the longest.
+    inputs = min(len(data.train), _MEASURED_INPUTS) + len(data.eval)
+    for affordable in (config.max_position_embeddings, 384, 256, 192, 128, 96, 64, 48):
+        if inputs * recipe.operations(config, np.minimum(lengths, affordable).mean()) <= 0.8 * operations:
+            break
+    options = recipe.choose_length(
+        options, lengths, task.max_seq_length, config.max_position_embeddings, affordable
+    )
+    is_cut = lengths > (options.value("max_seq_length") or task.max_seq_length)
+    if "truncation" in options_of(type(task)) and is_cut.mean() > 0.1:
+        return options.choose(truncation="head_and_tail")  # A document's verdict often stands at its end.
+    return options
 
 
 def _choose_selection(options: FineTuningOptions, data: TaskData) -> FineTuningOptions:
@@ -115,7 +153,8 @@ def _choose_selection(options: FineTuningOptions, data: TaskData) -> FineTuningO
     return options.choose(best_metric=data.best_metric) if data.best_metric else options
 
 
-def _facts(task: Task, data: TaskData, start: Checkpoint, distillation: Distillation | None) -> Facts:
+def _facts(task: Task, data: TaskData, chosen: Start, distillation: Distillation | None) -> Facts:
+    start = chosen.checkpoint
     unlabelled = distillation.unlabelled if distillation else {}
     masks = [part["input_mask"] for part in (data.examples, unlabelled) if part]
     tokens = np.concatenate([mask.reshape(len(mask), -1).sum(axis=1) for mask in masks])
@@ -125,6 +164,8 @@ def _facts(task: Task, data: TaskData, start: Checkpoint, distillation: Distilla
         keeps_head=keeps_head(task, start),
         has_pooler=start.has("pooler"),
         is_sentence_encoder=start.sentence is not None,
+        is_fine_tuned=start.task not in (None, "pretraining"),
+        is_chosen=bool(chosen.trials),
         num_examples=len(tokens),
         num_unlabelled=batching.count(unlabelled),
         mean_tokens=float(tokens.mean()),

@@ -14,8 +14,9 @@ _SECONDS_BETWEEN_LINES = 15
 class Progress:
     """Shows the step, a moving average of the loss, the speed and the time that is left."""
 
-    def __init__(self, first_step: int, total_steps: int, batch_size: int) -> None:
-        self._total_steps, self._batch_size = total_steps, batch_size
+    def __init__(self, first_step: int, total_steps: int, batch_size: int, later_steps: int = 0) -> None:
+        """The time that is left includes `later_steps`, of a run that is to follow."""
+        self._total_steps, self._batch_size, self._later_steps = total_steps, batch_size, later_steps
         self._bar = tqdm(
             total=total_steps,
             initial=first_step,
@@ -38,7 +39,7 @@ class Progress:
         else:
             first_time, first_step = self._timed_from
             seconds_per_step = (now - first_time) / (step - first_step)
-            left = tqdm.format_interval(seconds_per_step * (self._total_steps - step))
+            left = tqdm.format_interval(seconds_per_step * (self._total_steps + self._later_steps - step))
             status += f", {self._batch_size / seconds_per_step:,.1f} examples/s, {left} left"
         self._bar.set_postfix_str(status, refresh=False)
         self._bar.update(len(losses))

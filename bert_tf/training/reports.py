@@ -33,17 +33,19 @@ _OWN_REMEDIES = {
     "bm25": "Search with --hybrid, which uses both, or start from a larger sentence encoder in the texts' language.",
 }
 _REMEDY = (
-    "Check the labels in mistakes.csv, add examples, or start from a larger --init_checkpoint in the texts' "
-    "language. If you set the rate or the steps, leave them to --recipe=auto."
+    "Look for wrong labels with check_labels, add examples, or try larger models with --candidates. "
+    "If you set the rate or the steps, leave them to --recipe=auto."
 )
 
 
-def write_evaluation(folder: str, evaluation: Evaluation, global_step: int, prefix: str) -> Diagnostics:
+def write_evaluation(
+    folder: str, evaluation: Evaluation, diagnostics: Diagnostics, global_step: int, prefix: str
+) -> None:
     """Writes the report in `folder` and prints the scores. `prefix` is what the original puts before their names."""
     outputs.reserve(folder, list(evaluation.files))  # A user's task may bring names of its own.
     predictions.write_files(folder, evaluation.files)
     if not evaluation.metrics:
-        return Diagnostics()
+        return
     files.write_json(os.path.join(folder, "metrics.json"), evaluation.metrics | {"global_step": global_step})
     results = {prefix + name: f"{value:.8g}" for name, value in evaluation.metrics.items()}
     results["global_step"] = str(global_step)
@@ -53,7 +55,6 @@ def write_evaluation(folder: str, evaluation: Evaluation, global_step: int, pref
     files.write(os.path.join(folder, "eval_results.txt"), text)
     print(text, end="", flush=True)
 
-    diagnostics = evaluation.explain()
     diagnostics.warnings[:0] = _not_better(evaluation.metrics, diagnostics.baselines)
     _write_baselines(os.path.join(folder, "baselines.json"), diagnostics.baselines)
     _write_tables(folder, evaluation, diagnostics)
@@ -61,7 +62,8 @@ def write_evaluation(folder: str, evaluation: Evaluation, global_step: int, pref
         log.info("%s", headline(evaluation.metrics, diagnostics.baselines))
     for warning in diagnostics.warnings:
         log.warning("%s", warning)
-    return diagnostics
+    for advice in diagnostics.advice:
+        log.info("%s", advice)
 
 
 def headline(metrics: Scores, baselines: Mapping[str, Scores]) -> str:

@@ -88,13 +88,8 @@ class Checkpoints:
         files.remove(self.path(state.step))  # A damaged one that was passed over.
         with files.new_folder(self.path(state.step), _STATE) as folder:
             write_model_folder(model, folder)
-            with tf.device("CPU:0"):
-                tf.raw_ops.SaveV2(
-                    prefix=os.path.join(folder, _SLOTS),
-                    tensor_names=list(slots),
-                    shape_and_slices=[""] * len(slots),
-                    tensors=[slot.value() for slot in slots.values()],
-                )
+            if slots:
+                _save_slots(os.path.join(folder, _SLOTS), slots)
             paths = (
                 os.path.join(inner, name) for inner, _, names in files.gfile.walk(folder) for name in names
             )
@@ -145,6 +140,14 @@ _UNREADABLE = (
     KeyError,
     TypeError,
 )
+
+
+def _save_slots(prefix: str, slots: Mapping[str, tf.Variable]) -> None:
+    with tf.device("CPU:0"):
+        values = [slot.value() for slot in slots.values()]
+        tf.raw_ops.SaveV2(
+            prefix=prefix, tensor_names=list(slots), shape_and_slices=[""] * len(slots), tensors=values
+        )
 
 
 def _checksum(path: str) -> int:

@@ -1,9 +1,11 @@
-"""The model that a run starts from: the named one, a default, its own earlier result, or random weights."""
+"""Loading the model that a run starts from: a named one, its own earlier result, or random weights."""
 
 import dataclasses
 import hashlib
 import logging
 import os
+from collections.abc import Sequence
+from typing import Any, Self
 
 from bert_tf import files
 from bert_tf.checkpoints.checkpoint import Checkpoint
@@ -11,11 +13,13 @@ from bert_tf.checkpoints.config_files import read_config
 from bert_tf.checkpoints.loading import load_named
 from bert_tf.checkpoints.model_folder import is_model_folder
 from bert_tf.checkpoints.name_table import is_head, top_layer
+from bert_tf.devices.strategy import Devices
 from bert_tf.errors import UserError
 from bert_tf.options.fine_tuning import FineTuningOptions
 from bert_tf.options.model import ModelOptions
 from bert_tf.options.training import RunOptions
 from bert_tf.tasks import mean_layer
+from bert_tf.tasks.frozen_encoder import FrozenEncoder
 from bert_tf.tasks.task import Task
 from bert_tf.text import vocabulary
 from bert_tf.training.resume import Checkpoints
@@ -23,20 +27,36 @@ from bert_tf.training.resume import Checkpoints
 log = logging.getLogger(__name__)
 
 
-def for_fine_tuning(task_type: type[Task], options: FineTuningOptions) -> Checkpoint:
-    model, student = options.model, options.student
-    if options.run.do_train and not (model.init_checkpoint or model.bert_config_file):
-        if student.teacher and student.keep_layers:
-            model = dataclasses.replace(model, init_checkpoint=student.teacher)
-        else:
-            log.info(
-                "No --init_checkpoint: starting from %s, which knows only English.", task_type.default_model
-            )
-            model = dataclasses.replace(model, init_checkpoint=task_type.default_model)
-    checkpoint = load(model, options.run)
+@dataclasses.dataclass(frozen=True)
+class Start:
+    """The model that fine-tuning starts from.
+
+    Attributes:
+        source: its path or Hub name. It is empty for random weights.
+        trials: if the run chose the model, the rows of starts.csv.
+    """
+
+    encoder: FrozenEncoder
+    source: str
+    trials: Sequence[dict[str, Any]] = ()
+
+    @classmethod
+    def load(
+        cls, task_type: type[Task], options: FineTuningOptions, devices: Devices, source: str | None
+    ) -> Self:
+        model = dataclasses.replace(options.model, init_checkpoint=source)
+        return cls(FrozenEncoder(for_task(task_type, options, model), devices), source or "")
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        return self.encoder.checkpoint
+
+
+def for_task(task_type: type[Task], options: FineTuningOptions, model: ModelOptions) -> Checkpoint:
+    checkpoint, keep_layers = load(model, options.run), options.student.keep_layers
     if not hasattr(task_type, "mean_pooling"):
         checkpoint = mean_layer.removed(checkpoint)
-    return _lowest_layers(checkpoint, student.keep_layers) if student.keep_layers else checkpoint
+    return _lowest_layers(checkpoint, keep_layers) if keep_layers else checkpoint
 
 
 def load(model: ModelOptions, run: RunOptions) -> Checkpoint:

@@ -6,7 +6,6 @@ import hashlib
 import io
 import logging
 import os
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from bert_tf.data.batching import Examples
 from bert_tf.errors import UserError
 from bert_tf.tasks import catalog
 from bert_tf.tasks.base import Infer, settings_of
+from bert_tf.tasks.frozen_encoder import example_keys
 from bert_tf.tasks.task import Task
 from bert_tf.tasks.weights import keeps_head, load_inference, with_glue_labels, with_numbered_labels
 from bert_tf.training.job import Job
@@ -88,7 +88,7 @@ class Teacher:
 
     def __call__(self, examples: Examples) -> Examples:
         inputs = {name: examples[name] for name in self.task.forward_inputs if name in examples}
-        keys = list(_keys(inputs))
+        keys = [key.hex() for key in example_keys(inputs)]
         new = list({key: row for row, key in enumerate(keys) if key not in self._known}.values())
         for start in range(0, len(new), _EXAMPLES_AT_ONCE):
             rows = new[start : start + _EXAMPLES_AT_ONCE]
@@ -119,10 +119,3 @@ class Teacher:
             files.write(
                 os.path.join(self._job.path(FOLDER), f"{self.fingerprint}-{keys[0]}.npz"), content.getvalue()
             )
-
-
-def _keys(inputs: Examples) -> Iterator[str]:
-    """One for each example, whatever its padding."""
-    for rows in zip(*inputs.values(), strict=True):
-        content = b"|".join(row.astype(np.int32).tobytes().rstrip(b"\0") for row in rows)
-        yield hashlib.blake2b(content, digest_size=12).hexdigest()

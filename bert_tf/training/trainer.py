@@ -66,6 +66,7 @@ class Trainer:
         )
         self._signal: int | None = None
         self._stopping = False
+        self._is_late = False
         self._longest_loop = 1  # Until one has been timed.
         self._losses: list[float] = []  # Since the last point on the curve.
 
@@ -94,7 +95,9 @@ class Trainer:
         plan, state = self._plan, self._state
         parts, place = self._options.gradient_accumulation_steps, DataPosition(*state.place)
         batches = Batches(plan.task, plan.data, plan.hyperparameters, self._devices, parts, place)
-        progress = Progress(state.step, self._last_step, plan.hyperparameters.train_batch_size)
+        progress = Progress(
+            state.step, self._last_step, plan.hyperparameters.train_batch_size, plan.later_steps
+        )
         writer = tf.summary.create_noop_writer()
         if self._devices.is_chief:
             writer = tf.summary.create_file_writer(os.path.join(self._output_dir, "logs"))
@@ -164,9 +167,11 @@ class Trainer:
         numbers = sum(values.shape.num_elements() for values in tf.nest.flatten(inputs.replicas))
         bytes_a_step = 4 * numbers / len(inputs.steps)
         longest = max(int(min(SECONDS_PER_LOOP / seconds_a_step, _BYTES_PER_LOOP / bytes_a_step)), 1)
-        mine = {"stops": self._signal is not None, "longest": longest}
+        is_late = time.monotonic() + SECONDS_PER_LOOP > self._plan.deadline
+        mine = {"stops": self._signal is not None, "is_late": is_late, "longest": longest}
         wishes = [json.loads(text) for text in self._devices.hosts.exchange(json.dumps(mine))]
         self._stopping = any(wish["stops"] for wish in wishes)
+        self._is_late = any(wish["is_late"] for wish in wishes) and inputs.steps.stop < self._last_step
         self._longest_loop = min(wish["longest"] for wish in wishes)
 
     def _summarize(self, **values: float) -> None:
@@ -175,10 +180,13 @@ class Trainer:
 
     def _evaluate_and_save(self) -> None:
         state, options = self._state, self._options
-        if self._is_due(options.eval_every_steps):
+        if self._is_due(options.eval_every_steps) or (self._is_late and options.keep_best_model):
             evaluation = self._plan.evaluate(self._infer)
             self._summarize(**{f"eval/{name}": value for name, value in evaluation.metrics.items()})
             self._judge(evaluation)
+        if self._is_late:
+            log.info("Stopping at step %d for --time_limit. The same command goes on from there.", state.step)
+            state.stopped_early = True
         is_wanted = self._stopping or state.stopped_early or state.step == state.best_step
         if self._devices.is_chief and (is_wanted or self._is_due(options.save_checkpoints_steps)):
             plan = self._plan
@@ -206,7 +214,8 @@ class Trainer:
 
     def _check_patience(self) -> None:
         state, patience = self._state, self._options.early_stopping_patience
-        best = self._best_step() if state.evaluations else 0
+        scores = {step: signed_score(str(state.metric), value) for step, value in state.evaluations}
+        best = max(scores, key=scores.__getitem__, default=0)
         since_best = sum(step > best for step, _ in state.evaluations)
         state.stopped_early = patience is not None and since_best >= patience
         if state.stopped_early:

@@ -8,7 +8,6 @@ import pytest
 
 from bert_tf.binaries import cli, process
 from bert_tf.options.files import GLUE_NAMES
-from bert_tf.options.tasks import DEFAULT_MODEL
 from bert_tf.tasks.classification.glue import GLUE_TASKS
 from tests.support import ROOT, refusal
 
@@ -29,7 +28,7 @@ def test_help_shows_at_most_30_flags_and_helpfull_all(capsys, binary):
 
 def test_help_shows_the_defaults_that_a_run_really_has(capsys):
     defaults = dict(shown_flags(capsys, "run_classifier", "--help"))
-    assert defaults["init_checkpoint"] == f"={DEFAULT_MODEL}"
+    assert "chosen from the data" in defaults["init_checkpoint"]
     assert "chosen from the data; 5e-05 with --recipe=original" in defaults["learning_rate"]
     assert defaults["random_seed"] == "=12345"
 

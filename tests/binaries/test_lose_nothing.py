@@ -33,6 +33,8 @@ COMMANDS = {
     "run_ner": _DISTILLING,
     "run_embedding": _DISTILLING,
     "run_pretraining": _RUN | {"input_file": "texts.txt", "eval_file": "b.csv"},
+    "check_labels": _MODEL | _ANSWERS | {"train_file": "a.csv"},
+    "select_rows": _MODEL | _ANSWERS | {"train_file": "a.csv", "unlabelled_file": "texts.txt"},
     "predict": _MODEL | _ANSWERS | {"input_file": "a.csv"},
     "extract_features": _MODEL | _ANSWERS | {"input_file": "a.csv"},
     "search": _ANSWERS

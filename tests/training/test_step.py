@@ -179,8 +179,7 @@ def test_each_step_compiles_whole_and_once_under_xla(name, tmp_path, monkeypatch
         results.append(setup.weights() | mean_losses(task, setup.examples, infer(setup.examples)) | losses)
     assert_same(*results, tolerance=1e-4)
     assert setup.batches.capacity, "The batches must have been packed."
-    for function in (setup.step._step, infer.step):
-        (concrete,) = function._list_all_concrete_functions()
+    for (concrete,) in (setup.step._step._list_all_concrete_functions(), infer.traced.values()):
         assert all(
             tensor.shape.is_fully_defined() for tensor in concrete.inputs if tensor.dtype != tf.resource
         )

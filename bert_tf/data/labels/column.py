@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from bert_tf.data.cells import Unusable, as_text, as_whole_number, is_missing, is_nan
+from bert_tf.data.cells import Unusable, as_text, as_whole_number, is_missing, is_nan, key
 from bert_tf.data.labels import lists
 from bert_tf.data.labels.problem_type import infer_problem_type
 from bert_tf.data.labels.spelling import canonical, parse_numbers, plain, to_number
-from bert_tf.data.rows import MULTI_LABEL, REGRESSION, Label, Schema
+from bert_tf.data.rows import MULTI_LABEL, REGRESSION, SINGLE_LABEL, Label, Schema
 from bert_tf.errors import UserError
 from bert_tf.options.data import TableOptions
 
@@ -72,7 +72,8 @@ class LabelColumn:
         else:
             unused = [canonical(self._named(str(at), self.name)) for at in range(width)]
             schema = self.known or Schema(kind, _classes(located, kind, unused, not problem_type), pair)
-            values = _as_classes(located, schema)
+            off_topic = self.options.off_topic_labels if self.known and kind == SINGLE_LABEL else None
+            values = _as_classes(located, schema, off_topic or ())
         value_of: dict[Any, Label] = dict(zip(located, values, strict=True))
         return schema, [value_of[meanings[cell]] if cell in meanings else None for cell in self.cells]
 
@@ -198,19 +199,20 @@ def _classes(
     )
 
 
-def _as_classes(labels: Mapping[Label, str], schema: Schema) -> list[Label]:
-    """Each label as the schema spells it, whatever its letter case."""
+def _as_classes(labels: Mapping[Label, str], schema: Schema, off_topic: Collection[str]) -> list[Label]:
+    """Each label as the schema spells it, whatever its letter case. The marks in `off_topic` may stand too."""
     # Transformers calls the classes of a model without names LABEL_0, LABEL_1 and so on.
     classes = {label.removeprefix("LABEL_"): label for label in schema.labels}
     classes |= {canonical(label): label for label in schema.labels}
     for name, where in _names(labels, schema.problem_type).items():
         if name not in classes:
             alike = {label for spelling, label in classes.items() if spelling.casefold() == name.casefold()}
+            alike = alike or {mark for mark in off_topic if key(mark) == key(name)}
             if len(alike) != 1:
                 shown = ", ".join(map(repr, schema.labels[:20])) + (", ..." if schema.labels[20:] else "")
                 raise UserError(
                     f"{where} has the unknown label {name[:60]!r}. Change it to one of {shown}, or leave "
-                    "such rows out with --missing_labels."
+                    f"such rows out with --missing_labels{', or name it in --off_topic_labels' if off_topic else ''}."
                 )
             classes[name] = alike.pop()
     position = {label: number for number, label in enumerate(schema.labels)}

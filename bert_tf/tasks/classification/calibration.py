@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bert_tf.tasks.calibration import SCALES, Calibration, softmax_scale
+from bert_tf.tasks.calibration import SCALES, Calibration, sigmoid_scale, softmax_scale
 from bert_tf.tasks.classification import class_weights
 from bert_tf.tasks.classification.settings import ClassifierSettings
 
@@ -124,21 +124,6 @@ def _match_shares(
         mean = shares * on_own + (1 - shares) * on_others
         shift[may_shift] += np.log(shares[may_shift] / (mean[may_shift] + 1e-12))
     return shift
-
-
-def sigmoid_scale(logits: np.ndarray, truth: np.ndarray) -> tuple[float, float]:
-    """One scale and one shift for all labels, fitted to Platt's (1999) softened targets."""
-    from scipy import optimize
-
-    positives, negatives = truth.sum(), truth.size - truth.sum()
-    targets = np.where(truth, (positives + 1) / (positives + 2), 1 / (negatives + 2))
-
-    def loss(values: np.ndarray) -> float:
-        scaled = logits.astype(float) * values[0] + values[1]
-        return np.sum(np.logaddexp(0, scaled) - targets * scaled) / len(truth)
-
-    scale, shift = optimize.minimize(loss, [1.0, 0.0], bounds=[SCALES, (-10, 10)]).x
-    return round(float(scale), 3), round(float(shift), 3)
 
 
 def best_thresholds(probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from bert_tf.data.table import Table
 from bert_tf.data.tables import open_table
 from bert_tf.errors import UserError
 from bert_tf.options.data import TableOptions
+from bert_tf.runtime.features import names_of
 
 log = logging.getLogger(__name__)
 
@@ -47,11 +48,11 @@ def read_unlabelled_rows(source: str | Table, options: TableOptions, schema: Sch
         raise UserError("--predict_file is read twice, so it must be a file. `predict` reads standard input.")
 
     def read() -> Iterator[Row]:
-        for where, record in records.read_located(
-            source, options, ["text", "text_b"] if schema.pair else ["text"]
-        ):
+        texts, features = ["text", "text_b"] if schema.pair else ["text"], names_of(options.features)
+        for where, record in records.read_located(source, options, [*texts, *features]):
             second = record["text_b"].strip() if schema.pair else None
-            yield Row(record["text"].strip(), second, None, where, others=record.get(records.OTHERS))
+            others = {name: record[name] for name in features} | record.get(records.OTHERS, {})
+            yield Row(record["text"].strip(), second, None, where, others=others)
 
     rows = StreamedRows(read)
     if not len(rows):

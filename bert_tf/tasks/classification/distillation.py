@@ -21,6 +21,8 @@ from bert_tf.tasks.distillation import TEMPERATURE, Distiller, divergence
 class LabelDistiller(Distiller[Classification]):
     @staticmethod
     def teacher_options(student: Classification, teacher: Checkpoint) -> dict[str, Any]:
+        if teacher.settings.get("features"):
+            raise UserError("--teacher reads feature columns, which no student does. Choose another teacher.")
         problem_type = teacher.settings.get("problem_type", SINGLE_LABEL)
         # A published reranker is a regressor of one logit, which is what our one label `relevant` has too.
         is_reranker = student.problem_type == MULTI_LABEL and len(teacher.weights["classifier/bias"]) == 1

@@ -9,7 +9,7 @@ import numpy as np
 from bert_tf.data.rows import REGRESSION, SINGLE_LABEL
 from bert_tf.options.fine_tuning import FineTuningOptions
 from bert_tf.tasks import mean_layer, recipe
-from bert_tf.tasks.classification import class_weights, linear_start
+from bert_tf.tasks.classification import class_weights, linear_head
 from bert_tf.tasks.classification.settings import ClassifierSettings
 from bert_tf.tasks.recipe import Facts
 
@@ -20,6 +20,13 @@ def auto(
     task: ClassifierSettings, options: FineTuningOptions, facts: Facts, counts: np.ndarray | None
 ) -> FineTuningOptions:
     """`counts` has the examples of each label. It is None if only a teacher labels the examples."""
+    if options.has_only_names:
+        return options.choose(
+            fine_tune="never",
+            mean_pooling=mean_layer.fits(facts.config),
+            predict_batch_size=32,
+            eval_batch_size=32,
+        )
     if counts is None:
         num_labels, rare_labels, smallest_share = len(task.labels), [], 1.0
         options = options.choose(linear_start=False, scale_targets=False)  # Both are fitted to labels.
@@ -38,10 +45,13 @@ def auto(
     options = _choose_targets(task, options, facts, rare_labels, smallest_share)
 
     epoch_factor = 0.3 if facts.in_windows else 1.0  # Each text is then several sequences.
-    if options.value("linear_start") and not task.pair:
+    has_linear_head = bool(options.value("linear_start"))
+    if has_linear_head and not task.pair:
         # The better the encoder, the nearer a linear model of its vectors is to the end.
         epoch_factor *= 0.6 / recipe.relative_size(facts.config) ** 0.25
-    options = recipe.auto(options, dataclasses.replace(facts, epoch_factor=epoch_factor))
+    options = recipe.auto(
+        options, dataclasses.replace(facts, epoch_factor=epoch_factor, has_linear_head=has_linear_head)
+    )
     if rare_labels and "early_stopping_patience" in options.chosen:
         options = options.choose(best_metric="macro_f1")  # Accuracy would not miss the rare labels.
     return options
@@ -49,15 +59,18 @@ def auto(
 
 def _choose_head(task: ClassifierSettings, options: FineTuningOptions, facts: Facts) -> FineTuningOptions:
     is_regression = task.problem_type == REGRESSION
-    if not facts.is_pretrained or options.value("bilstm") or (facts.keeps_head and not is_regression):
+    must_be_linear = bool(task.features) or options.run.fine_tune != "always"
+    keeps_head = facts.keeps_head and not (is_regression or facts.is_chosen or must_be_linear)
+    if not facts.is_pretrained or options.value("bilstm") or keeps_head:
         return options
-    if not linear_start.fits(facts.config, facts.has_pooler):
+    if not linear_head.fits(facts.config, facts.has_pooler):
         return options
+    # A text's meaning is in the mean of its tokens. But a model that was only pretrained compares a pair at [CLS].
+    knows_the_input = not task.pair or facts.is_chosen or facts.is_fine_tuned or must_be_linear
     return options.choose(
-        # One text's meaning is in the mean of its tokens. A pair is compared at [CLS], as in pretraining.
-        mean_pooling=not task.pair and mean_layer.fits(facts.config),
+        mean_pooling=knows_the_input and mean_layer.fits(facts.config),
         # A window's label is not known, so no linear model can be fitted to it.
-        linear_start=not facts.in_windows and (is_regression or not task.pair),
+        linear_start=not facts.in_windows and (is_regression or knows_the_input),
     )
 
 
@@ -82,7 +95,7 @@ def _choose_targets(
     if facts.num_labels == 2 and rare_labels:
         options = options.choose(positive_label=rare_labels[0])
     is_few_shot = facts.num_examples <= _FEW_SHOT * facts.num_labels
-    if is_few_shot and all(map(_is_word, task.labels)) and options.value("linear_start"):
+    if is_few_shot and all(map(_is_word, task.labels)) and options.value("linear_start") and not task.pair:
         options = options.choose(learn_label_names=True)
     return options
 

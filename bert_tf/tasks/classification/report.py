@@ -9,18 +9,19 @@ import numpy as np
 
 from bert_tf.data import batching
 from bert_tf.data.rows import MULTI_LABEL, REGRESSION, SINGLE_LABEL, Row
+from bert_tf.runtime import explain as explaining
 from bert_tf.tasks import answering, diagnostics
-from bert_tf.tasks.base import Diagnostics, Evaluation, Infer, Rows, mean_losses
-from bert_tf.tasks.classification import baselines, metrics, windows
-from bert_tf.tasks.classification.glue import GlueTask
+from bert_tf.tasks.base import Diagnostics, Evaluation, Infer, Record, Rows, mean_losses
+from bert_tf.tasks.classification import baselines, column_advice, metrics, windows
+from bert_tf.tasks.classification.classifier_files import ClassifierData
+from bert_tf.tasks.classification.coverage import Coverage
 from bert_tf.tasks.classification.settings import ClassifierSettings, decide
 
 _MOST_LABELS_FOR_MATRIX = 1000
 _LOGITS_AT_ONCE = 1 << 22
 _COMMONEST_CONFUSIONS = 100
 _GLUE_METRICS = ("accuracy", "f1", "matthews", "pearson", "spearman")
-# The values of --min_confidence that coverage.csv tries.
-_CONFIDENCES = (*np.arange(5) / 10, *np.arange(10, 19) / 20, 0.925, 0.95, 0.975, 0.99, 0.999)
+_MOST_EXPLAINED, _WORDS_TO_EXPLAIN = 10, 3000  # The second counts every word of every shortened text.
 
 
 class _Answers(NamedTuple):
@@ -31,24 +32,26 @@ class _Answers(NamedTuple):
     confidence: np.ndarray
 
 
-def evaluate(
-    task: ClassifierSettings, rows: Sequence[Row], infer: Infer, train: Sequence[Row], glue: GlueTask | None
-) -> Evaluation:
+def evaluate(task: ClassifierSettings, data: ClassifierData, infer: Infer) -> Evaluation:
     """A GLUE task gets its official metrics first, and no intervals or baselines."""
-    answers, loss = _answer(task, rows, infer)
-    truth, guess, confidence = answers
+    answers, loss = _answer(task, data.eval, infer)
+    (truth, guess, confidence), glue = answers, data.glue
     scores = metrics.scores(task, truth, guess)
     if glue:
         scores = {name: scores[name] for name in (*glue.metrics, *scores) if name in _GLUE_METRICS}
     scores["loss"] = loss
     if not glue:
         scores |= metrics.interval(task, truth, guess)
-    if not glue and task.problem_type == SINGLE_LABEL:
+    coverage = None
+    if task.problem_type == SINGLE_LABEL:
+        stand_ins = [row._replace(label=task.labels[0]) for row in data.off_topic]
+        off_topic = _answer(task, stand_ins, infer)[0].confidence if stand_ins else np.zeros(0)
+        coverage = Coverage(confidence, truth == guess, off_topic)
+    if coverage and not glue:
         scores["calibration_error"] = metrics.calibration_error(confidence, truth == guess)
-        if task.min_confidence:
-            scores["coverage"], scores["answered_accuracy"] = _coverage(answers, task.min_confidence)
+        scores |= coverage.scores(task.min_confidence)
 
-    explain = functools.partial(_explain, task, rows, () if glue else train, answers)
+    explain = functools.partial(_explain, task, data, answers, coverage, infer)
     size = len(task.labels)
     if task.problem_type != SINGLE_LABEL or size > _MOST_LABELS_FOR_MATRIX:
         return Evaluation(scores, explain=explain)
@@ -92,9 +95,10 @@ def _answer(task: ClassifierSettings, rows: Sequence[Row], infer: Infer) -> tupl
 
 
 def _explain(
-    task: ClassifierSettings, rows: Sequence[Row], train: Sequence[Row], answers: _Answers
+    task: ClassifierSettings, data: ClassifierData, answers: _Answers, coverage: Coverage | None, infer: Infer
 ) -> Diagnostics:
-    truth, guess, _ = answers
+    (truth, guess, _), rows = answers, data.eval
+    train = data.train if data.has_labels and not data.glue else ()
     tables, warnings = {"mistakes.csv": _mistakes(task, rows, answers)}, diagnostics.few_rows(len(rows))
     if task.problem_type != REGRESSION:
         counts = metrics.label_counts(task, truth, guess)
@@ -107,8 +111,8 @@ def _explain(
             )
         remedy = "Add examples of it, or train with --class_weights=balanced."
         warnings += diagnostics.never_predicted(task.labels, counts.predicted, counts.true, remedy)
-    if task.problem_type == SINGLE_LABEL:
-        tables["coverage.csv"] = _coverage_table(answers)
+    if coverage:
+        tables["coverage.csv"] = coverage.table()
         tables["confusions.csv"] = _confusions(task.labels, answers)
     warnings += diagnostics.leaks(
         [(row.text, row.text_b) for row in train],
@@ -117,23 +121,36 @@ def _explain(
     )
     simple_guesses = baselines.guesses(task.schema, train, rows) if train else {}
     simple_scores = {name: metrics.scores(task, truth, each) for name, each in simple_guesses.items()}
-    return Diagnostics(tables, simple_scores, warnings)
+    advice = coverage.advice() if coverage else []
+    if train:
+        own_score = next(iter(metrics.scores(task, truth, guess).values()))
+        verdict = column_advice.judge(task, train, rows, own_score)
+        warnings, advice = warnings + verdict.warnings, advice + verdict.advice
+    explained = [] if data.glue else _explained_mistakes(task, rows, answers, infer)
+    return Diagnostics(tables, simple_scores, warnings, advice, explained)
 
 
-def _coverage(answers: _Answers, min_confidence: float) -> tuple[float, float]:
-    """The share of rows that get a label, and the accuracy among those."""
-    answered = answers.confidence >= min_confidence
-    right = answered & (answers.truth == answers.guess)
-    return float(answered.mean()), float(right.sum() / max(answered.sum(), 1))
-
-
-def _coverage_table(answers: _Answers) -> Rows:
-    rows = []
-    for min_confidence in _CONFIDENCES:
-        coverage, accuracy = _coverage(answers, min_confidence)
-        if coverage:
-            rows.append(np.round([min_confidence, coverage, accuracy, coverage * accuracy], 4).tolist())
-    return ["min_confidence", "coverage", "accuracy", "right_of_all"], rows
+def _explained_mistakes(
+    task: ClassifierSettings, rows: Sequence[Row], answers: _Answers, infer: Infer
+) -> list[Record]:
+    """As many of the surest mistakes as can be explained in a few seconds."""
+    explained: list[Record] = []
+    words_left = _WORDS_TO_EXPLAIN
+    for index in _surest_mistakes(answers)[:_MOST_EXPLAINED]:
+        [record] = answering.inputs_of(task, [rows[index]])
+        words = max(sum(len(record[name].encode(errors="replace")) for name in task.text_names) // 5, 1)
+        cost = min(words, task.max_seq_length) if task.truncation != "windows" else words
+        deletions = min(words, 20)
+        words_left -= cost * deletions
+        if words_left < 0 and explained:
+            break
+        [answer] = explaining.explained([record], lambda some: answering.answer(task, some, infer), deletions)
+        labels = {
+            "label": _as_cell(task, answers.truth[index]),
+            "predicted": _as_cell(task, answers.guess[index]),
+        }
+        explained.append({**record, **answer, **labels, "where": rows[index].where})
+    return explained
 
 
 def _confusions(labels: Sequence[str], answers: _Answers) -> Rows:
@@ -144,19 +161,21 @@ def _confusions(labels: Sequence[str], answers: _Answers) -> Rows:
     return ["label", "predicted", "count"], rows
 
 
+def _surest_mistakes(answers: _Answers) -> np.ndarray:
+    """Their indices. The surest come first, because many of those are wrong labels."""
+    wrong = np.flatnonzero((answers.truth != answers.guess).reshape(len(answers.truth), -1).any(axis=1))
+    return wrong[np.argsort(-answers.confidence[wrong], kind="stable")]
+
+
 def _mistakes(task: ClassifierSettings, rows: Sequence[Row], answers: _Answers) -> Rows:
-    """The surest mistakes come first, because many of those are wrong labels."""
-    truth, guess, confidence = answers
-    wrong = np.flatnonzero((truth != guess).reshape(len(truth), -1).any(axis=1))
-    surest_first = wrong[np.argsort(-confidence[wrong], kind="stable")]
-    table = []
-    for index in surest_first[: diagnostics.MOST_MISTAKES]:
+    (truth, guess, confidence), table = answers, []
+    for index in _surest_mistakes(answers)[: diagnostics.MOST_MISTAKES]:
         row = rows[index]
-        texts = [getattr(row, name) for name in task.input_specs]
+        texts = [getattr(row, name) for name in task.text_names]
         labels = _as_cell(task, truth[index]), _as_cell(task, guess[index])
         table.append([row.id, *texts, *labels, float(f"{confidence[index]:.4g}"), row.where])
     measure = "error" if task.problem_type == REGRESSION else "confidence"
-    return ["id", *task.input_specs, "label", "predicted", measure, "where"], table
+    return ["id", *task.text_names, "label", "predicted", measure, "where"], table
 
 
 def _as_cell(task: ClassifierSettings, value: Any) -> str | float:

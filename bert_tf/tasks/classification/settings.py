@@ -9,8 +9,10 @@ from bert_tf.data.rows import MULTI_LABEL, REGRESSION, SINGLE_LABEL, Schema
 from bert_tf.errors import UserError
 from bert_tf.options.fields import refuse
 from bert_tf.options.files import ClassificationFiles
+from bert_tf.options.starts import FOR_CLASSIFIERS
 from bert_tf.options.tasks import ClassifierOptions
-from bert_tf.tasks.base import settings_of
+from bert_tf.runtime.features import Feature, names_of, num_ids
+from bert_tf.tasks.base import TOKEN_INPUTS, settings_of
 from bert_tf.tasks.task import Task, text_specs
 
 # The options that mean something only for some kinds of problem.
@@ -30,6 +32,8 @@ class ClassifierSettings(ClassifierOptions, Task):
     """`Classification` without its methods. `problem_type`, `labels` and `pair` follow from the data."""
 
     name = "classification"
+    forward_inputs = (*TOKEN_INPUTS, "feature_ids")
+    starts = FOR_CLASSIFIERS
     file_options = ClassificationFiles
     always_stored = ("max_seq_length", "bilstm", "truncation", "problem_type", "pair")
     training_only = ("class_weights", "label_smoothing", "scale_targets", "linear_start", "learn_label_names")
@@ -41,18 +45,36 @@ class ClassifierSettings(ClassifierOptions, Task):
     # While a regressor trains, its head gives standardised numbers. In the end these are folded into the head.
     target_means: tuple[float, ...] = ()
     target_scales: tuple[float, ...] = ()
+    features: tuple[Feature, ...] = ()  # What the model reads of the other columns.
 
     def __post_init__(self) -> None:
         unsuited = [name for name, problems in _ONLY_FOR.items() if self.problem_type not in problems]
         refuse(settings_of(self), unsuited, f"in {self.problem_type}")
+        if self.features and self.truncation == "windows":
+            raise UserError(
+                "A model with --feature_columns cannot read in windows. Choose another --truncation."
+            )
         if self.positive_label is not None and self.positive_label not in self.labels:
             raise UserError(
                 f"--positive_label={self.positive_label} is not one of {', '.join(self.labels[:20])}."
             )
 
     @property
+    def text_names(self) -> tuple[str, ...]:
+        return ("text", "text_b") if self.pair else ("text",)
+
+    @property
+    def further_texts(self) -> list[str]:
+        """The feature columns that are read after the last text."""
+        return [feature["name"] for feature in self.features if feature["kind"] == "text"]
+
+    @property
     def input_specs(self) -> dict[str, tf.TensorSpec]:
-        return text_specs("text", "text_b") if self.pair else text_specs("text")
+        return text_specs(*self.text_names, *names_of(self.features))
+
+    @property
+    def num_feature_ids(self) -> int:
+        return sum(map(num_ids, self.features))
 
     @property
     def keeps_mean_layer(self) -> bool:  # type: ignore[override]

@@ -1,8 +1,6 @@
 """One label, several labels or numbers, for a text or a pair of texts."""
 
 import dataclasses
-import functools
-import re
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -17,7 +15,7 @@ from bert_tf.data.rows import MULTI_LABEL, REGRESSION, SINGLE_LABEL, Row
 from bert_tf.devices.strategy import Devices
 from bert_tf.errors import UserError
 from bert_tf.modeling.config import BertConfig
-from bert_tf.modeling.layers import dense
+from bert_tf.modeling.layers import EmbeddingTable, dense
 from bert_tf.modeling.layout import shape_of
 from bert_tf.modeling.model import Bert, Tensors
 from bert_tf.modeling.ops import Mode
@@ -26,20 +24,24 @@ from bert_tf.tasks import answering, mean_layer
 from bert_tf.tasks.base import TOKEN_INPUTS, Evaluation, Infer, Record, cross_entropy
 from bert_tf.tasks.calibration import Calibration
 from bert_tf.tasks.classification import (
+    answer_files,
     calibration,
     class_weights,
     classifier_files,
-    linear_start,
+    feature_columns,
+    linear_head,
     metrics,
+    names,
     recipe,
     report,
     windows,
 )
 from bert_tf.tasks.classification.classifier_files import ClassifierData
+from bert_tf.tasks.classification.linear_head import TextHead
 from bert_tf.tasks.classification.settings import ClassifierSettings, decide
+from bert_tf.tasks.frozen_encoder import FrozenEncoder
 from bert_tf.tasks.recipe import Facts
 from bert_tf.tasks.task import TaskData, TrainingSetup
-from bert_tf.tasks.weights import encoder_inference
 from bert_tf.text import sequences
 
 
@@ -55,8 +57,8 @@ class Classification(ClassifierSettings):
     # From files to examples
 
     @classmethod
-    def read(cls, options: FineTuningOptions, start: Checkpoint) -> ClassifierData:
-        return classifier_files.read(options, start)
+    def read(cls, options: FineTuningOptions, trained: Checkpoint | None) -> ClassifierData:
+        return classifier_files.read(options, trained)
 
     def prepare(
         self, data: ClassifierData, start: Checkpoint, options: FineTuningOptions, devices: Devices
@@ -64,6 +66,8 @@ class Classification(ClassifierSettings):
         task, prepared = super().prepare(data, start, options, devices)
         if options.run.do_train and "mean_pooling" in options.task:  # Only training can add or remove it.
             task = dataclasses.replace(task, mean_pooling=options.task["mean_pooling"])
+        if options.has_only_names:
+            prepared.examples["label_weights"][len(self.labels) :] = 0  # The unlabelled texts.
         return task, prepared
 
     def targets(self, records: Sequence[Row]) -> Examples:
@@ -74,19 +78,23 @@ class Classification(ClassifierSettings):
         if self.problem_type == SINGLE_LABEL:
             return {"label": np.array([index[label] for label in labels], np.int32)}
         applies = np.zeros((len(records), len(index)), bool)
-        for row, names in zip(applies, labels, strict=True):
-            row[[index[name] for name in names]] = True
+        for row, own in zip(applies, labels, strict=True):
+            row[[index[name] for name in own]] = True
         return {"label": applies}
 
     def examples(self, records: Sequence[Row]) -> Examples:
         encode = windows.encode if self.truncation == "windows" else answering.encode_all
-        features = encode(self, answering.inputs_of(self, records))
-        return features | self.targets(records) | {"label_weights": np.ones(len(records), np.float32)}
+        inputs = encode(self, answering.inputs_of(self, records))
+        return inputs | self.targets(records) | {"label_weights": np.ones(len(records), np.float32)}
 
     # The model
 
     def heads(self, config: BertConfig) -> list[keras.layers.Layer]:
-        return [dense(config, config.hidden_size, len(self.labels) or 1, name="classifier")]
+        outputs = len(self.labels) or 1
+        heads = [dense(config, config.hidden_size, outputs, name="classifier")]
+        if self.num_feature_ids:
+            return [*heads, EmbeddingTable(config, self.num_feature_ids, outputs, name="columns")]
+        return heads
 
     def build_model(self, config: BertConfig) -> Bert:
         model = super().build_model(config)
@@ -100,6 +108,8 @@ class Classification(ClassifierSettings):
         in_windows = len(rows) == 2
         flat = {name: tf.reshape(batch[name], [-1, length]) for name in TOKEN_INPUTS} if in_windows else batch
         logits = model.classify(model.pooled_output(flat, mode), mode)
+        if self.num_feature_ids:
+            logits += tf.reduce_sum(model.heads["columns"](batch["feature_ids"]), axis=1)
         if self.target_scales:
             logits = logits * self.target_scales + self.target_means
         if in_windows:
@@ -129,54 +139,75 @@ class Classification(ClassifierSettings):
         return recipe.auto(self, options, facts, self._label_counts(examples) if examples else None)
 
     def for_training(
-        self, examples: Examples, start: Checkpoint, options: FineTuningOptions, devices: Devices
+        self, examples: Examples, start: FrozenEncoder, options: FineTuningOptions
     ) -> TrainingSetup:
-        task, rescaling = self, None
+        task, rescaling, num_rows = self, None, batching.count(examples)
         if self.learn_label_names and not (self.pair or self.truncation == "windows"):
-            names = [Row(re.sub(r"[_\s]+", " ", label), None, label, "") for label in self.labels]
-            examples = batching.concatenate([examples, self.examples(names)])
+            no_cells = dict.fromkeys(list(self.input_specs)[1:], "")
+            rows = [Row(names.in_words(label), None, label, "", others=no_cells) for label in self.labels]
+            examples = batching.concatenate([examples, self.examples(rows)])
         if self.scale_targets:
             targets = examples["label"].reshape(batching.count(examples), -1).astype(float)
             means = targets.mean(axis=0).tolist()
             scales = [spread or 1.0 for spread in targets.std(axis=0).tolist()]
             task = dataclasses.replace(self, target_means=tuple(means), target_scales=tuple(scales))
             rescaling = Calibration(scales, means, {"target_means": [], "target_scales": []})
-        examples = examples | self._loss_settings(examples)
+        weights = self._class_weights(examples)
+        examples = examples | self._loss_settings(examples, weights)
 
-        adds_mean_layer = self.mean_pooling and not mean_layer.is_in(start)
-        if not (self.linear_start or adds_mean_layer):
-            body = start if self.mean_pooling else mean_layer.removed(start)
+        checkpoint = start.checkpoint
+        is_linear = self.linear_start or self.num_feature_ids or options.run.fine_tune != "always"
+        if not (is_linear or (self.mean_pooling and not mean_layer.is_in(checkpoint))):
+            body = checkpoint if self.mean_pooling else mean_layer.removed(checkpoint)
             return TrainingSetup(task, examples, body, rescaling=rescaling)
+        self._check_new_head(checkpoint, options, is_linear=bool(is_linear))
+        head = (names.NamesHead if options.has_only_names else TextHead)(
+            task,
+            start,
+            examples,
+            num_rows=num_rows,
+            log_weights=np.log(weights),
+            takes_all=options.run.fine_tune == "never",
+            seed=options.seed,
+        )
+        body = mean_layer.removed(checkpoint)
+        if self.mean_pooling:
+            body = dataclasses.replace(body, config=mean_layer.deeper(body.config))
+        if is_linear:
+            return TrainingSetup(task, examples, body, head.weights, head, rescaling)
+        return TrainingSetup(task, examples, body, head.body, rescaling=rescaling)
+
+    def _check_new_head(self, start: Checkpoint, options: FineTuningOptions, is_linear: bool) -> None:
+        flags = "--linear_start, --fine_tune or --feature_columns"
         if not start.weights:
-            raise UserError(
-                "--linear_start and --mean_pooling need a pretrained model. Give --init_checkpoint."
-            )
-        if self.linear_start and not linear_start.fits(start.config, start.has("pooler")):
-            raise UserError(
-                "This model lacks the pretrained pooler that --linear_start needs. Leave the flag out."
-            )
+            raise UserError(f"--mean_pooling, {flags} needs a pretrained model. Give --init_checkpoint.")
+        if is_linear and not linear_head.fits(start.config, start.has("pooler")):
+            raise UserError(f"This model lacks the pretrained pooler that {flags} needs. Choose another.")
         if self.mean_pooling and not mean_layer.fits(start.config):
             raise UserError(f"A {start.config.family} model cannot take the mean. Leave out --mean_pooling.")
-        body = mean_layer.removed(start)
-        run_encoder = functools.partial(encoder_inference, body, devices, options.run.eval_batch_size)
-        first_weights = functools.partial(linear_start.first_weights, task, body, examples, run_encoder)
-        config = mean_layer.deeper(body.config) if self.mean_pooling else body.config
-        return TrainingSetup(
-            task, examples, dataclasses.replace(body, config=config), first_weights, rescaling
-        )
+        if self.truncation == "windows" and options.run.fine_tune != "always":
+            raise UserError("Windows can be learnt only by fine-tuning. Choose another --truncation.")
 
-    def _loss_settings(self, examples: Examples) -> Examples:
+    def _class_weights(self, examples: Examples) -> np.ndarray:
+        """For each output."""
+        counts = self._label_counts(examples)
+        if self.class_weights == "none":
+            return np.ones(len(self.labels) or 1)
+        if self.problem_type == SINGLE_LABEL:
+            return class_weights.of_classes(self.class_weights, self.labels, counts)
+        return class_weights.of_positives(self.class_weights, self.labels, counts, batching.count(examples))
+
+    def _loss_settings(self, examples: Examples, weights: np.ndarray) -> Examples:
         """The arrays that change the loss in training alone, so that the validation loss stays the plain one."""
-        labels, counts, added = examples["label"], self._label_counts(examples), {}
+        labels, added = examples["label"], {}
         if self.label_smoothing:
             added["smoothing"] = np.full(len(labels), self.label_smoothing)
         if self.truncation == "windows" and self.problem_type == SINGLE_LABEL:
             present = examples["input_mask"][..., 0] > 0
             added["evidence"] = windows.evidence(examples["input_ids"], labels, present)
         if self.class_weights != "none" and self.problem_type == SINGLE_LABEL:
-            added["label_weights"] = class_weights.of_classes(self.class_weights, self.labels, counts)[labels]
+            added["label_weights"] = weights[labels]
         elif self.class_weights != "none":
-            weights = class_weights.of_positives(self.class_weights, self.labels, counts, len(labels))
             added["emphasis"] = np.where(labels, weights.astype(np.float16), np.float16(1))
         return added
 
@@ -203,9 +234,9 @@ class Classification(ClassifierSettings):
         return metrics.scores(self, truth, decide(self, outputs["logits"]).numpy().reshape(truth.shape))
 
     def evaluate(self, data: ClassifierData, infer: Infer) -> Evaluation:
-        evaluation = report.evaluate(self, data.eval, infer, data.train, data.glue)
+        evaluation = report.evaluate(self, data, infer)
         if data.mismatched_eval:
-            mismatched = report.evaluate(self, data.mismatched_eval, infer, data.train, data.glue)
+            mismatched = report.evaluate(self, dataclasses.replace(data, eval=data.mismatched_eval), infer)
             evaluation.metrics.update(
                 {f"mismatched_{name}": value for name, value in mismatched.metrics.items()}
             )
@@ -214,10 +245,18 @@ class Classification(ClassifierSettings):
     # Answering
 
     def encode(self, texts: Tensors) -> Tensors:
-        segments = [self.tokenizer.tokenize(texts[name]) for name in self.input_specs]
+        *first, last = (texts[name] for name in self.text_names)
+        if self.further_texts:
+            last = tf.strings.join([last, *(texts[name] for name in self.further_texts)], " ")
+        segments = [self.tokenizer.tokenize(text) for text in (*first, last)]
         if self.truncation == "windows":
             return sequences.in_windows(self.tokenizer, segments, self.max_seq_length)
-        return sequences.truncate_and_assemble(self.tokenizer, segments, self.max_seq_length, self.truncation)
+        tokens = sequences.truncate_and_assemble(
+            self.tokenizer, segments, self.max_seq_length, self.truncation
+        )
+        if self.num_feature_ids:
+            tokens["feature_ids"] = feature_columns.ids_in_graph(self.features, texts)
+        return tokens
 
     def decode(self, texts: Tensors, features: Tensors, outputs: Tensors) -> Tensors:
         logits = tf.convert_to_tensor(outputs["logits"])
@@ -253,8 +292,6 @@ class Classification(ClassifierSettings):
         return records
 
     def write_predictions(self, data: ClassifierData, infer: Infer, folder: str | None) -> None:
-        classifier_files.write_test_set(self, data.test, infer, folder, data.glue, "")
+        answer_files.write(self, data.test, infer, folder, data.glue, "")
         if data.mismatched_test:
-            classifier_files.write_test_set(
-                self, data.mismatched_test, infer, folder, data.glue, "mismatched"
-            )
+            answer_files.write(self, data.mismatched_test, infer, folder, data.glue, "mismatched")

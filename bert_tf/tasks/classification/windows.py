@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 _MOST_CELLS = 1 << 30  # Texts, times the windows of the longest, times their length.
 _TEXTS_AT_ONCE = 256
-_WINDOWS_ALWAYS_KEPT = 16
+_MOST_WINDOWS = 16  # Of one text in training, so that a step's time and memory don't follow the longest.
 _PAIR_BUCKETS = 1_000_003
 
 
@@ -37,11 +37,10 @@ def encode(task: ClassifierSettings, inputs: Iterable[Record]) -> Examples:
     flat = batching.concatenate(parts)
     answering.report_truncation(task, int(flat["truncated"].sum()), len(counts))
 
-    # All texts are padded to the windows of the longest, so one outlier would slow down every step.
-    most = min(counts.max(), max(4 * np.quantile(counts, 0.95, method="lower"), _WINDOWS_ALWAYS_KEPT))
+    most = min(counts.max(), _MOST_WINDOWS)
     if most < counts.max():
         log.info(
-            f"{np.sum(counts > most):,} text(s) are far longer than the rest. Training reads {most} windows "
+            f"{np.sum(counts > most):,} text(s) are very long. Training reads {most} windows "
             "from all over each. Scoring and predicting read all windows."
         )
     if len(counts) * most * task.max_seq_length > _MOST_CELLS:

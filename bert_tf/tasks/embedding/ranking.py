@@ -9,6 +9,7 @@ import numpy as np
 from bert_tf.tasks import diagnostics
 from bert_tf.tasks.embedding import words
 from bert_tf.tasks.embedding.documents import Judgements
+from bert_tf.text.language import SAMPLE_SIZE, language_of
 
 DEPTH = 100  # The results of each query that the metrics read.
 K1, B = 1.5, 0.75  # How soon BM25 tires of a repeated term, and how much it corrects for a text's length.
@@ -80,8 +81,8 @@ class Bm25:
     """Lucene's BM25 over texts in memory, with stems that fit their language."""
 
     def __init__(self, texts: Sequence[str]) -> None:
-        spread_out = texts[:: max(len(texts) // words.SAMPLE_SIZE, 1)]
-        self._analyzer = words.Analyzer(words.language_of(spread_out))
+        spread_out = texts[:: max(len(texts) // SAMPLE_SIZE, 1)]
+        self._analyzer = words.Analyzer(language_of(spread_out))
         ids = {"": 0}  # Stands in for a text with no word.
         numbered = [
             [ids.setdefault(term, len(ids)) for term in self._analyzer.terms(text)] or [0] for text in texts

@@ -61,7 +61,7 @@ class Embedding(SentenceEncoder):
     # From files to examples
 
     @classmethod
-    def read(cls, options: FineTuningOptions, start: Checkpoint) -> EmbeddingData:
+    def read(cls, options: FineTuningOptions, trained: Checkpoint | None) -> EmbeddingData:
         files, (train_file, eval_file, predict_file) = options.files, options.sources
         assert isinstance(files, EmbeddingFiles)
         train, evaluation = read_splits(
@@ -72,9 +72,7 @@ class Embedding(SentenceEncoder):
             options.seed,
             files.negative_column,
         )
-        fields = {"max_seq_length": makers_length(cls, start)}
-        if options.run.do_train:
-            fields["normalize"] = True
+        fields = {"normalize": True} if options.run.do_train else {}
         test = tables.read_rows(predict_file, files, cls.input_names)
         return EmbeddingData(train=train or (), eval=evaluation or (), test=test, fields=fields)
 
@@ -84,6 +82,8 @@ class Embedding(SentenceEncoder):
         files, train = options.files, data.train
         assert isinstance(files, EmbeddingFiles)
         task, before = self.with_prompts(files), None
+        if "max_seq_length" not in options.task:
+            task = dataclasses.replace(task, max_seq_length=makers_length(type(self), start))
         if max(task._sizes, default=0) > task.width(start.config):
             raise UserError(
                 f"--dimensions has {task._sizes[0]}, but the vectors have {task.width(start.config)}."

@@ -4,14 +4,11 @@ import functools
 import itertools
 import logging
 import unicodedata
-from collections.abc import Iterable
 from typing import Any
 
 import regex
 import Stemmer
 
-SAMPLE_SIZE = 200  # The texts that are enough to tell a corpus's language.
-_SAMPLE_CHARACTERS = 200
 _STOP_WORD_LISTS = {
     "da": "DANISH",
     "de": "GERMAN",
@@ -37,20 +34,6 @@ _SYMBOL = regex.compile(r"[™℠\u200b]")  # They end a word, but would be join
 _INVISIBLE = regex.compile(r"\p{Default_Ignorable_Code_Point}")  # Such as the soft hyphen.
 # Latin, Greek and Cyrillic accents, and the vowel points of Hebrew and Arabic. Writers often leave them out.
 _ACCENT = regex.compile("[\u0300-\u036f\u0591-\u05c7\u064b-\u0652]")
-
-
-def language_of(texts: Iterable[str]) -> str:
-    """The code of the language that the first texts are in, such as "de". It is "en" if that is not plain."""
-    sample = " ".join(text[:_SAMPLE_CHARACTERS] for text in itertools.islice(texts, SAMPLE_SIZE))
-    language, _ = _identifier().classify(sample.encode(errors="replace"))
-    return "en" if language in ("und", "zxx") else language  # Undetermined, or no language at all.
-
-
-@functools.cache
-def _identifier() -> Any:
-    from py3langid import langid
-
-    return langid.LanguageIdentifier.from_model_file(langid.MODEL_FILE, norm_probs=True, min_confidence=0.5)
 
 
 def _has_stemmer(language: str) -> bool:

@@ -21,7 +21,8 @@ from bert_tf.modeling.model import Bert, Tensors
 from bert_tf.modeling.ops import Mode
 from bert_tf.options.files import ChoiceFiles
 from bert_tf.options.fine_tuning import FineTuningOptions
-from bert_tf.options.tasks import DEFAULT_CHOOSER, TruncationOptions
+from bert_tf.options.starts import FOR_CHOICES
+from bert_tf.options.tasks import TruncationOptions
 from bert_tf.tasks import answering, diagnostics, predictions, recipe
 from bert_tf.tasks.base import ABSENT, TOKEN_INPUTS, Evaluation, Infer, Record, cross_entropy
 from bert_tf.tasks.calibration import Calibration, softmax_scale
@@ -40,12 +41,12 @@ class MultipleChoice(TruncationOptions, Task):
 
     name = "multiple_choice"
     file_options = ChoiceFiles
-    default_model = DEFAULT_CHOOSER
+    starts = FOR_CHOICES
 
     # From files to examples
 
     @classmethod
-    def read(cls, options: FineTuningOptions, start: Checkpoint) -> TaskData:
+    def read(cls, options: FineTuningOptions, trained: Checkpoint | None) -> TaskData:
         encoding, (train_file, eval_file, predict_file) = options.files.encoding, options.sources
         train = read_swag(train_file, encoding) if train_file else []
         evaluation = read_swag(eval_file, encoding) if eval_file else []

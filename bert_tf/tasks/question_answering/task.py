@@ -21,7 +21,8 @@ from bert_tf.modeling.model import Bert, Tensors
 from bert_tf.modeling.ops import Mode, dropout
 from bert_tf.options.files import QuestionFiles
 from bert_tf.options.fine_tuning import FineTuningOptions
-from bert_tf.options.tasks import DEFAULT_READER, QuestionOptions
+from bert_tf.options.starts import FOR_QUESTIONS
+from bert_tf.options.tasks import QuestionOptions
 from bert_tf.tasks import answering, predictions, recipe
 from bert_tf.tasks.base import ABSENT, Evaluation, Infer, cross_entropy
 from bert_tf.tasks.question_answering import answer_spans, metrics, spans
@@ -54,7 +55,7 @@ class QuestionAnswering(QuestionOptions, Task):
     uses_pooler = False
     file_options = QuestionFiles
     metric_prefix = ""
-    default_model = DEFAULT_READER
+    starts = FOR_QUESTIONS
     fits_length = False
     uses_makers_length = False  # Windows read all of a context, and published models were trained on 384.
 
@@ -73,7 +74,7 @@ class QuestionAnswering(QuestionOptions, Task):
     # From files to examples
 
     @classmethod
-    def read(cls, options: FineTuningOptions, start: Checkpoint) -> QuestionData:
+    def read(cls, options: FineTuningOptions, trained: Checkpoint | None) -> QuestionData:
         files, (train_file, eval_file, predict_file) = options.files, options.sources
         assert isinstance(files, QuestionFiles)
         train = read_squad(train_file, files, files.tfds_data_dir, True) if train_file else []

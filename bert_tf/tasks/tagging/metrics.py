@@ -70,7 +70,7 @@ def explain(
     problems += diagnostics.leaks(
         [each.words for each in train],
         [(each.words, each.where) for each in sentences],
-        lambda rows: scores([sentences[row].tags for row in rows], [guess[row] for row in rows]),
+        lambda rows: scores([sentences[row].tags or () for row in rows], [guess[row] for row in rows]),
     )
     return Diagnostics(tables, {"lookup": _commonest_tags(train, sentences)} if train else {}, problems)
 

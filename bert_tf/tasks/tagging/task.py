@@ -18,21 +18,26 @@ from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.layers import dense
 from bert_tf.modeling.model import Bert, Tensors
 from bert_tf.modeling.ops import Mode
+from bert_tf.modeling.registry import architecture_of
 from bert_tf.options.files import TaggingFiles
 from bert_tf.options.fine_tuning import FineTuningOptions
-from bert_tf.options.tasks import DEFAULT_TAGGER, TaggingOptions
+from bert_tf.options.starts import FOR_TAGGERS
+from bert_tf.options.tasks import TaggingOptions
 from bert_tf.tasks import answering, recipe
 from bert_tf.tasks.answering import CHUNK_SIZE
 from bert_tf.tasks.base import TOKEN_INPUTS, Evaluation, Infer, Record, cross_entropy, mean_losses, untrained
 from bert_tf.tasks.calibration import Calibration, softmax_scale
+from bert_tf.tasks.frozen_encoder import FrozenEncoder
 from bert_tf.tasks.recipe import Facts
 from bert_tf.tasks.tagging import entities, metrics, tag_predictions, windows
 from bert_tf.tasks.tagging.data import in_documents, open_tagged, read_tagged
+from bert_tf.tasks.tagging.linear_head import WordHead
 from bert_tf.tasks.tagging.tags import Sentence
-from bert_tf.tasks.task import Task, TaskData
+from bert_tf.tasks.task import Task, TaskData, TrainingSetup
 from bert_tf.tasks.weights import with_numbered_labels
 
 _FEWEST_DOCUMENTS = 20  # To hold out whole ones.
+_FEW_SENTENCES = 1000  # They get smaller batches, and so more steps for the same work.
 
 Documents = Sequence[Sequence[Sentence]]
 
@@ -49,7 +54,7 @@ class Tagging(TaggingOptions, Task):
     always_stored = ("max_seq_length", "bilstm", "document_context")
     uses_pooler = False
     file_options = TaggingFiles
-    default_model = DEFAULT_TAGGER
+    starts = FOR_TAGGERS
     fits_length = False
 
     @classmethod
@@ -59,14 +64,14 @@ class Tagging(TaggingOptions, Task):
     # From files to examples
 
     @classmethod
-    def read(cls, options: FineTuningOptions, start: Checkpoint) -> TaskData:
+    def read(cls, options: FineTuningOptions, trained: Checkpoint | None) -> TaskData:
         files, (train_file, eval_file, predict_file) = options.files, options.sources
         assert isinstance(files, TaggingFiles)
         train = read_tagged(train_file, files, files.tfds_data_dir) if train_file else []
         evaluation = read_tagged(eval_file, files, files.tfds_data_dir) if eval_file else []
         test = open_tagged(predict_file, files, files.tfds_data_dir, labelled=False) if predict_file else []
         tag_predictions.check(test)
-        if not train and start.task != cls.name:
+        if not train and not (trained and trained.task == cls.name):
             raise untrained("classifier for tagging")
         fields = cls.options_from_data(train) if train else {}
         if fields.get("labels") == ("O",):
@@ -134,7 +139,22 @@ class Tagging(TaggingOptions, Task):
 
     def recipe(self, options: FineTuningOptions, facts: Facts, examples: Examples) -> FineTuningOptions:
         # With a label for each word, there is more to learn from each example.
-        return recipe.auto(options, dataclasses.replace(facts, richness=2.0, calibrates=True))
+        facts = dataclasses.replace(facts, richness=2.0, calibrates=True)
+        if facts.is_chosen and not (self.bilstm or self.feature_layers):
+            facts = dataclasses.replace(facts, has_linear_head=True)
+            if facts.num_examples < _FEW_SENTENCES:
+                options = options.choose(train_batch_size=max(8, options.run.gradient_accumulation_steps))
+        return recipe.auto(options, facts)
+
+    def for_training(
+        self, examples: Examples, start: FrozenEncoder, options: FineTuningOptions
+    ) -> TrainingSetup:
+        if options.run.fine_tune == "always":
+            return TrainingSetup(self, examples, start.checkpoint)
+        if architecture_of(start.checkpoint.config).pooler_on_tokens or not start.checkpoint.weights:
+            raise UserError("No linear head can be fitted to this model's states. Leave out --fine_tune.")
+        head = WordHead(self, start, examples, options.run.fine_tune == "never", options.seed)
+        return TrainingSetup(self, examples, start.checkpoint, head.weights, head)
 
     def calibrate(self, validation: Examples, infer: Infer, train: Examples) -> Calibration:
         if not validation:

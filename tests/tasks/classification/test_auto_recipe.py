@@ -24,12 +24,13 @@ def options_with(flags):
     return FineTuningOptions.parse(flags, ClassificationFiles, options_of(ClassifierOptions))
 
 
-def chosen(flags, counts=(2000, 2000), tokens=40.0, problem_type=SINGLE_LABEL, pair=False):
+def chosen(flags, counts=(2000, 2000), tokens=40.0, problem_type=SINGLE_LABEL, pair=False, **facts):
     """The choices for BERT-Base, with so many examples of each of two labels."""
     task = types.SimpleNamespace(
-        labels=("kept", "lost"), problem_type=problem_type, pair=pair, truncation="head"
+        labels=("kept", "lost"), problem_type=problem_type, pair=pair, truncation="head", features=()
     )
     facts = Facts(
+        **facts,
         config=BertConfig(),
         is_pretrained=True,
         keeps_head=False,
@@ -55,6 +56,21 @@ def test_every_choice_is_a_valid_flag_and_leaves_the_given_ones(flags, counts, t
     assert ("num_train_steps" in values) != ("num_train_epochs" in values)
 
 
+def test_a_chosen_start_is_fine_tuned_only_if_that_fits_the_budget_and_can_be_validated():
+    assert chosen({}, (500, 500), tokens=12, is_chosen=True)["fine_tune"] == "if_better"
+    assert chosen({}, (500, 500), tokens=400, is_chosen=True)["fine_tune"] == "never"
+    assert chosen({}, (20, 20), tokens=12, is_chosen=True)["fine_tune"] == "never"
+    assert chosen({}, (500, 500), tokens=400)["fine_tune"] == "if_better"
+    assert "fine_tune" not in chosen({"num_train_epochs": 3}, (500, 500), tokens=400, is_chosen=True)
+
+
+def test_the_time_that_is_left_shortens_the_run():
+    free, hurried = (
+        chosen({}, pair=True, operations_left=left)["num_train_epochs"] for left in (np.inf, 4e13)
+    )
+    assert 0.4 < hurried < 0.6 < free
+
+
 def test_base_gets_settings_in_the_papers_ranges():
     choices = chosen({}, pair=True)
     assert 2e-5 <= choices["learning_rate"] <= 5e-5 and 2 <= choices["num_train_epochs"] <= 4
@@ -72,12 +88,10 @@ def test_smoothing_gives_no_label_more_than_its_real_share(rare_rows, smoothing)
         ([20] * 100, {}, {"max_seq_length": 128}),
         ([300] * 100, {}, {"max_seq_length": 320}),
         ([20] * 95 + [9000] * 5, {}, {"max_seq_length": 512}),
-        ([2000] * 100, {}, {"max_seq_length": 128, "truncation": "windows"}),
+        ([2000] * 100, {"truncation": "windows"}, {"max_seq_length": 128}),
         ([2000] * 100, {"truncation": "tail"}, {"max_seq_length": 512}),
         ([2000] * 100, {"max_seq_length": 64}, {}),
     ],
 )
 def test_the_length_follows_the_texts(lengths, flags, expected):
-    assert (
-        choose_length(options_with(flags), np.array(lengths), 128, 512, has_windows=True).chosen == expected
-    )
+    assert choose_length(options_with(flags), np.array(lengths), 128, 512, 512).chosen == expected

@@ -362,6 +362,7 @@ def test_windows_find_a_deciding_word_anywhere(blank, tmp_path):
     options = {
         "learning_rate": 3e-3,
         "num_train_steps": 100,
+        "truncation": "windows",
         "validation_fraction": 0,
         "output_dir": tmp_path / "out",
     }
