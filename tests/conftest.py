@@ -4,6 +4,7 @@ from bert_tf.binaries import process
 # Before TensorFlow loads, so that this process computes exactly as the binaries that it starts do.
 process.prepare()
 
+import gc
 import logging
 
 import pytest
@@ -26,6 +27,14 @@ def library_logging():
     logger = logging.getLogger("bert_tf")
     logger.handlers, logger.propagate = [], True
     logger.setLevel(logging.INFO)
+
+
+@pytest.fixture(autouse=True)
+def short_collections():
+    """Tracing makes Python collect garbage often. What earlier tests left is set aside, so that each pass is quick."""
+    yield
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

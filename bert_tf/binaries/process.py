@@ -12,6 +12,7 @@ from bert_tf import internals, startup
 
 # A file that is checked first and read afterwards would make these loggers say everything twice.
 _READERS = ("bert_tf.data.", "bert_tf.tasks.", "bert_tf.pretraining.")
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # Tracing a graph makes millions, and next to no garbage.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # From glibc's malloc.h.
 
 
@@ -41,6 +42,7 @@ def prepare() -> None:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     _keep_freed_memory()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
     logger = logging.getLogger("bert_tf")
     logger.setLevel(logging.DEBUG if startup.is_debugging() else logging.INFO)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import re
 from collections.abc import Callable
 
 import tensorflow as tf
@@ -49,14 +50,22 @@ class Signature:
 
 
 def text_signature(task: Task, model: Bert) -> Signature:
-    def answer(forward: Forward, texts: Tensors) -> Tensors:
-        texts = guards.checked_texts(task, texts)
+    # A feature column may have a name that TensorFlow does not allow for an input.
+    names = {
+        name if re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name) else f"input_{number}": name
+        for number, name in enumerate(task.input_specs, 1)
+    }
+
+    def answer(forward: Forward, inputs: Tensors) -> Tensors:
+        texts = guards.checked_texts(task, {names[name]: values for name, values in inputs.items()})
         features = guards.checked_windows(texts, task.encode(texts))
         outputs = forward({name: features[name] for name in task.forward_inputs if name in features})
         return task.decode(texts, features, outputs)
 
-    sample = answering.as_tensors(task, samples.inputs(task, _WARM_UP_INPUTS))
-    return Signature(task.input_specs, answer, lambda batch: task.forward(model, batch, Mode()), sample)
+    texts = answering.as_tensors(task, samples.inputs(task, _WARM_UP_INPUTS))
+    specs = {name: tf.TensorSpec.from_spec(task.input_specs[own], name) for name, own in names.items()}
+    sample = {name: texts[own] for name, own in names.items()}
+    return Signature(specs, answer, lambda batch: task.forward(model, batch, Mode()), sample)
 
 
 def token_signature(task: Task, model: Bert) -> Signature:
@@ -73,7 +82,7 @@ def token_signature(task: Task, model: Bert) -> Signature:
         return outputs
 
     text = text_signature(task, model)
-    features = task.encode(text.sample)
+    features = task.encode(dict(zip(task.input_specs, text.sample.values(), strict=True)))
     shape = [None] * len(features["input_ids"].shape)
     specs = {name: tf.TensorSpec(shape, tf.int32, name) for name in TOKEN_INPUTS}
     if "feature_ids" in features:

@@ -44,7 +44,7 @@ class Layout(abc.ABC):
 
     @abc.abstractmethod
     def token_index(self, example: tf.Tensor, position: tf.Tensor) -> tf.Tensor:
-        """Where in the flat matrix these positions of these examples stand."""
+        """Where in the flat matrix these positions of these examples stand, as int32 or int64."""
 
     @abc.abstractmethod
     def totals(self, values: tf.Tensor) -> tf.Tensor:
@@ -102,7 +102,7 @@ class PaddedLayout(Layout):
         return tf.reshape(values, [self.batch, self.length, values.shape[-1]])
 
     def token_index(self, example: tf.Tensor, position: tf.Tensor) -> tf.Tensor:
-        return example * self.length + position
+        return example * self.length + tf.cast(position, tf.int32)
 
     def totals(self, values: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(self.unflatten(values), axis=1)
@@ -135,7 +135,7 @@ class PackedLayout(Layout):
         self._packing = packing = packing or pack_in_graph(self.mask)
         self._cells = self.batch * self.length
         self._is_real = (packing.cell_of_token < self._cells)[:, None] if has_spare else None
-        owner = packing.example_of_slot
+        owner = self._for_device(packing.example_of_slot)
         self.attention_bias = self._bias(owner[:, :, None] == owner[:, None])
         self._occupied = (owner > 0)[:, None, :, None]
 
@@ -146,7 +146,7 @@ class PackedLayout(Layout):
         self._source = packing.token_of_slot[:, None] * self._heads + head[:, None]  # [rows, heads, width]
 
     def flatten(self, values: tf.Tensor) -> tf.Tensor:
-        values = tf.reshape(values, [-1])
+        values = self._for_device(tf.reshape(values, [-1]))
         return tf.gather(
             values if self._is_real is None else tf.pad(values, [[0, 1]]), self._packing.cell_of_token
         )
@@ -160,7 +160,8 @@ class PackedLayout(Layout):
         return tf.reshape(padded, [self.batch, self.length, depth])
 
     def token_index(self, example: tf.Tensor, position: tf.Tensor) -> tf.Tensor:
-        return tf.gather(self._packing.token_of_cell, example * self.length + position)
+        cells = tf.cast(example * self.length, position.dtype) + position
+        return tf.gather(self._for_device(self._packing.token_of_cell), cells)
 
     def totals(self, values: tf.Tensor) -> tf.Tensor:
         example = self.flatten(tf.broadcast_to(tf.range(self.batch)[:, None], tf.shape(self.mask)))
@@ -183,6 +184,11 @@ class PackedLayout(Layout):
 
     def slots(self) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         return self._packing.token_of_slot, self._packing.example_of_slot, self._packing.slot_of_token
+
+    def _for_device(self, values: tf.Tensor) -> tf.Tensor:
+        """TensorFlow computes on int32 tensors on the host, which would then wait for the GPU. XLA does not."""
+        values = tf.convert_to_tensor(values)
+        return tf.cast(values, tf.int64) if values.dtype == tf.int32 and self._is_real is None else values
 
     def _gather_rows(self, values: tf.Tensor) -> tf.Tensor:
         return tf.gather(tf.reshape(values, [-1, self._head_size]), self._source)

@@ -172,7 +172,7 @@ _ACTIVATIONS = {
 
 def vocabulary_cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
     """`[n]` and `[n, vocab]` to `[n]`. On a CPU, TensorFlow's own op costs as much as eight softmaxes."""
-    cells = tf.stack([tf.range(tf.size(labels)), labels], axis=1)
+    cells = tf.stack([tf.cast(tf.range(tf.size(labels)), labels.dtype), labels], axis=1)
 
     @tf.custom_gradient
     def loss(logits: tf.Tensor) -> _Differentiable:

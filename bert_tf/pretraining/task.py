@@ -68,10 +68,10 @@ class Pretraining(BaseTask):
         layout = model.lay_out(batch, mode)
         size, slots = shape_of(batch["masked_lm_positions"])
         used = batch.get("masked_lm_slots", tf.range(size * slots))
-        if not (mode.fixed_shapes or "masked_lm_slots" in batch):
-            used = tf.boolean_mask(used, tf.reshape(batch["masked_lm_weights"], [-1]) > 0)
+        index_type = tf.int32 if mode.fixed_shapes else tf.int64  # As in `PackedLayout`, to stay on a GPU.
         positions, ids = (
-            tf.gather(tf.reshape(batch[f"masked_lm_{name}"], [-1]), used) for name in ("positions", "ids")
+            tf.gather(tf.cast(tf.reshape(batch[f"masked_lm_{name}"], [-1]), index_type), used)
+            for name in ("positions", "ids")
         )
         wanted = tf.concat([layout.summary_index(), layout.token_index(used // slots, positions)], axis=0)
         summaries, states = tf.split(model(batch, layout=layout, mode=mode, only=wanted), [size, -1])
@@ -82,7 +82,7 @@ class Pretraining(BaseTask):
 
         outputs = {
             "masked_lm_loss": in_slots(vocabulary_cross_entropy(ids, logits)),
-            "masked_lm_guess": in_slots(tf.argmax(logits, axis=1, output_type=tf.int32)),
+            "masked_lm_guess": in_slots(tf.argmax(logits, axis=1, output_type=index_type)),
         }
         if self.next_sentence:
             pooled = model.encoder.pool_tokens(summaries)

@@ -174,7 +174,9 @@ def signed_score(metric: str, value: float) -> float:
 
 
 def cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-    return -tf.gather(tf.nn.log_softmax(logits), labels, batch_dims=len(labels.shape))
+    # The gradient of a gather along the last axis would make a GPU wait for the host.
+    is_label = tf.one_hot(labels, tf.shape(logits)[-1], on_value=True, off_value=False)
+    return -tf.reduce_sum(tf.where(is_label, tf.nn.log_softmax(logits), 0), axis=-1)
 
 
 def untrained(what: str) -> UserError:

@@ -26,7 +26,6 @@ _LARGER_FRACTION = 0.2  # To validate on, where little data must tell two models
 # The multiplications and additions that the run of a chosen start may spend on each 1,000 examples, and on fewer.
 # Two cores take about two minutes for them.
 _BUDGET = 1.2e13
-_FEWEST_STEPS = 60  # A shorter run seldom beats the linear head that it starts from.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -52,6 +51,11 @@ class Facts:
     calibrates: bool = False  # Whether the task has probabilities to calibrate on the validation rows.
     in_windows: bool = False  # Whether an example is a long text in several windows.
     has_linear_head: bool = False  # Whether the head starts as a linear model, which may also be the end.
+
+    @property
+    def starts_near_its_goal(self) -> bool:
+        """Whether the model is good before its first step, as a linear head on good vectors is."""
+        return self.has_linear_head and (self.is_chosen or self.is_sentence_encoder)
 
     @property
     def examples_that_fit(self) -> float:
@@ -102,6 +106,10 @@ def auto(options: FineTuningOptions, facts: Facts) -> FineTuningOptions:
         options = options.choose(num_train_epochs=max(round(min(epochs, affordable), 2), 0.01))
     # Without bias correction, short runs often fail (Zhang et al., 2021).
     options = options.choose(learning_rate=_rate(options, facts), bias_correction=True)
+    if (
+        facts.starts_near_its_goal
+    ):  # In so short a run dropout gains nothing, and takes a quarter of the time.
+        options = options.choose(dropout=0.0)
     if options.hyperparameters.optimizer == "adamw":
         # In a small model, updating the whole table of embeddings would be most of a step.
         options = options.choose(sparse_embeddings=True)
@@ -126,9 +134,9 @@ def _choose_whether_to_fine_tune(
 ) -> FineTuningOptions:
     if not (facts.has_linear_head and _is_left_to_us(options)):
         return options
-    steps = affordable_epochs * facts.num_examples / options.hyperparameters.train_batch_size
     can_validate = facts.num_examples * _LARGER_FRACTION >= ENOUGH_TO_CHOOSE
-    if affordable_epochs < 1 or steps < _FEWEST_STEPS:
+    # A shorter run seldom beats the linear head that it starts from.
+    if affordable_epochs < (2 if facts.num_examples <= _LITTLE_DATA else 1):
         return options.choose(fine_tune="never")
     if can_validate:
         return options.choose(fine_tune="if_better")
@@ -153,8 +161,10 @@ def _choose_batches(options: FineTuningOptions, facts: Facts) -> FineTuningOptio
 def _epochs(facts: Facts, batch_size: int) -> float:
     """More data needs fewer passes, and so does a larger model. Any run needs some steps."""
     epochs = 5 * (5000 / facts.num_examples) ** 0.4 * facts.richness / relative_size(facts.config) ** 0.15
-    for_100_steps = 100 * batch_size / facts.num_examples
-    return round(min(max(epochs * facts.epoch_factor, 2, for_100_steps), 40), 1)
+    least = 100 * batch_size / facts.num_examples
+    if facts.starts_near_its_goal:
+        least = min(least, 3)
+    return round(min(max(epochs * facts.epoch_factor, 2, least), 40), 1)
 
 
 def relative_size(config: BertConfig) -> float:

@@ -188,7 +188,7 @@ def test_bad_inputs_are_explained(inputs, message):
 
 
 def test_a_newer_file_is_refused():
-    with pytest.raises(UserError, match="newer bert-tf"):
+    with pytest.raises(UserError, match="Upgrade bert-tf"):
         BertEncoder.from_config(BertEncoder(CONFIG).get_config() | {"format_version": 3})
 
 

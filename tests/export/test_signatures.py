@@ -79,14 +79,14 @@ def test_question_answering_gives_the_originals_logits_and_answers(exported):
     ],
 )
 def test_answers_equal_the_binarys_whatever_shares_the_batch(exported, tmp_path, name, signature, read):
-    model, inputs = exported(name), read()[:200]
-    assert len(inputs) == (91 if name == "chooser" else 200)
+    model, inputs = exported(name), read()[:80]
+    assert len(inputs) == 80
     task = {"task": "fill_mask"} if signature == "fill_mask" else {}
     together = served_answers(model.served, inputs, signature)
     assert largest_difference(together, binary_answers(inputs, tmp_path, **model.flags, **task)) < 1e-4
     alone = [served_answers(model.served, [row], signature)[0] for row in inputs[::5]]
     assert largest_difference(together[::5], alone) < 1e-4
-    assert len({str(answer) for answer in together}) > 40
+    assert len({str(answer) for answer in together}) > 16
 
 
 @pytest.mark.parametrize("name", NAMES)

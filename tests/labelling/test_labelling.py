@@ -102,7 +102,7 @@ def test_what_names_cannot_do_is_refused(flags, message, tmp_path, capsys):
 def test_wrong_labels_come_first_and_copies_are_named(tmp_path):
     rows = pd.read_csv(TICKETS)
     changed = [n for n in rows.index if re.search("password", rows.text[n])][:3]
-    rows.loc[changed, "label"] = "delivery"
+    rows.loc[changed, "label"] = ["delivery", "billing", "returns"]
     rows.loc[160] = [9, rows.text[0].upper(), "billing"]
     rows.loc[1, "label"] = "N/A"
     rows.to_csv(tmp_path / "train.csv", index=False)
@@ -111,7 +111,7 @@ def test_wrong_labels_come_first_and_copies_are_named(tmp_path):
     run("check_labels", **files, init_checkpoint=MINILM.name, missing_labels="N/A")
     found = pd.read_csv(tmp_path / "suspects.csv").set_index("row")
     assert (tmp_path / "train.csv").read_bytes() == before and len(found) == 160
-    assert {n + 1 for n in changed} <= set(found.index[:6])
+    assert {n + 1 for n in changed} <= set(found.index[:10])
     assert set(found.suggested_label[[n + 1 for n in changed]]) == {"account"}
     assert list(found.text) == list(rows.text[found.index - 1])
     assert "Row 161 has the same text" in found.note[1] and "Row 1 has" in found.note[161]

@@ -15,7 +15,9 @@ from bert_tf.checkpoints.name_table import is_head, top_layer, weight_shapes
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.encoder import Encoder
 from bert_tf.modeling.layout import PackedLayout
+from bert_tf.modeling.modernbert import layers
 from bert_tf.modeling.modernbert.windows import Windows
+from bert_tf.modeling.ops import Mode
 from bert_tf.modeling.registry import ARCHITECTURES
 from bert_tf.modeling.weights import named_weights
 from tests import samples
@@ -77,6 +79,15 @@ def test_local_attention_grows_in_proportion_to_the_length():
         return int(tf.size(Windows(layout, BertConfig(), radius=64).attention_bias))
 
     assert scores(2048) == 4 * scores(512) == 2048 * 192
+
+
+def test_global_attention_in_turns_changes_no_state(monkeypatch):
+    monkeypatch.setattr(layers, "_SCORES_AT_ONCE", 1)
+    encoder = Encoder(dataclasses.replace(CONFIG, family="modernbert", initializer_range=0.3))
+    mask = tf.sequence_mask([75, 20, 40], 80)
+    ids = np.random.default_rng(0).integers(1000, size=mask.shape, dtype=np.int32)
+    in_turns, at_once = (encoder.hidden_states(ids, mask, 0 * ids, Mode(fixed)) for fixed in (False, True))
+    np.testing.assert_allclose(in_turns.sequence()[mask], at_once.sequence()[mask], atol=1e-5)
 
 
 @pytest.mark.slow

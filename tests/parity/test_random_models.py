@@ -13,12 +13,14 @@ import bert_tf
 from bert_tf.checkpoints import conversion
 from bert_tf.checkpoints.loading import load_checkpoint, load_without_weights
 from bert_tf.checkpoints.tokenizer_files import write_tokenizer
+from bert_tf.export import samples, saved_model
 from bert_tf.modeling import packing
 from bert_tf.modeling.ops import Mode
 from bert_tf.modeling.weights import named_weights
 from bert_tf.tasks import catalog
 from bert_tf.tasks.weights import load_model
 from bert_tf.text import sequences
+from tests.export.conftest import check_here
 from tests.export.dev_sets import largest_difference
 from tests.support import PEERS_PYTHON, needs_peers, read_json
 
@@ -176,7 +178,9 @@ def test_gradients_are_the_makers(world, seed, layout):
         *((MODERNBERT, "litert"), (MODERNBERT + 1, "saved_model"), (MODERNBERT + 2, "onnx")),
     ],
 )
-def test_an_export_answers_alike(world, tmp_path, seed, format):
+def test_an_export_answers_alike(world, tmp_path, monkeypatch, seed, format):
+    monkeypatch.setattr(saved_model, "check_in_fresh_process", check_here)
+    monkeypatch.setattr(samples, "COUNT", 12)
     folder, expected = world
     case, texts = expected["cases"][str(seed)], expected["texts"]
     options = {"max_query_length": 8, "doc_stride": 8} if case["kind"] == "squad" else {}

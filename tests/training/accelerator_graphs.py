@@ -4,6 +4,7 @@ It is a script because it needs eight logical CPUs. TPUStrategy takes them for i
 """
 
 import contextlib
+import functools
 import json
 import sys
 import types
@@ -11,15 +12,19 @@ from pathlib import Path
 from unittest import mock
 
 import tensorflow as tf
-from tensorflow.python.framework import kernels
+from tensorflow.python.framework import kernels, op_def_registry
 
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 8
 )
 
 from bert_tf.devices import tpu  # noqa: E402
+from bert_tf.devices.inference import Inference  # noqa: E402
 from tests import samples  # noqa: E402
+from tests.modeling.test_architectures import SUCCESSORS  # noqa: E402
 from tests.training.steps import set_up  # noqa: E402
+
+FROM_THE_HOST = ("Const", "Placeholder", "IteratorGetNext")
 
 
 class CoreName(str):
@@ -49,15 +54,54 @@ def nodes_within(nodes, functions):
 
 
 def has_kernel(node, devices):
-    return any(
-        kernel.device_type in devices
+    return kernel_of(node, devices) is not None
+
+
+def kernel_of(node, devices):
+    fitting = (
+        kernel
+        for device in devices
+        for kernel in kernels.get_registered_kernels_for_op(node.op).kernel
+        if kernel.device_type == device
         and all(
             node.attr[limit.name].type in limit.allowed_values.list.type
             for limit in kernel.constraint
             if node.attr[limit.name].WhichOneof("value") == "type"
         )
-        for kernel in kernels.get_registered_kernels_for_op(node.op).kernel
     )
+    return next(fitting, None)
+
+
+def argument_names(node, arguments):
+    """The name of the argument that each of a node's inputs, or outputs, belongs to."""
+    for each in arguments:
+        count = node.attr[each.number_attr].i if each.number_attr else 1
+        yield from [each.name] * (
+            len(node.attr[each.type_list_attr].list.type) if each.type_list_attr else count
+        )
+
+
+def copies_to_host(nodes):
+    """The edges among one graph's nodes from a GPU kernel's output to an input that a kernel reads on the host.
+
+    GPU kernels keep shapes, seeds and most int32 tensors on the host, and the host waits for each such copy.
+    """
+    by_name, found = {node.name: node for node in nodes}, []
+    for node in nodes:
+        kernel = kernel_of(node, ["GPU", "DEFAULT"])
+        names = argument_names(node, op_def_registry.get(node.op).input_arg)
+        for argument, source in zip(names, node.input, strict=False):
+            name, *place = source.split(":")
+            if name not in by_name or not kernel or argument not in kernel.host_memory_arg:
+                continue
+            producer = by_name[name]
+            its_kernel = kernel_of(producer, ["GPU", "DEFAULT"])
+            outputs = list(argument_names(producer, op_def_registry.get(producer.op).output_arg))
+            output = place[0] if len(place) == 2 else outputs[int(place[0]) if place else 0]
+            is_on_gpu = its_kernel and its_kernel.device_type == "GPU"
+            if is_on_gpu and producer.op not in FROM_THE_HOST and output not in its_kernel.host_memory_arg:
+                found.append(f"{producer.name} ({producer.op}) to {node.op}")
+    return found
 
 
 def loop_nodes(setup):
@@ -92,14 +136,23 @@ def on_tpu(name, folder, **options):
 
 
 def on_gpu(name, folder, **options):
+    setup = set_up(name, folder, num_gpus=0, dropout=0.1, **options)
+    task, setup.devices.keeps_gradients_sparse = setup.task, False
+    infer = Inference(setup.devices, functools.partial(task.forward, setup.model), task.forward_inputs, 64)
+    infer(setup.examples)
+    [batch] = (function.graph.as_graph_def() for function in infer.traced.values())
+    batch_functions = {function.signature.name: function for function in batch.library.function}
     with mock.patch.object(tf.config, "get_visible_devices", lambda kind: [object()]):  # As the BiLSTM asks.
-        setup = set_up(name, folder, num_gpus=0, dropout=0.1, **options)
-        setup.devices.keeps_gradients_sparse = False
-        nodes = list(nodes_within(*loop_nodes(setup)))
-    return {
-        "ops": sorted({node.op for node in nodes}),
-        "lacking": sorted({node.op for node in nodes if not has_kernel(node, ["GPU", "DEFAULT"])}),
-    }
+        step = loop_nodes(setup)
+    found = {}
+    for part, (nodes, functions) in {"step": step, "batch": (batch.node, batch_functions)}.items():
+        everything = list(nodes_within(nodes, functions))
+        found[part] = {
+            "ops": sorted({node.op for node in everything}),
+            "lacking": sorted({node.op for node in everything if not has_kernel(node, ["GPU", "DEFAULT"])}),
+            "copies": sorted(set(copies_to_host(nodes))),
+        }
+    return found
 
 
 if __name__ == "__main__":
@@ -112,4 +165,10 @@ if __name__ == "__main__":
             "tpu": on_tpu(task, Path(sys.argv[1]), **options),
             "gpu": on_gpu(task, Path(sys.argv[1]), **options),
         }
+    for family in SUCCESSORS:
+        found[family] = {"gpu": on_gpu("classification", Path(sys.argv[1]), family=family)}
+    faulty = tf.function(lambda ids: tf.reshape(tf.gather(ids, ids), [-1, 1])).get_concrete_function(
+        tf.range(2)
+    )
+    found["an int32 gather that is reshaped"] = copies_to_host(faulty.graph.as_graph_def().node)
     print(json.dumps(found))

@@ -16,6 +16,7 @@ from bert_tf.tasks.weights import load_model, snapshot
 from bert_tf.training.batches import Batches
 from bert_tf.training.step import TrainStep
 from tests import samples
+from tests.modeling.test_architectures import SUCCESSORS
 
 
 @dataclasses.dataclass
@@ -37,10 +38,22 @@ class Setup:
 
 
 def set_up(
-    name, folder, *, dropout=0.0, parts=1, recompute=False, optimizer="adamw", batch_size=8, **device_options
+    name,
+    folder,
+    *,
+    dropout=0.0,
+    parts=1,
+    recompute=False,
+    optimizer="adamw",
+    batch_size=8,
+    family=None,
+    **device_options,
 ):
     devices = Devices(DeviceOptions(**device_options))
     start = samples.small_model(dropout, num_hidden_layers=2 if name == "pretraining" else 1)
+    if family:
+        config = dataclasses.replace(start.config, family=family, **SUCCESSORS[family])
+        start = dataclasses.replace(start, config=config, weights={})
     task, examples = samples.task_with_examples(name, start, folder)
     keras.utils.set_random_seed(0)
     with devices.scope():

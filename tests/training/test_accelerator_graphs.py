@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests import samples
+from tests.modeling.test_architectures import SUCCESSORS
 from tests.support import ROOT
 
 pytestmark = pytest.mark.slow
@@ -45,8 +46,14 @@ def test_a_tpu_packs_short_examples(graphs):
     assert graphs["classification"]["tpu"]["packed"] and graphs["multiple_choice"]["tpu"]["packed"]
 
 
-@pytest.mark.parametrize("name", samples.TASK_NAMES)
-def test_a_gpu_has_a_kernel_for_every_op(graphs, name):
-    found = graphs[name]["gpu"]
-    assert "ResourceApplyAdam" in found["ops"] and not found["lacking"]
-    assert not WAITING_OPS & set(found["ops"])
+@pytest.mark.parametrize("part", ["step", "batch"])
+@pytest.mark.parametrize("name", [*samples.TASK_NAMES, *SUCCESSORS])
+def test_a_gpu_has_a_kernel_for_every_op_and_the_host_waits_only_for_results(graphs, name, part):
+    found = graphs[name]["gpu"][part]
+    assert "MatMul" in found["ops"] and not found["lacking"]
+    if name != "feature_tagging":  # Outside training, the BiLSTM looks for the words in its graph.
+        assert not WAITING_OPS & set(found["ops"]) and found["copies"] == []
+
+
+def test_a_copy_to_the_host_would_be_found(graphs):
+    assert graphs["an int32 gather that is reshaped"] == ["GatherV2 (GatherV2) to Reshape"]

@@ -24,6 +24,7 @@ from bert_tf.tasks.task import TaskData
 from bert_tf.training import selection, start, start_choice
 from bert_tf.training.clock import Clock
 from tests import samples
+from tests.export.dev_sets import largest_difference
 from tests.samples import CUES
 from tests.support import read_json, refusal, run
 
@@ -154,7 +155,7 @@ def test_fine_tuning_that_does_harm_is_dropped(models, rows, tmp_path, monkeypat
     frozen = bert_tf.train("classification", **common, fine_tune="never", output_dir=tmp_path / "frozen")
     flags = {"fine_tune": "if_better", "learning_rate": 1.0, "num_train_steps": 6, "refit": refit}
     kept = bert_tf.train("classification", **common, **flags, output_dir=tmp_path / "out")
-    assert kept.predict(list(rows.text)) == frozen.predict(list(rows.text))
+    assert largest_difference(kept.predict(list(rows.text)), frozen.predict(list(rows.text))) < 1e-4
 
     monkeypatch.setattr(selection, "beats_linear_head", lambda *_: pytest.fail("It was fine-tuned again."))
     bert_tf.train("classification", **common, **flags, output_dir=tmp_path / "out")

@@ -48,7 +48,6 @@ class DebertaEmbeddings(BaseEmbeddings):
         settings = settings_of(self.config)
         reach, buckets = settings.max_relative_positions, _buckets(settings)
         offset = tf.maximum(tf.minimum(tf.range(1 - layout.width, layout.width + 1), reach), -reach)
-        of_key, of_query = tf.gather(buckets, reach - offset), tf.gather(buckets, reach + offset)
         # Short texts use few of the buckets, and each block must project only those. A portable export keeps them
         # all, because its converter can then compute the projections once and store them.
         middle = settings.position_buckets
@@ -59,9 +58,9 @@ class DebertaEmbeddings(BaseEmbeddings):
                 tf.maximum(middle - layout.width, 0),
                 tf.minimum(middle + layout.width + 1, 2 * middle),
             )
-        return Distances(
-            self.distance_norm(self.distance.whole()[first:end]), of_key - first, of_query - first
-        )
+        rows = buckets - first
+        of_key, of_query = tf.gather(rows, reach - offset), tf.gather(rows, reach + offset)
+        return Distances(self.distance_norm(self.distance.whole()[first:end]), of_key, of_query)
 
 
 @keras.saving.register_keras_serializable("bert_tf")

@@ -11,10 +11,12 @@ from bert_tf.modeling import ops
 from bert_tf.modeling.blocks import BaseEmbeddings, Block, dot_products
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.layers import Layer, LayerNorm, dense
-from bert_tf.modeling.layout import Layout
+from bert_tf.modeling.layout import MASKED, Layout
 from bert_tf.modeling.modernbert.config import settings_of
 from bert_tf.modeling.modernbert.windows import Windows
 from bert_tf.modeling.ops import Mode
+
+_SCORES_AT_ONCE = 1 << 23
 
 
 class Rotation:
@@ -104,11 +106,33 @@ class ModernBertLayer(Block):
         query, key, value = self.project(normal)
         if settings_of(self.config).is_global(self.index):
             rotate = positions.global_rotation
-            scores = dot_products(layout.to_rows(rotate(query)), layout.to_rows(rotate(key)))
-            return layout.from_rows(self.attend(scores + layout.attention_bias, layout.to_rows(value), mode))
+            query, key, value = map(layout.to_rows, (rotate(query), rotate(key), value))
+            if mode.training or mode.fixed_shapes:
+                return layout.from_rows(
+                    self.attend(dot_products(query, key) + layout.attention_bias, value, mode)
+                )
+            return layout.from_rows(self._attend_in_turns(query, key, value, layout))
         rotate, windows = positions.local_rotation, positions.windows
         scores = dot_products(windows.to_queries(rotate(query)), windows.to_keys(rotate(key)))
         return windows.to_tokens(self.attend(scores + windows.attention_bias, windows.to_keys(value), mode))
+
+    def _attend_in_turns(
+        self, query: tf.Tensor, key: tf.Tensor, value: tf.Tensor, layout: Layout
+    ) -> tf.Tensor:
+        """Global attention for some of the queries at a time. All the scores of 8,192 tokens would take 3 GB."""
+        example = tf.cast(layout.slots()[1], tf.float32)  # As int32, it would be compared on the host.
+        count = tf.maximum(_SCORES_AT_ONCE // (tf.size(example) * self.config.num_attention_heads), 32)
+
+        def turn(start: tf.Tensor, context: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            visible = example[:, None, start : start + count, None] == example[:, None, None]
+            scores = dot_products(query[:, :, start : start + count], key) + tf.where(visible, 0.0, MASKED)
+            return start + count, tf.concat([context, self.attend(scores, value, Mode())], axis=2)
+
+        shapes = tf.TensorShape([]), tf.TensorShape([None, None, None, self.config.head_size])
+        first = tf.constant(0), value[:, :, :0]
+        return tf.while_loop(
+            lambda start, _: start < layout.width, turn, first, shapes, parallel_iterations=1
+        )[1]
 
 
 @keras.saving.register_keras_serializable("bert_tf")

@@ -17,9 +17,9 @@ class Windows:
     def __init__(self, layout: Layout, config: BertConfig, radius: int) -> None:
         self._config = config
         token_of_slot, example_of_slot, slot_of_token = layout.slots()
-        width = layout.width
+        width, index_type = layout.width, layout.positions().dtype
         # A short row is one chunk with no margin, since margins would only add to its work.
-        is_long = tf.cast(width > 4 * radius, tf.int32)
+        is_long = tf.minimum(tf.maximum(width - 4 * radius, 0), 1)
         chunk, margin = is_long * max(radius, 1) + (1 - is_long) * width, is_long * radius
         chunks = (width + chunk - 1) // chunk
         queries, keys = (
@@ -29,7 +29,7 @@ class Windows:
 
         def in_chunks(of_slot: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
             """`[rows, width]` to `[rows * chunks, columns]`. Columns beyond the row's ends are empty slots."""
-            padded = tf.pad(of_slot, [[0, 0], [radius, 2 * radius + 1]])
+            padded = tf.cast(tf.pad(of_slot, [[0, 0], [radius, 2 * radius + 1]]), index_type)
             wanted = tf.range(chunks)[:, None] * chunk + columns + radius
             return tf.reshape(tf.gather(padded, wanted, axis=1), [-1, tf.size(columns)])
 
@@ -41,8 +41,9 @@ class Windows:
 
         # Each index picks one head of one token, so one gather both places the tokens and transposes the heads.
         heads, head = config.num_attention_heads, tf.range(config.num_attention_heads)
-        self._queries = tf.expand_dims(in_chunks(token_of_slot, queries), 1) * heads + head[:, None]
-        self._keys = tf.expand_dims(in_chunks(token_of_slot, keys), 1) * heads + head[:, None]
+        of_head = tf.cast(head[:, None], index_type)
+        self._queries = tf.expand_dims(in_chunks(token_of_slot, queries), 1) * heads + of_head
+        self._keys = tf.expand_dims(in_chunks(token_of_slot, keys), 1) * heads + of_head
         row = slot_of_token[:, None] // width
         column = slot_of_token[:, None] - row * width
         within = column - column // chunk * chunk

@@ -45,12 +45,13 @@ def logits(batch: Tensors, vectors: tf.Tensor) -> tf.Tensor:
     count, texts, width = shape_of(tf.convert_to_tensor(vectors))
     # All the positives come first, and then all the hard negatives.
     candidates = tf.reshape(tf.transpose(vectors[:, 1:], [1, 0, 2]), [-1, width])
-    ids = tf.reshape(tf.transpose(batch["text_ids"][:, 1:]), [1, -1])
+    # As int32, the ids would go to a GPU to be transposed, and back to the host to be compared.
+    ids = tf.reshape(tf.transpose(tf.cast(batch["text_ids"][:, 1:], tf.int64)), [1, -1])
     # These are no negatives: the positive of another anchor of the same group, an empty place, and a right text.
     same_group = tf.equal(batch["group"][:, None], batch["group"])
     excluded = tf.pad(same_group, [[0, 0], [0, count * (texts - 2)]]) | (ids == 0)
     for known in tf.unstack(batch["known"], axis=1):
-        excluded |= known[:, None] == ids
+        excluded |= tf.cast(known[:, None], tf.int64) == ids
     is_own = tf.range(count)[:, None] == tf.range(count * (texts - 1))
     cosines = tf.matmul(vectors[:, 0], candidates, transpose_b=True)
     return tf.where(excluded & ~is_own, ABSENT, _SHARPNESS * cosines)

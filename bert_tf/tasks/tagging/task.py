@@ -14,6 +14,7 @@ from bert_tf.data import batching
 from bert_tf.data.batching import Examples
 from bert_tf.data.hold_out import scoring_split
 from bert_tf.errors import UserError
+from bert_tf.modeling import ops
 from bert_tf.modeling.config import BertConfig
 from bert_tf.modeling.layers import dense
 from bert_tf.modeling.model import Bert, Tensors
@@ -129,8 +130,9 @@ class Tagging(TaggingOptions, Task):
 
     def forward(self, model: Bert, batch: Tensors, mode: Mode) -> Tensors:
         layout = model.lay_out(batch, mode)
-        logits = layout.unflatten(model.classify(model(batch, layout=layout, mode=mode), mode))
-        return {"logits": tf.gather(logits, batch["word_positions"], batch_dims=1)}
+        logits = model.classify(model(batch, layout=layout, mode=mode), mode)
+        words = layout.token_index(tf.range(layout.batch)[:, None], batch["word_positions"])
+        return {"logits": ops.gather(logits, words)}
 
     def losses(self, batch: Tensors, outputs: Tensors) -> Tensors:
         return {"label": cross_entropy(batch["label"], outputs["logits"])}

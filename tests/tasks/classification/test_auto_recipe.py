@@ -57,7 +57,7 @@ def test_every_choice_is_a_valid_flag_and_leaves_the_given_ones(flags, counts, t
 
 
 def test_a_chosen_start_is_fine_tuned_only_if_that_fits_the_budget_and_can_be_validated():
-    assert chosen({}, (500, 500), tokens=12, is_chosen=True)["fine_tune"] == "if_better"
+    assert chosen({}, (500, 500), tokens=8, is_chosen=True)["fine_tune"] == "if_better"
     assert chosen({}, (500, 500), tokens=400, is_chosen=True)["fine_tune"] == "never"
     assert chosen({}, (20, 20), tokens=12, is_chosen=True)["fine_tune"] == "never"
     assert chosen({}, (500, 500), tokens=400)["fine_tune"] == "if_better"
