@@ -106,8 +106,11 @@ def test_a_stopped_fine_tuning_run_resumes_to_the_same_end(folder, tmp_path, mon
     monkeypatch.chdir(STORED.parent)  # The commands' paths start here.
     assert cli.run([*(folder / "command.txt").read_text().split(), f"--output_dir={tmp_path}"]) == 0
     assert "Resuming from step 3 of 6" in capsys.readouterr().err
-    # These two runs had yet to calibrate their rare label, which is now done in another way.
-    is_recalibrated = folder.name in ("auto_classifier_in_trial", "distillation")
-    head = ("classifier.weight", "classifier.bias") if is_recalibrated else ()
+    if folder.name == "auto_classifier_in_trial":  # The run after its trial now starts from a better head.
+        notes = read_json(tmp_path / "config.json")["bert_tf"]
+        assert notes["global_step"] == 6 and "fine_tune" not in notes["recipe"]["chosen"]
+        return
+    # This run had yet to calibrate its rare label, which is now done in another way.
+    head = ("classifier.weight", "classifier.bias") if folder.name == "distillation" else ()
     assert_same_weights(tmp_path / "model.safetensors", folder / "final.safetensors", but=head)
     assert set(tmp_path.glob("teacher_outputs/*")) == teacher_outputs, "The teacher was asked again."

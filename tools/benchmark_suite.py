@@ -41,6 +41,7 @@ def define_flags(define: Define) -> None:
     )
     define.real("quick_seconds", 120, "See --seeds.")
     define.string("flags", "", "Further flags for every run, such as '--fine_tune=never'.")
+    define.strings("with_columns", "table", "The tasks that get --feature_columns=all.")
     define.string("other_checkout", None, "Another version of bert-tf, to run once on each task too.")
     define.real("other_seconds", 3600, "It is stopped after so long, and its time is then a lower bound.")
 
@@ -54,6 +55,7 @@ def main(flags: Flags) -> None:
         if flags.only and task.name not in flags.only:
             continue
         output, further = Path(flags.output_dir, task.name), shlex.split(flags["flags"].value)
+        further += ["--feature_columns=all"] if task.name in flags.with_columns else []
         results = [run(ROOT, task, output / "seed-0", further)]
         for seed in range(1, flags.seeds if results[0].seconds < flags.quick_seconds else 1):
             results.append(run(ROOT, task, output / f"seed-{seed}", [*further, f"--random_seed={seed}"]))

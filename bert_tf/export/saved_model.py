@@ -25,7 +25,7 @@ from bert_tf.export.signatures import Signature, text_signature, token_signature
 from bert_tf.modeling.model import Tensors
 from bert_tf.modeling.weights import named_weights
 from bert_tf.runtime.engines import Engine
-from bert_tf.tasks.base import TOKEN_INPUTS, settings_of
+from bert_tf.tasks.base import settings_of
 from bert_tf.tasks.embedding.task import Embedding
 from bert_tf.tasks.fill_mask.task import FillMask
 from bert_tf.tasks.task import Task
@@ -116,7 +116,8 @@ class SavedModelEngine(Engine):
         except Exception as error:  # The loader's errors have no common base.
             raise damaged(os.path.join(folder, export_folder.SAVED_MODEL), error) from None
         self._tokens = self._model.signatures["tokens"]
-        self.inputs = [theirs for theirs, ours in INPUT_NAMES.items() if ours in TOKEN_INPUTS]
+        _, taken = self._tokens.structured_input_signature
+        self.inputs = [theirs for theirs, ours in INPUT_NAMES.items() if ours in taken]
         self.outputs = {name: list(spec.shape) for name, spec in self._tokens.structured_outputs.items()}
 
     def calls(self, lengths: list[int], batch_size: int) -> list[list[int]]:
