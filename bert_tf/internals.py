@@ -51,7 +51,7 @@ def without_standard_error() -> Iterator[None]:
 
 
 def forget_custom_gradients() -> None:
-    """Call it at the end of tracing a graph that will never be differentiated.
+    """Call it at the end of tracing a graph of which no further gradient will be taken.
 
     `tf.custom_gradient` registers each gradient for good, which would keep the graph and its weights alive.
     """

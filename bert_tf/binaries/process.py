@@ -79,7 +79,7 @@ def _keep_freed_memory() -> None:
     """Stops glibc from handing each large tensor back to the kernel, and faulting it in again next step."""
     with contextlib.suppress(OSError, AttributeError):  # Not glibc.
         mallopt = ctypes.CDLL("libc.so.6").mallopt
-        mallopt(_M_MMAP_THRESHOLD, 1 << 30)
+        mallopt(_M_MMAP_THRESHOLD, 1 << 28)  # Anything larger is a table of embeddings, which few steps make.
         mallopt(_M_TRIM_THRESHOLD, (1 << 31) - 1)
         if (os.cpu_count() or 1) <= 8:  # One pool wastes least, but many threads would queue for it.
             mallopt(_M_ARENA_MAX, 1)

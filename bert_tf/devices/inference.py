@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 from tqdm import tqdm
 
+from bert_tf import internals
 from bert_tf.data import batching
 from bert_tf.data.batching import Examples
 from bert_tf.devices.strategy import Devices
@@ -123,4 +124,6 @@ def _step(devices: Devices, replica_step: Any, batches: dict[int, ReplicaBatch])
 
 def _replica_step(forward: ForwardWithMode, mode: Mode, batch: ReplicaBatch) -> dict[str, tf.Tensor]:
     packing = Packing(**batch.indices) if batch.indices else None
-    return dict(forward(batch.features, dataclasses.replace(mode, packing=packing)))
+    outputs = dict(forward(batch.features, dataclasses.replace(mode, packing=packing)))
+    internals.forget_custom_gradients()
+    return outputs

@@ -4,14 +4,11 @@ import functools
 from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
-from bert_tf import internals
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.devices.inference import Inference
 from bert_tf.devices.strategy import Devices
 from bert_tf.export.exported_task import ExportedTask
 from bert_tf.export.traced_steps import TracedSteps
-from bert_tf.modeling.model import Bert, Tensors
-from bert_tf.modeling.ops import Mode
 from bert_tf.options.model import DeviceOptions
 from bert_tf.tasks import answering, catalog
 from bert_tf.tasks.base import Record
@@ -26,7 +23,7 @@ class LoadedTask:
         self.task: Task = task
         with devices.scope():
             self.model = load_model(task, checkpoint)
-        forward = functools.partial(_forward, task, self.model)
+        forward = functools.partial(task.forward, self.model)
         self.infer = Inference(devices, forward, task.forward_inputs, batch_size)
         # A user's task that is never exported may have steps that cannot be traced.
         self._traced = TracedSteps(task) if type(task) in catalog.TASKS.values() else None
@@ -42,12 +39,6 @@ class LoadedTask:
         self, inputs: Iterable[Record], chunk_size: int = answering.CHUNK_SIZE
     ) -> Iterator[dict[str, Any]]:
         return answering.answer(self.task, inputs, self.infer, chunk_size, self._traced)
-
-
-def _forward(task: Task, model: Bert, batch: Tensors, mode: Mode) -> Tensors:
-    outputs = task.forward(model, batch, mode)
-    internals.forget_custom_gradients()
-    return outputs
 
 
 def load_task(task: Any, checkpoint: Checkpoint, batch_size: int = 32) -> LoadedTask | ExportedTask:

@@ -22,6 +22,7 @@ _LITTLE_DATA = 2000  # Examples.
 _LITTLE_FOR_A_LABEL = 200
 _CHEAP = 2e10  # Tokens × layers × width², at which an epoch takes about a minute on one core.
 _MOST_TO_VALIDATE = 1000
+_MOST_HASTE = 2.5
 _LARGER_FRACTION = 0.2  # To validate on, where little data must tell two models apart.
 # The multiplications and additions that the run of a chosen start may spend on each 1,000 examples, and on fewer.
 # Two cores take about two minutes for them.
@@ -101,15 +102,20 @@ def auto(options: FineTuningOptions, facts: Facts) -> FineTuningOptions:
     options = _choose_whether_to_fine_tune(options, facts, affordable)
     if options.run.fine_tune == "never":
         return options
+    haste = 1.0
     if not options.is_set("num_train_steps"):
         epochs = _epochs(facts, options.hyperparameters.train_batch_size)
         options = options.choose(num_train_epochs=max(round(min(epochs, affordable), 2), 0.01))
+        # A run that is cut short for time takes longer steps.
+        haste = min(max(epochs / max(affordable, 0.01), 1) ** 0.5, _MOST_HASTE)
     # Without bias correction, short runs often fail (Zhang et al., 2021).
-    options = options.choose(learning_rate=_rate(options, facts), bias_correction=True)
+    options = options.choose(learning_rate=_rate(options, facts, haste), bias_correction=True)
     if (
         facts.starts_near_its_goal
     ):  # In so short a run dropout gains nothing, and takes a quarter of the time.
         options = options.choose(dropout=0.0)
+    if facts.is_chosen and facts.starts_near_its_goal and _is_large(facts.config):
+        options = options.choose(freeze_layers=1)  # The embeddings would hardly move, and need much memory.
     if options.hyperparameters.optimizer == "adamw":
         # In a small model, updating the whole table of embeddings would be most of a step.
         options = options.choose(sparse_embeddings=True)
@@ -172,10 +178,14 @@ def relative_size(config: BertConfig) -> float:
     return max(config.hidden_size * config.num_hidden_layers / 256, 1)
 
 
-def _rate(options: FineTuningOptions, facts: Facts) -> float:
+def _is_large(config: BertConfig) -> bool:
+    return (config.vocab_size + 12 * config.num_hidden_layers * config.hidden_size) * config.hidden_size > 1e8
+
+
+def _rate(options: FineTuningOptions, facts: Facts, haste: float) -> float:
     # A step changes a layer's output in proportion to its width, and the layers' changes add up.
     width, depth = facts.config.hidden_size, facts.config.num_hidden_layers
-    rate = 3e-4 * facts.richness * 128 / width * min(2 / depth, 1) ** 0.3
+    rate = 3e-4 * haste * facts.richness * 128 / width * min(2 / depth, 1) ** 0.3
     windows = max(facts.mean_tokens / WINDOW, 1) if facts.in_windows else 1
     sequences = options.hyperparameters.train_batch_size * windows
     rate *= min(sequences / 32, 8) ** 0.25  # A larger batch is less noisy.

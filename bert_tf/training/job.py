@@ -137,8 +137,9 @@ class Job:
         )
         with self.devices.scope():
             self.task, self.model = plan.task, load_model(plan.task, first, for_training=True, seed=seed)
-            with seeded(seed):
-                freezing.freeze(self.model, plan.hyperparameters)
+            if plan.hyperparameters.num_train_steps:
+                with seeded(seed):
+                    freezing.freeze(self.model, plan.hyperparameters)
         del first
         if not needs_start_again:
             plan.start.weights.clear()

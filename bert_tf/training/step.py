@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 from orbit.utils import loop_fns
 
+from bert_tf import internals
 from bert_tf.devices.strategy import Devices
 from bert_tf.errors import UserError
 from bert_tf.modeling.layout import shape_of
@@ -55,7 +56,7 @@ class TrainStep:
         self.loss_scale = _FIRST_LOSS_SCALE if self.scales_loss else 1.0
         trainable = {name: weight.value for name, weight in named_weights(model).items() if weight.trainable}
         by_rows = hyperparameters.sparse_embeddings and devices.keeps_gradients_sparse
-        model.encoder.embeddings.word.is_updated_by_rows = by_rows
+        model.encoder.embeddings.word.is_updated_by_rows = by_rows and model.encoder.embeddings.trainable
         with devices.strategy.scope():
             self.optimizer = Optimizer(trainable, hyperparameters)
             # Turns NaN when float16 overflows, which makes the rest of that loop leave the weights alone.
@@ -142,10 +143,11 @@ class TrainStep:
             else:
                 loss = self._loss(batch, outputs, weight_sums)
             scaled = loss * scale
-        return [
-            loss,
-            *tape.gradient(scaled, list(self.optimizer.variables.values()), unconnected_gradients="zero"),
-        ]
+        gradients = tape.gradient(
+            scaled, list(self.optimizer.variables.values()), unconnected_gradients="zero"
+        )
+        internals.forget_custom_gradients()
+        return [loss, *gradients]
 
     def _microbatch(self, inputs: ReplicaInputs, number: Any) -> tuple[Tensors, Mode]:
         batch = {name: values[number] for name, values in (inputs.features | inputs.indices).items()}

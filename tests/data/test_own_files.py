@@ -234,7 +234,7 @@ def test_each_option_has_a_flag():
     flags(["test", "--delimiter=Tab"])
     assert fill(TableOptions, flagset.given(flags)) == TableOptions(delimiter="tab")
     fields = {field.name for field in dataclasses.fields(TableOptions)}
-    assert set(flags) == fields - {"trained_columns"}
+    assert set(flags) == fields - {"trained_columns", "features", "feature_columns", "off_topic_labels"}
 
 
 @needs_shared

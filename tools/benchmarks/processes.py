@@ -18,7 +18,7 @@ from bert_tf.errors import UserError
 from .worker import Job
 
 # What `process.prepare` does for bert-tf's binaries, for any other process.
-KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str((1 << 31) - 1)}
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(1 << 28), "MALLOC_TRIM_THRESHOLD_": str((1 << 31) - 1)}
 if (os.cpu_count() or 1) <= 8:
     KEEP_FREED_MEMORY["MALLOC_ARENA_MAX"] = "1"
 
