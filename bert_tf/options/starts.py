@@ -47,3 +47,11 @@ FOR_CLASSIFIERS = Starts(MINILM, MULTILINGUAL_MINILM, single=(MINILM, E5), pairs
 FOR_TAGGERS = Starts(CASED_BERT, MULTILINGUAL_BERT, single=(DISTILROBERTA, NER_BERT))
 FOR_QUESTIONS = Starts(SQUAD_DISTILBERT, MULTILINGUAL_BERT)
 FOR_CHOICES = Starts(BERT, MULTILINGUAL_BERT)
+
+
+def for_names(num_labels: int) -> HubModel:
+    """The start for English texts that have no labels to try any by.
+
+    Many labels mostly name subjects, which MiniLM tells apart best. A few are often verdicts, which only E5 hears.
+    """
+    return E5 if num_labels <= 5 else MINILM

@@ -21,6 +21,7 @@ from bert_tf.devices.strategy import Devices
 from bert_tf.errors import UserError
 from bert_tf.options.fields import refuse
 from bert_tf.options.fine_tuning import FineTuningOptions
+from bert_tf.options.starts import for_names
 from bert_tf.tasks import answering, recipe
 from bert_tf.tasks.task import Task, TaskData
 from bert_tf.text import language
@@ -125,6 +126,8 @@ def _candidates(task_type: type[Task], data: TaskData, options: FineTuningOption
     spread_out = random.Random(0).sample(records, min(len(records), language.SAMPLE_SIZE))
     if not language.is_english(_text(task_type, record) for record in spread_out):
         return [starts.multilingual.name]
+    if options.has_only_names:
+        return [for_names(len(data.fields["labels"])).name]
     if not _can_try(task_type, options):
         return [starts.english.name]
     return [model.name for model in (starts.pairs if data.fields.get("pair") else starts.single)]

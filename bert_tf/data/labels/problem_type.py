@@ -63,7 +63,7 @@ def infer_problem_type(written: Mapping[Label, str], rows: int, has_semicolons: 
     if not words and len(numbers) > MAX_WHOLE_NUMBER_CLASSES:
         question = f"Are these {len(numbers)} whole numbers classes or amounts?"
         raise unclear(next(iter(labels)), question, SINGLE_LABEL, REGRESSION)
-    if len(labels) > max(MAX_WHOLE_NUMBER_CLASSES, rows / 2):
+    if len(labels) > max(MAX_WHOLE_NUMBER_CLASSES, 0.8 * rows):
         question = "Most rows have a label of their own. Is --label_column the right one?"
         raise unclear(next(iter(labels)), question, SINGLE_LABEL, MULTI_LABEL)
     return SINGLE_LABEL

@@ -20,7 +20,7 @@ from bert_tf.tasks.linear_model import Fit, Linear
 MOST_UNLABELLED = 20_000  # More would move no mean.
 _SHARPNESS = 20.0  # Logits are cosines times this, as in the training of sentence encoders.
 _ROUNDS = 10
-_PULL_OF_NAME = 0.3  # Beside its texts' mean. It keeps a label from drifting to another subject.
+_PULL_OF_NAME = 0.12  # It keeps a label from drifting to another subject.
 _BALANCE = 0.5  # At 1, every label would get the same share of the texts, however rare it really is.
 
 
@@ -84,7 +84,9 @@ class NamesHead(TextHead):
             logits = _SHARPNESS * texts @ labels.T
             if self._has_texts:
                 bias = -_BALANCE * np.log(special.softmax(logits, axis=1).mean(axis=0) * len(names) + 1e-9)
-            sums = special.softmax(logits + bias, axis=1).T @ texts
-            labels = unit(sums + names * (1 + _PULL_OF_NAME * np.linalg.norm(sums, axis=1, keepdims=True)))
+            shares = special.softmax(logits + bias, axis=1)  # [texts, labels]
+            means = shares.T @ texts / (shares.sum(axis=0)[:, None] + 1)
+            # A long mean shows that the texts share a subject. A short one, as of all praise, says less than the name.
+            labels = unit(means * np.linalg.norm(means, axis=1, keepdims=True) + _PULL_OF_NAME * names)
         kernel = _SHARPNESS * labels.T / np.linalg.norm(pooled, axis=1).mean()
         return Fit(Linear(kernel, bias - origin @ kernel), np.zeros(0), np.inf)

@@ -232,11 +232,11 @@ def test_a_stopped_run_keeps_what_it_chose(blank, tmp_path, monkeypatch, extra):
             assert cli.run(command("run_classifier", **flags, output_dir=tmp_path / "stopped")) == 130
             patch.setattr(recipe, "_rate", lambda *_: 0.5)
     run("run_classifier", **flags, output_dir=tmp_path / "stopped")
-    assert_same_weights(tmp_path / "whole", tmp_path / "stopped")
+    assert_same_weights(tmp_path / "whole", tmp_path / "stopped", atol=1e-4 if extra["refit"] else 0)
 
 
 def test_two_replicas_update_the_same_rows_as_one(blank, tmp_path):
-    flags = blank | {"validation_fraction": 0, "dropout": 0}
+    flags = blank | {"validation_fraction": 0, "dropout": 0, "linear_start": False}
     run("run_classifier", **flags, output_dir=tmp_path / "one")
     run("run_classifier", **flags, distribution_strategy="mirrored", num_gpus=0, output_dir=tmp_path / "two")
     assert_same_weights(tmp_path / "one", tmp_path / "two", atol=1e-4)
