@@ -227,7 +227,7 @@ def _unrecorded_files(folder: str) -> list[str]:
         ours += _find(folder, _PREDICTIONS)
     if "global_step" in _read_object(folder, "metrics.json") and _find(folder, ["eval_results.txt"]):
         ours += _find(folder, _REPORT)
-    return ours
+    return [name for name in ours if name not in ("starts.csv", "report.html")]  # Users have such files too.
 
 
 def _is_our_model(folder: str) -> bool:

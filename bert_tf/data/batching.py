@@ -34,9 +34,10 @@ def merge(parts: Sequence[Examples]) -> Examples:
     merged, starts = {}, np.cumsum([0, *map(count, parts)])
     for name in dict.fromkeys(name for part in parts for name in part):
         present = [(start, part[name]) for start, part in zip(starts, parts, strict=False) if name in part]
-        shape = map(max, zip(*(values.shape[1:] for _, values in present), strict=True))
+        shape = np.max([values.shape[1:] for _, values in present], axis=0).astype(int)  # Holds any one row.
         merged[name] = np.zeros((starts[-1], *shape), np.result_type(*(values for _, values in present)))
         for start, values in present:
+            # The part's own rows, and in each further dimension as far as its values reach.
             corner: Any = (slice(start, start + len(values)), *map(slice, values.shape[1:]))
             merged[name][corner] = values
     return merged
@@ -125,7 +126,7 @@ class Stream:
         self._seed = seed
         self._chunks = _endless(data, place)
         self._advance()
-        self.place = place
+        self.place = place  # `_advance` went to the start of its chunk, and `place` may be further in.
 
     def take(self, size: int, wanted: np.ndarray | None = None) -> Examples:
         """Moves on by `size` examples, and returns them all, or those that the booleans in `wanted` mark."""

@@ -36,7 +36,9 @@ def find_header(top: Sequence[NumberedRow], names: Collection[str]) -> NumberedR
         top[best][0] > top[best - 1][0] + 1
         or all(str(cells[0]).startswith(("#", "sep=")) for _, cells in top[:best])
     )
-    is_above_data = best < first_wide and widths[best] > 1
+    # pandas leaves the name of its index empty, so a header may be one cell short of its data.
+    lacks_index_name = is_blank(top[best][1][0]) and widths[best] == usual_width - 1
+    is_above_data = best < first_wide and (widths[best] > 1 or lacks_index_name)
     return (
         top[best] if known[best] > 1 or (known[best] and (is_set_apart or is_above_data)) else top[first_wide]
     )

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from bert_tf.checkpoints.checkpoint import Checkpoint
+from bert_tf.checkpoints.name_table import is_head, top_layer
 from bert_tf.export import litert_model, onnx_model, portable
 from bert_tf.export.precision import Measured
 from bert_tf.runtime.engines import open_engine
@@ -32,10 +33,22 @@ def milliseconds(checkpoint: Checkpoint, precision: str, measured: Measured) -> 
         return {}
     whole = mean_layer.removed(checkpoint)
     layers = min(whole.config.num_hidden_layers, _LAYERS)
+    config = dataclasses.replace(whole.config, num_hidden_layers=layers, vocab_size=_WORDS)
+    unused = {
+        "pooler",
+        "masked_lm",
+        "next_sentence",
+        *(f"layer_{n}" for n in range(layers, whole.config.num_hidden_layers)),
+    }
+    weights = {
+        name: value
+        for name, value in whole.weights.items()
+        if not (is_head(name) or top_layer(name) in unused)
+    }
     cut = dataclasses.replace(
         whole,
-        config=dataclasses.replace(whole.config, num_hidden_layers=layers, vocab_size=_WORDS),
-        weights=whole.weights | {_WORD_TABLE: whole.weights[_WORD_TABLE][:_WORDS]},
+        config=config,
+        weights=weights | {_WORD_TABLE: weights[_WORD_TABLE][:_WORDS]},
         task=None,
         settings={},
         sentence=None,

@@ -52,7 +52,11 @@ def rank(options: FineTuningOptions) -> list[dict[str, Any]]:
         record = {"row": row.number} | {name: getattr(row, name) for name in task.text_names}
         record["label"] = "|".join(row.label) if isinstance(row.label, tuple) else row.label
         record |= {"suggested_label": suggested[index], "confidence": float(f"{confidence[index]:.4g}")}
-        record |= {"label_probability": float(f"{own[index]:.4g}"), "note": notes.get(index, "")}
+        record |= {
+            "label_probability": float(f"{own[index]:.4g}"),
+            "note": notes.get(index, ""),
+            "where": row.where,
+        }
         ranked.append(record | ({} if row.id is None else {"id": row.id}))
     return ranked
 

@@ -29,7 +29,7 @@ class ConfigFormat:
     # From their values to those of our fields that take more than renaming, and back.
     read: Callable[[Mapping[str, Any]], dict[str, Any]] = lambda values: {}
     write: Callable[[BertConfig], dict[str, Any]] = lambda config: {}
-    # Their fields that `write` states in another form, and that are therefore not kept.
+    # Fields of their config.json that `write` gives again under other names, so that the old ones must be dropped.
     restated: tuple[str, ...] = ()
 
 
@@ -67,6 +67,7 @@ class Architecture:
     block: type[Block]
     final_norm: Callable[[BertConfig], keras.layers.Layer] | None = None
     # Whether attention with queries and keys of zero gives each token the mean of its example.
+    # Only then can a classifier get a layer that takes that mean: see tasks/mean_layer.py.
     attends_evenly: bool = True
 
     # The pooler is the layer under a classifier, whatever Transformers calls it.

@@ -16,8 +16,10 @@ def _first_variant(markup: re.Match[str]) -> str:
 # (What a line must hold for the pattern to be worth trying, the pattern, its replacement), in order.
 _MARKUP: list[tuple[str, str, str | Callable[[re.Match[str]], str]]] = [
     ("&", r"&(?:amp;)*(#?\w{1,10};)", lambda entity: html.unescape(f"&{entity[1]}")),
+    # Elements whose content is no prose.
     ("</", r"<(ref|math|chem|ce|score|gallery|timeline)\b[^<>]*(?<!/)>[^<]*</\1>", ""),
     ("<", r"<br\s*/?>", " "),
+    # Any other tag, whose content stays, and comments.
     ("<", r"</?[A-Za-z]\w*(?:\s+[\w-]+\s*=[^<>]*)?\s*/?>|<!--[^<>]*-->", ""),
     ("-{", r"-\{([^{}]*)\}-", _first_variant),
     ("{{", r"\{\{[^{}]*\}\}", ""),

@@ -32,6 +32,7 @@ def count_words(batches: Iterable[Sequence[str]], do_lower_case: bool) -> collec
 
 def learn_vocabulary(counts: collections.Counter[str], size: int) -> list[str]:
     """The special tokens, the alphabet, then pieces by falling count: `size` in all, if the words allow."""
+    # A quarter is kept for longer pieces, as Chinese alone could fill any vocabulary with characters.
     alphabet = _alphabet(counts, room=(size - len(SPECIAL_TOKENS)) * 3 // 4)
     known = set(alphabet)
     words = [(word, count) for word, count in counts.most_common() if known.issuperset(word)]
@@ -67,7 +68,9 @@ def _pieces(words: list[tuple[str, int]], wanted: int) -> list[str]:
 
     The learner's own search halves a range of ten million, at a full pass a step, and ends short of the size.
     """
-    unused = dict.fromkeys(learner.Params._fields)
+    unused = dict.fromkeys(
+        learner.Params._fields
+    )  # The others are only for that search, and have no defaults.
     settings = learner.Params(**unused)._replace(
         num_iterations=4,
         max_token_length=MAX_TOKEN_CHARACTERS,

@@ -109,7 +109,7 @@ def _check(task: Task, start: Start, options: FineTuningOptions) -> None:
     if not task.starts.single:
         refuse(options.explicit, ["fine_tune"], f"on the task {task.name}")
     dropped = dropped_labels(task, start.checkpoint)
-    if dropped and not start.trials:
+    if dropped and not start.is_chosen:
         log.warning(
             "The starting model also gives %s. The training data has no such label, so the new model gets a new "
             "head that never gives it. To keep a label, add rows that have it.",
@@ -165,7 +165,7 @@ def _facts(task: Task, data: TaskData, chosen: Start, distillation: Distillation
         has_pooler=start.has("pooler"),
         is_sentence_encoder=start.sentence is not None,
         is_fine_tuned=start.task not in (None, "pretraining"),
-        is_chosen=bool(chosen.trials),
+        is_chosen=chosen.is_chosen,
         num_examples=len(tokens),
         num_unlabelled=batching.count(unlabelled),
         mean_tokens=float(tokens.mean()),

@@ -33,11 +33,13 @@ class Start:
 
     Attributes:
         source: its path or Hub name. It is empty for random weights.
-        trials: if the run chose the model, the rows of starts.csv.
+        is_chosen: whether it is a candidate that the run tries, or has chosen.
+        trials: the rows of starts.csv.
     """
 
     encoder: FrozenEncoder
     source: str
+    is_chosen: bool = False
     trials: Sequence[dict[str, Any]] = ()
 
     @classmethod

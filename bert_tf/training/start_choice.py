@@ -99,9 +99,8 @@ def as_before(
     known = options.run.candidates or [model.name for model in task_type.starts.models]
     # A run of version 0.1 stored no start, and always had the same one.
     source = next((name for name in known if source_digest(name) == stored.get("start")), known[0])
-    return dataclasses.replace(
-        Start.load(task_type, options, devices, source), trials=stored.get("starts", ())
-    )
+    start, trials = Start.load(task_type, options, devices, source), stored.get("starts", ())
+    return dataclasses.replace(start, is_chosen=bool(trials), trials=trials)
 
 
 def _named(options: FineTuningOptions) -> str | None:
@@ -170,14 +169,12 @@ def _would_be_late(
 def _try(
     task_type: type[Task], start: Start, sample: TaskData, options: FineTuningOptions, clock: Clock
 ) -> _Trial:
-    obeyed = {
-        name: options.task[name]
-        for name in _OBEYED_IN_A_TRIAL
-        if options.task.get(name, "windows") != "windows"
-    }
+    obeyed = {name: value for name, value in options.task.items() if name in _OBEYED_IN_A_TRIAL}
+    if obeyed.get("truncation") == "windows":  # No linear head can be fitted to those.
+        del obeyed["truncation"]
     options = dataclasses.replace(options, task=obeyed, explicit=(*obeyed, "fine_tune"))
     options = options.with_run(recipe="auto", fine_tune="never")
-    start = dataclasses.replace(start, trials=[{}])  # So that it is set up as a chosen start would be.
+    start = dataclasses.replace(start, is_chosen=True)
     with _quietly():
         prepared = preparation.for_training(task_type, sample, start, options, clock, _SHARE_OF_TIME)
         task = prepared.task

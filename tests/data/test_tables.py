@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from bert_tf.data import workbook
 from bert_tf.data.output_tables import write_table
 from bert_tf.data.records import read_records
+from bert_tf.data.tables import open_table
 from bert_tf.errors import UserError
 from bert_tf.options.data import TableOptions
 from tests.data.saving import as_csv, content, load, save
@@ -201,3 +202,10 @@ def test_whatever_pandas_writes_comes_back(tmp_path_factory, texts, delimiter, t
     frame = pd.DataFrame({"text": texts, "label": [i % 2 for i in range(len(texts))]})
     frame.iloc[:, :: 1 if text_first else -1].to_csv(path, sep=delimiter, index=text_first)
     assert content(load(str(path)).train) == [(text, None, str(i % 2)) for i, text in enumerate(texts)]
+
+
+@pytest.mark.parametrize(("name", "mark"), [("texts.tsv", "\t"), ("texts.csv", ",")])
+def test_one_column_beside_pandass_unnamed_index_is_read_without_it(tmp_path, name, mark):
+    (tmp_path / name).write_text(f"{mark}text\n0{mark}A fine film\n1{mark}A bad one\n")
+    table = open_table(str(tmp_path / name), TableOptions(), ["text"])
+    assert [cells[table.find("text")] for _, cells in table.rows()] == ["A fine film", "A bad one"]

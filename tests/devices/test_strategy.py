@@ -59,6 +59,7 @@ def test_a_tpu_with_no_name_is_never_looked_up(tpu):
 @pytest.mark.parametrize(("gpus", "num_gpus", "expected"), [(4, None, 4), (4, 2, 2)])
 def test_all_visible_gpus_are_the_default(monkeypatch, gpus, num_gpus, expected):
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: [object()] * gpus)
+    monkeypatch.setattr("bert_tf.devices.gpus.claim", mock.Mock())
     mirrored = mock.Mock(return_value=tf.distribute.OneDeviceStrategy("CPU:0"))
     monkeypatch.setattr(tf.distribute, "MirroredStrategy", mirrored)
     Devices(DeviceOptions(num_gpus=num_gpus))

@@ -44,7 +44,7 @@ def student(quick, tmp_path_factory):
 @pytest.fixture(scope="module")
 def classifier(quick, tmp_path_factory):
     folder = tmp_path_factory.mktemp("teacher")
-    train_file = samples.write_reviews(folder / "train.csv")
+    train_file = samples.write_reviews(folder / "train.csv", 200)
     run("run_classifier", **quick, train_file=train_file, output_dir=folder / "model", num_train_steps=60)
     return folder / "model"
 

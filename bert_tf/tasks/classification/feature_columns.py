@@ -19,10 +19,16 @@ MOST_COLUMNS = 100
 _BINS = 12
 _MOST_CATEGORIES = 1500  # Of all columns together, so that the linear head stays quick to fit.
 _FEWEST_ROWS = 3  # Of a category. A rarer one teaches nothing, and may be someone's name.
-_LIKE_DATE = re.compile(
-    r"\d{1,4}[-/.]\w{1,9}[-/.]\d{1,4}\b.*|(\d\d? [a-z]{3,9}\.?|[a-z]{3,9}\.? \d\d?,?) \d{4}\b.*"
+# Spellings that show what a column is meant to hold, even where they are too unclear to read.
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\\.?"
+_DATES = (
+    r"\d\d?[-/.]\d\d?[-/.]\d{4}",
+    r"\d\d?/\d\d?/\d\d",
+    rf"\d\d?[- ]{_MONTH}[- ]\d+",
+    rf"{_MONTH} \d\d?,? \d+",
 )
-_LIKE_NUMBER = re.compile(r"[-+$€£]? ?\d[\d.,' ]*[%$€£]?")
+_LIKE_DATE = rf"{cells.YEAR_FIRST}|({'|'.join(_DATES)})( .*)?"
+_LIKE_NUMBER = rf"{cells.NUMBER}|[-+]?[$€£]? ?(\d+|\d{{1,3}}([.,' ]\d{{3}})+)([.,]\d+)? ?[%$€£]?"
 
 
 def describe(
@@ -42,16 +48,16 @@ def describe(
 
 
 def _features(name: str, filled: list[str], most_categories: int) -> list[Feature]:
-    def most_are(pattern: re.Pattern[str] | str) -> bool:
+    def most_are(pattern: str) -> bool:
         return sum(bool(re.fullmatch(pattern, cell)) for cell in filled) > 0.9 * len(filled)
 
     if most_are(_LIKE_DATE):
         dates = {"name": name, "kind": "date", "values": _edges(map(cells.to_date, filled))}
         return [dates, {"name": name, "kind": "month", "values": list(range(1, 12))}]
-    if most_are(_LIKE_NUMBER) or most_are(cells.NUMBER):
+    if most_are(_LIKE_NUMBER):
         return [{"name": name, "kind": "number", "values": _edges(map(cells.to_number, filled))}]
     counts = collections.Counter(filled)
-    has_sentences = 2 * sum(len(words_of(cell[:200])) > 3 for cell in filled) > len(filled)
+    has_sentences = 2 * sum(sum(map(str.isalpha, words_of(cell[:200]))) > 3 for cell in filled) > len(filled)
     if has_sentences and 4 * len(counts) > len(filled):
         return [{"name": name, "kind": "text", "values": []}]
     common = [value for value, count in counts.most_common(most_categories) if count >= _FEWEST_ROWS]

@@ -150,3 +150,10 @@ def test_the_report_names_columns_that_would_help_and_one_that_leaks(quick, tmp_
     bert_tf.train("classification", quick["init_checkpoint"], train, eval_data=test, **flags)
     assert "The column 'outcome' alone gives the label away" in caplog.text
     assert "add --feature_columns=Age (years),colour,day." in caplog.text
+
+
+@pytest.mark.parametrize(
+    "cells", [["10-AB-22", "11-CD-23"], ["1.2.3", "1.10.0"], ["0171 23 45", "030 12 34"]]
+)
+def test_codes_are_categories(cells):
+    assert [feature["kind"] for feature in described(*cells)] == ["category"]
