@@ -54,7 +54,8 @@ def choose(
         return Start.load(task_type, options, devices, named)
     candidates = _candidates(task_type, data, options)
     if not _can_try(task_type, options):
-        log.info("No --init_checkpoint: starting from %s.", candidates[0])
+        scope = "" if candidates[0] == task_type.starts.multilingual.name else ", which knows only English"
+        log.info("No --init_checkpoint: starting from %s%s.", candidates[0], scope)
         return Start.load(task_type, options, devices, candidates[0])
 
     sizes = {model.name: f"{model.name} ({model.megabytes} MB)" for model in task_type.starts.models}
@@ -122,6 +123,8 @@ def _candidates(task_type: type[Task], data: TaskData, options: FineTuningOption
     if options.run.candidates:
         return list(dict.fromkeys(options.run.candidates))
     records = list(data.train or data.eval)
+    if options.has_only_names and len(records) == len(data.fields["labels"]):
+        records = list(data.eval) or records  # A few names hardly show the language of their texts.
     spread_out = random.Random(0).sample(records, min(len(records), language.SAMPLE_SIZE))
     if not language.is_english(_text(task_type, record) for record in spread_out):
         return [starts.multilingual.name]

@@ -8,8 +8,8 @@ _BM25, _START = {"bm25": {"ndcg": 0.5}}, {"start": {"ndcg": 0.6}}
 
 
 def _evaluate(folder, baselines):
-    evaluation = Evaluation({"ndcg": 0.7}, explain=lambda: Diagnostics(baselines=baselines))
-    reports.write_evaluation(str(folder), evaluation, global_step=1, prefix="")
+    diagnostics = Diagnostics(baselines=baselines)
+    reports.write_evaluation(str(folder), Evaluation({"ndcg": 0.7}), diagnostics, global_step=1, prefix="")
     return read_json(folder / "baselines.json")
 
 
