@@ -22,6 +22,7 @@ _LITTLE_DATA = 2000  # Examples.
 _LITTLE_FOR_A_LABEL = 200
 _CHEAP = 2e10  # Tokens × layers × width², at which an epoch takes about a minute on one core.
 _MOST_TO_VALIDATE = 1000
+_ROWS_OF_RARE_LABEL = 8
 _MOST_HASTE = 2.5
 _LARGER_FRACTION = 0.2  # To validate on, where little data must tell two models apart.
 # The multiplications and additions that the run of a chosen start may spend on each 1,000 examples, and on fewer.
@@ -46,6 +47,7 @@ class Facts:
     mean_tokens: float  # Of an example, over all its windows or choices.
 
     num_labels: int = 0
+    rarest_share: float = 1.0  # Of the examples, those of the rarest label, if one is rare.
     # How much there is to learn from an example, where one of two labels gives 1. It raises epochs and rate.
     richness: float = 1.0
     epoch_factor: float = 1.0  # Below 1 for a model that starts near its goal.
@@ -206,6 +208,10 @@ def _choose_validation(options: FineTuningOptions, facts: Facts, can_refit: bool
     if options.run.fine_tune == "if_better":
         enough = (100 if refits else 2 * ENOUGH_TO_CHOOSE) / labelled
         fraction = max(validation_fraction(labelled), round(min(enough, _LARGER_FRACTION), 6))
+    if fraction and facts.rarest_share < 1:
+        # A rare label's probability is calibrated by its own validation rows, so it needs several.
+        for_rarest = _ROWS_OF_RARE_LABEL / (facts.rarest_share * labelled)
+        fraction = max(fraction, round(min(for_rarest, _LARGER_FRACTION), 6))
     options = options.choose(validation_fraction=fraction)
     if not options.run.validation_fraction:
         return options

@@ -66,7 +66,7 @@ def teacher_runs(monkeypatch):
 
 
 def test_unlabelled_texts_teach_what_the_labels_do_not(student, classifier, tmp_path, teacher_runs):
-    rows = samples.reviews(80, seed=1)
+    rows = samples.reviews(200, seed=1)
     few = [("the", "坏"), ("and", "=good")]  # Neither has a cue.
     (tmp_path / "texts.txt").write_text("\n".join(text for text, _ in rows * 2) + "\n\n")
     flags = student | {
@@ -80,7 +80,7 @@ def test_unlabelled_texts_teach_what_the_labels_do_not(student, classifier, tmp_
         "do_eval": True,
     }
     run("run_classifier", **flags)
-    assert teacher_runs == [2, 80, 40]  # Each text once, through all epochs, the score and the agreement.
+    assert teacher_runs == [2, 200, 40]  # Each text once, through all epochs, the score and the agreement.
     report = read_json(tmp_path / "out/distillation.json")
     assert report["student"]["accuracy"] == read_json(tmp_path / "out/metrics.json")["accuracy"] > 0.9
     assert (
@@ -97,7 +97,7 @@ def test_unlabelled_texts_teach_what_the_labels_do_not(student, classifier, tmp_
     finished = load_checkpoint(str(tmp_path / "out")).weights
     shutil.rmtree(max((tmp_path / "out/checkpoints").glob("*100")))
     run("run_classifier", **flags)
-    assert teacher_runs == [2, 80, 40]
+    assert teacher_runs == [2, 200, 40]
     for name, value in load_checkpoint(str(tmp_path / "out")).weights.items():
         np.testing.assert_array_equal(value, finished[name], name)
 

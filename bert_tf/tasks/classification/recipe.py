@@ -34,9 +34,14 @@ def auto(
         num_labels = int(np.count_nonzero(counts))
         rare_labels = [task.labels[index] for index in np.flatnonzero(class_weights.is_rare(counts))]
         smallest_share = float(counts[counts > 0].min() / counts.sum()) if rare_labels else 1.0
+    if facts.num_unlabelled and facts.num_examples - facts.num_unlabelled < _FEW_SHOT:
+        options = options.choose(
+            linear_start=False
+        )  # So few rows would mislead a student that has a teacher.
     facts = dataclasses.replace(
         facts,
         num_labels=num_labels,
+        rarest_share=smallest_share,
         richness=1 + math.log(min(max(num_labels, 2), 200) / 2) / 2.7,
         calibrates=task.problem_type != REGRESSION,
         in_windows=task.truncation == "windows",
