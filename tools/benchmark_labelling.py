@@ -3,6 +3,7 @@
 python tools/benchmark_labelling.py --pool_file=clinc150/train.csv --test_file=clinc150/test.csv
 """
 
+import dataclasses
 import logging
 import random
 import statistics
@@ -17,6 +18,7 @@ import pandas as pd
 import bert_tf
 from bert_tf.binaries import cli
 from bert_tf.binaries.flagset import Define, Flags
+from bert_tf.options.fine_tuning import StudentOptions
 
 _EXPLAINED, _DELETED = 100, 2
 
@@ -83,8 +85,8 @@ def _fitted(rows: pd.DataFrame | None, names: list[str] | None = None, unlabelle
     given = {"label_names": names} if rows is None else {"train_file": in_memory.as_source(rows, "rows")}
     options = labelling.for_head(given)
     if unlabelled is not None:
-        student = type(options.student)(unlabelled_file=in_memory.as_source(unlabelled[["text"]], "texts"))
-        options = type(options)(**vars(options) | {"student": student})
+        student = StudentOptions(unlabelled_file=in_memory.as_source(unlabelled[["text"]], "texts"))
+        options = dataclasses.replace(options, student=student)
     return head.fit(Classification.read(options, None), options)
 
 
