@@ -51,11 +51,11 @@ def read_csv(path):
         return list(csv.DictReader(file))
 
 
-def assert_same_weights(first, second, atol=0):
+def assert_same_weights(first, second, atol=0, rtol=0):
     ours, theirs = (load_checkpoint(str(folder)).weights for folder in (first, second))
     assert ours.keys() == theirs.keys()
     for name in ours:
-        np.testing.assert_allclose(ours[name], theirs[name], atol=atol, rtol=0, err_msg=name)
+        np.testing.assert_allclose(ours[name], theirs[name], atol=atol, rtol=rtol, err_msg=name)
 
 
 @pytest.fixture(scope="module")
@@ -232,7 +232,9 @@ def test_a_stopped_run_keeps_what_it_chose(blank, tmp_path, monkeypatch, extra):
             assert cli.run(command("run_classifier", **flags, output_dir=tmp_path / "stopped")) == 130
             patch.setattr(recipe, "_rate", lambda *_: 0.5)
     run("run_classifier", **flags, output_dir=tmp_path / "stopped")
-    assert_same_weights(tmp_path / "whole", tmp_path / "stopped", atol=1e-4 if extra["refit"] else 0)
+    # After a resumed trial, the next head is fitted to vectors that were computed in other batches.
+    rounding = {"atol": 1e-3, "rtol": 2e-3} if extra["refit"] else {}
+    assert_same_weights(tmp_path / "whole", tmp_path / "stopped", **rounding)
 
 
 def test_two_replicas_update_the_same_rows_as_one(blank, tmp_path):
