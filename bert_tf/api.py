@@ -92,7 +92,7 @@ def select_rows(data: Any, unlabelled: Any, top_k: int = 100, **options: Any) ->
         top_k: how many rows to choose.
         **options: the flags of the `select_rows` binary, such as `label_names` or `output_file`.
     """
-    given = _labelling(options | {"top_k": top_k}, labelling.SelectionOptions)
+    given = _labelling(options | {"top_k": top_k}, labelling.NextRowOptions)
     given["unlabelled_file"] = in_memory.as_texts(unlabelled, "unlabelled")
     if data is not None:
         given["train_file"] = in_memory.as_source(data, "data")

@@ -17,7 +17,6 @@ class Define:
     def __init__(self, flags: Flags) -> None:
         self.flags = flags
         self.titles: dict[str, str] = {}  # Of each flag's group.
-        self.shown_defaults: dict[str, Any] = {}
         self.chosen_by_recipe: set[str] = set()
         self.chosen_from_data: set[str] = set()  # Under any recipe.
         self._into: dict[str, Any] = {"flag_values": flags}
@@ -79,10 +78,6 @@ class Define:
             self.titles[name] = option.title
             if option.auto:
                 self.chosen_by_recipe.add(name)
-
-    def show_default(self, name: str, value: Any) -> None:
-        """Shows a default that is applied later than the flags are parsed."""
-        self.shown_defaults[name] = value
 
 
 def given(flags: Flags, *names: str) -> dict[str, Any]:

@@ -37,7 +37,7 @@ def text(binary: ModuleType, full: bool) -> str:
 
 
 def _with_default(define: Define, name: str) -> str:
-    default = define.shown_defaults.get(name, define.flags[name].default_unparsed)
+    default = define.flags[name].default_unparsed
     if name in define.chosen_from_data:
         return f"--{name}  (default: chosen from the data)"
     if name in define.chosen_by_recipe and "recipe" in define.flags:

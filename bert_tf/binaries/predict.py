@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from bert_tf.binaries import answer_flags
 from bert_tf.binaries.flagset import Define, Flags, given
 from bert_tf.errors import UserError
-from bert_tf.options.data import TableOptions, check_all_exist
+from bert_tf.options.data import TableOptions, check_all_exist, check_output_format
 from bert_tf.options.fields import fill, options_of, refuse
 from bert_tf.options.model import DeviceOptions, ModelOptions
 from bert_tf.runtime.explain import explained
@@ -66,8 +66,7 @@ def define_flags(define: Define) -> None:
 def check_flags(flags: Flags) -> None:
     fill(DeviceOptions, given(flags)).check()
     check_all_exist(flags.input_file)
-    if (flags.output_file or "").lower().endswith((".xls", ".ods", ".arrow", ".feather")):
-        raise UserError("--output_file may be .jsonl, .csv, .tsv, .xlsx or .parquet. Name one of those.")
+    check_output_format(flags.output_file)
     refuse(
         given(flags),
         ["label_column", "problem_type", "decimal_mark", "label_names", "missing_labels"],

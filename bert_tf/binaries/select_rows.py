@@ -24,7 +24,7 @@ COMMON_FLAGS = (
 
 def define_flags(define: Define) -> None:
     define.options(
-        *labelling.SHARED_GROUPS, labelling.SelectionOptions, required=["unlabelled_file", "output_file"]
+        *labelling.SHARED_GROUPS, labelling.NextRowOptions, required=["unlabelled_file", "output_file"]
     )
     define.chosen_from_data.add("init_checkpoint")
 

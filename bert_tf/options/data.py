@@ -156,3 +156,9 @@ def check_all_exist(source: object) -> None:
     if isinstance(source, str) and not os.path.exists(source):
         for path in map(str.strip, source.split(",")):
             check_exists(os.path.expanduser(path), may_be_glob=glob.escape(path) != path)
+
+
+def check_output_format(path: str | None) -> None:
+    """Refuses a table format that is only read. A file of that name would otherwise get JSON Lines."""
+    if (path or "").lower().endswith((".xls", ".ods", ".arrow", ".feather")):
+        raise UserError("--output_file may be .jsonl, .csv, .tsv, .xlsx or .parquet. Name one of those.")

@@ -3,8 +3,7 @@
 import dataclasses
 from typing import Any, ClassVar
 
-from bert_tf.errors import UserError
-from bert_tf.options.data import TableOptions, check_all_exist
+from bert_tf.options.data import TableOptions, check_all_exist, check_output_format
 from bert_tf.options.fields import Given, fill, option, options_of, refuse
 from bert_tf.options.files import ClassificationFiles
 from bert_tf.options.fine_tuning import (
@@ -26,7 +25,7 @@ class LabellingOptions:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SelectionOptions(LabellingOptions):
+class NextRowOptions(LabellingOptions):
     train_file: Any = option(None, "The rows that have labels, if there are any yet.")
     unlabelled_file: Any = option(None, "A table, or a text on each line, to choose from.")
     top_k: int = option(100, "How many rows to choose.", maximum=10_000)
@@ -42,8 +41,7 @@ def for_head(given: Given) -> FineTuningOptions:
     """The options of a classifier's run that would fit the same head."""
     for name in ("train_file", "unlabelled_file"):
         check_all_exist(given.get(name))
-    if str(given.get("output_file")).lower().endswith((".xls", ".ods", ".arrow", ".feather")):
-        raise UserError("--output_file may be .jsonl, .csv, .tsv, .xlsx or .parquet. Name one of those.")
+    check_output_format(given.get("output_file"))
     if "candidates" in given:
         refuse(given, options_of(ModelOptions), "with --candidates")
     if not given.get("train_file"):

@@ -84,7 +84,7 @@ def _solutions(problem_type: str, features: np.ndarray, labels: np.ndarray, outp
         yield Linear(kernel, bias - centre @ kernel)
         return
     if problem_type == SINGLE_LABEL:
-        targets = class_means(centred, labels, outputs).T  # [dimensions, labels]
+        targets = _class_means(centred, labels, outputs).T  # [dimensions, labels]
         centred = centred - targets.T[labels]
     else:
         means = labels.mean(axis=0)
@@ -111,7 +111,7 @@ def _logistic(features: np.ndarray, labels: np.ndarray, classes: int, inverse_pe
     return Linear(kernel, bias)
 
 
-def class_means(features: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
+def _class_means(features: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
     """`[classes, dimensions]`, with zeros for a class that has no rows."""
     sums = np.zeros((classes, features.shape[1]), features.dtype)
     np.add.at(sums, labels, features)

@@ -201,21 +201,20 @@ class Trainer:
             state.eval_losses.append((state.step, evaluation.metrics["loss"]))
         log.info("Step %d, %s %s %.4f", state.step, self._plan.eval_name, metric, evaluation.metrics[metric])
         if options.keep_best_model:
-            state.best_step = self._best_step()
+            state.best_step = self._best_step(self._plan.tolerance)
         self._check_patience()
 
-    def _best_step(self) -> int:
+    def _best_step(self, tolerance: float | None = None) -> int:
+        """The first step with the best score, or the last within `tolerance` of it. 0 before any evaluation."""
         metric = str(self._state.metric)
         scores = {step: signed_score(metric, value) for step, value in self._state.evaluations}
-        best = max(scores, key=scores.__getitem__)
-        if self._plan.tolerance is None:
+        best = max(scores, key=scores.__getitem__, default=0)
+        if tolerance is None:
             return best
-        return max(step for step, score in scores.items() if score >= scores[best] - self._plan.tolerance)
+        return max(step for step, score in scores.items() if score >= scores[best] - tolerance)
 
     def _check_patience(self) -> None:
-        state, patience = self._state, self._options.early_stopping_patience
-        scores = {step: signed_score(str(state.metric), value) for step, value in state.evaluations}
-        best = max(scores, key=scores.__getitem__, default=0)
+        state, patience, best = self._state, self._options.early_stopping_patience, self._best_step()
         since_best = sum(step > best for step, _ in state.evaluations)
         state.stopped_early = patience is not None and since_best >= patience
         if state.stopped_early:
