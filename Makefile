@@ -41,6 +41,7 @@ lint: install
 
 benchmark: install peers
 	$(if $(DATA),,$(error Name the data, as in: make benchmark DATA=folder (see docs/performance.md)))
+	.venv-peers/bin/python -m pip install --quiet --requirement tools/benchmarks/requirements.txt
 	$(BIN)/python tools/benchmark.py --data_dir=$(DATA) --output_file=out/benchmark.json $(FLAGS)
 
 lock:

@@ -6,6 +6,7 @@ as the first two functions run before TensorFlow is.
 
 import contextlib
 import ctypes
+import gc
 import importlib.util
 import os
 import re
@@ -99,3 +100,10 @@ def _shorten_names(function: Any) -> None:
         node.input[:] = map(rename, list(node.input))
     function.ret.update({key: rename(value) for key, value in function.ret.items()})
     function.control_ret.update({key: short[value] for key, value in function.control_ret.items()})
+
+
+def release_memory() -> None:
+    """Frees traced functions, which refer to themselves, and has glibc hand what is free back to the system."""
+    gc.collect()
+    with contextlib.suppress(OSError, AttributeError):  # Not glibc.
+        ctypes.CDLL("libc.so.6").malloc_trim(0)

@@ -3,8 +3,6 @@
 python tools/benchmark.py --data_dir=data --output_file=benchmark.json
 """
 
-import ctypes
-import gc
 import logging
 import os
 import sys
@@ -19,12 +17,13 @@ from benchmarks import report
 from benchmarks.race import Race
 from benchmarks.workloads import WORKLOADS, Materials
 
+from bert_tf import internals
 from bert_tf.binaries import cli
 from bert_tf.binaries.flagset import Define, Flags
 from bert_tf.errors import UserError
 from bert_tf.options.fields import fill
 
-PEERS = ("transformers", "keras_hub", "model_garden", "onnx_runtime", "sentence_transformers")
+PEERS = ("transformers", "keras_hub", "model_garden", "onnx_runtime", "openvino", "sentence_transformers")
 SIZES = ("tiny", "base")
 
 
@@ -61,9 +60,7 @@ def check_flags(flags: Flags) -> None:
     for name in flags.only:
         if not (path := Path(flags.data_dir, WORKLOADS[name].data)).exists():
             raise UserError(f"{name} needs {path}. Check --data_dir, or leave it out with --only.")
-    if {"transformers", "onnx_runtime", "sentence_transformers"} & set(
-        flags.contestants
-    ) and not os.path.exists(flags.peers_python):
+    if not os.path.exists(flags.peers_python):
         raise UserError(f"There is no {flags.peers_python}. Run `make peers`, or set --peers_python.")
 
 
@@ -95,8 +92,7 @@ def main(flags: Flags) -> None:
             start, workload = time.perf_counter(), WORKLOADS[name]
             try:
                 job, work = materials.prepare(workload._replace(steps=flags.steps or workload.steps))
-                gc.collect()
-                ctypes.CDLL("libc.so.6").malloc_trim(0)  # The contestants need the room.
+                internals.release_memory()  # The contestants need the room.
                 rounds = race.run(workload, job)
             except UserError as error:
                 print(f"error: {name}: {error}\n", file=sys.stderr)

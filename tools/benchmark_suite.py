@@ -7,11 +7,11 @@ Each subfolder has a `train` and a `test` file. One with .conll files is tagged,
 
 import json
 import os
+import resource
 import shlex
 import statistics
 import subprocess
 import sys
-import threading
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -43,7 +43,9 @@ def define_flags(define: Define) -> None:
     define.string("flags", "", "Further flags for every run, such as '--fine_tune=never'.")
     define.strings("with_columns", "table", "The tasks that get --feature_columns=all.")
     define.string("other_checkout", None, "Another version of bert-tf, to run once on each task too.")
-    define.real("other_seconds", 3600, "It is stopped after so long, and its time is then a lower bound.")
+    define.integer(
+        "other_seconds", 3600, "It is stopped after so many CPU seconds, which are then a lower bound."
+    )
 
 
 def main(flags: Flags) -> None:
@@ -65,7 +67,7 @@ def main(flags: Flags) -> None:
         print(_row(task.name, results, other), flush=True)
 
 
-def run(checkout: Path, task: Path, output: Path, flags: list[str], most_seconds: float = 1e6) -> Result:
+def run(checkout: Path, task: Path, output: Path, flags: list[str], most_seconds: int = 10**6) -> Result:
     record = output.with_suffix(".json")
     if record.exists():
         return Result(*json.loads(record.read_text()))
@@ -79,12 +81,10 @@ def run(checkout: Path, task: Path, output: Path, flags: list[str], most_seconds
         process = subprocess.Popen(
             [*command, f"--output_dir={output.resolve()}"], cwd=checkout, stdout=log, stderr=log
         )
-        timer = threading.Timer(most_seconds, process.kill)
-        timer.start()
+        resource.prlimit(process.pid, resource.RLIMIT_CPU, (most_seconds, most_seconds))
         _, status, usage = os.wait4(process.pid, 0)
-        timer.cancel()
     cost = time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000
-    if status and cost[0] < most_seconds:
+    if status and cost[1] < 0.95 * most_seconds:
         sys.exit(f"The run failed. See {output.with_suffix('.log')}.")
     result = Result(None, {}, *cost)
     if not status:

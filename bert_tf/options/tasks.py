@@ -76,6 +76,9 @@ class ClassifierOptions(ClassifierAnswerOptions):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TaggingOptions(SequenceOptions):
     document_context: bool = option(False, "Let each sentence see its document. A model remembers its own.")
+    viterbi: bool = option(
+        False, "Give the likeliest sequence of tags in which each I-X continues an X.", auto=True
+    )
     feature_layers: str | None = option(
         None,
         "Freeze the encoder, and train a BiLSTM on these layers.",

@@ -6,15 +6,15 @@ These are the NumPy twins of the tasks' `encode` and `decode` in bert-tf, whose 
 import abc
 import itertools
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from . import features, sequences
+from . import entities, features, sequences
 from .engines import Arrays, Engine
 from .folder import Export, InputError
-from .offsets import Offsets
+from .offsets import Offsets, Word
 from .sequences import Tokens
 from .tokenizer import Tokenizer, without_surrogates
 
@@ -259,47 +259,56 @@ class QuestionAnswering(Task):
 class Tagging(Task):
     """Long texts are read in windows that overlap by half. A word has the tag of its first piece."""
 
-    options = ("max_seq_length",)
+    options = ("max_seq_length", "viterbi")
 
     def prepare(self) -> None:
         self._offsets = Offsets(self.tokenizer)
-        self._tags = [_split_tag(label) for label in self.export.labels]
+        self._meanings = [entities.split_tag(label) for label in self.export.labels]
+        self._transitions = entities.transitions(self.export.labels)
 
     def answer(self, records: Sequence[Record]) -> tuple[list[Answer], int]:
         pieces = self.tokenizer.encode([record["text"] for record in records])
         stride = max((self.length - 2) // 2, 1)
         by_text = [sequences.slide(self.tokenizer, ids, self.length, stride) for ids in pieces]
         rows = [window.tokens for windows in by_text for window in windows]
-        probabilities = _in_groups(self.run(rows, lambda _, outputs: softmax(outputs["logits"])), by_text)
+        logits = _in_groups(self.run(rows, lambda _, outputs: outputs["logits"]), by_text)
         answers = [
-            {"entities": self._entities(record["text"], ids, windows, own)}
-            for record, ids, windows, own in zip(records, pieces, by_text, probabilities, strict=True)
+            {"entities": self._entities(record["text"], self._tagged(record["text"], ids, windows, own))}
+            for record, ids, windows, own in zip(records, pieces, by_text, logits, strict=True)
         ]
         return answers, 0
 
-    def _entities(
-        self, text: str, ids: list[int], windows: list[sequences.Window], probabilities: list[np.ndarray]
-    ) -> list[Answer]:
+    def _tagged(
+        self, text: str, ids: list[int], windows: list[sequences.Window], logits: list[np.ndarray]
+    ) -> Iterator[tuple[Word, int, float]]:
+        """Each word, with the index and the probability of its tag."""
         owners = sequences.best_windows(windows)
-        groups: list[tuple[str, list[Any], list[float]]] = []  # Each entity's type, words and probabilities.
+        for number, group in itertools.groupby(
+            self._offsets.words(text, ids), lambda word: owners[word.piece]
+        ):
+            words, window = list(group), windows[number]
+            own = logits[number][[window.offset + word.piece - window.start for word in words]]
+            tags = entities.viterbi(own, self._transitions) if self.settings.get("viterbi") else own.argmax(1)
+            yield from zip(words, tags, softmax(own)[np.arange(len(words)), tags], strict=True)
+
+    def _entities(self, text: str, tagged: Iterator[tuple[Word, int, float]]) -> list[Answer]:
+        groups: list[tuple[str, list[Word], list[float]]] = []  # Each entity's type, words and probabilities.
         open_type = ""
-        for word in self._offsets.words(text, ids):
-            window = windows[owners[word.piece]]
-            own = probabilities[owners[word.piece]][window.offset + word.piece - window.start]
-            prefix, kind = self._tags[own.argmax()]
+        for word, tag, probability in tagged:
+            prefix, kind = self._meanings[tag]
             if kind and (prefix in "BSU" or kind != open_type):
                 groups.append((kind, [], []))
             if kind:
                 groups[-1][1].append(word)
-                groups[-1][2].append(own.max())
+                groups[-1][2].append(probability)
             open_type = "" if prefix in "ELSU" else kind
 
-        entities = []
+        found = []
         for kind, words, scores in groups:
             start, end = words[0].start, max(word.end for word in words)
-            found = {"text": without_surrogates(text[start:end]), "type": kind, "start": start, "end": end}
-            entities.append(found | {"score": as_floats(np.mean(scores))})
-        return entities
+            entity = {"text": without_surrogates(text[start:end]), "type": kind, "start": start, "end": end}
+            found.append(entity | {"score": as_floats(np.mean(scores))})
+        return found
 
 
 class Embedding(Task):
@@ -418,10 +427,3 @@ def _in_groups(items: list[Result], groups: Sequence[Sequence[Any]]) -> list[lis
     """Divides `items` into lists as long as those in `groups`."""
     iterator = iter(items)
     return [list(itertools.islice(iterator, len(group))) for group in groups]
-
-
-def _split_tag(label: str) -> tuple[str, str]:
-    """The prefix and the type. O has no type, and neighbours with the same bare tag are one entity."""
-    if label == "O":
-        return "O", ""
-    return (label[0], label[2:]) if label[1:2] == "-" else ("I", label)

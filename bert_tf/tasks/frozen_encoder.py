@@ -1,13 +1,13 @@
 """The model that a run starts from, and the vectors that it gives examples before any training."""
 
 import functools
-import gc
 import hashlib
 import math
 
 import numpy as np
 import tensorflow as tf
 
+from bert_tf import internals
 from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.data import batching
 from bert_tf.data.batching import Examples
@@ -48,7 +48,7 @@ class FrozenEncoder:
         if new:
             found = self._run(batching.select(inputs, np.array(list(new.values()))), pooling)
             self._known.update(zip(new, found, strict=True))
-            gc.collect()  # The traced model refers to itself, and is as large as the checkpoint.
+            internals.release_memory()  # The traced model is as large as the checkpoint.
         return np.concatenate([self._known[key] for key in keys])
 
     @property

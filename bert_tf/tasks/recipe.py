@@ -24,6 +24,7 @@ _CHEAP = 2e10  # Tokens × layers × width², at which an epoch takes about a mi
 _MOST_TO_VALIDATE = 1000
 _ROWS_OF_RARE_LABEL = 8
 _MOST_HASTE = 2.5
+_SOFT_HEAD = 0.3
 _LARGER_FRACTION = 0.2  # To validate on, where little data must tell two models apart.
 # The multiplications and additions that the run of a chosen start may spend on each 1,000 examples, and on fewer.
 # Two cores take about two minutes for them.
@@ -112,9 +113,8 @@ def auto(options: FineTuningOptions, facts: Facts) -> FineTuningOptions:
         haste = min(max(epochs / max(affordable, 0.01), 1) ** 0.5, _MOST_HASTE)
     # Without bias correction, short runs often fail (Zhang et al., 2021).
     options = options.choose(learning_rate=_rate(options, facts, haste), bias_correction=True)
-    if (
-        facts.starts_near_its_goal
-    ):  # In so short a run dropout gains nothing, and takes a quarter of the time.
+    if facts.starts_near_its_goal:
+        # In so short a run dropout gains nothing, and takes a quarter of the time.
         options = options.choose(dropout=0.0)
     if facts.is_chosen and facts.starts_near_its_goal and _is_large(facts.config):
         options = options.choose(freeze_layers=1)  # The embeddings would hardly move, and need much memory.
@@ -219,6 +219,15 @@ def _choose_validation(options: FineTuningOptions, facts: Facts, can_refit: bool
     if not (is_little or options.watches_eval_data):
         return options.choose(keep_best_model=True, early_stopping_patience=3)
     return options.choose(refit=True) if refits else options
+
+
+def head_scale(options: FineTuningOptions) -> float:
+    """What a linear head's logits are multiplied by before fine-tuning, where calibration will restore their scale.
+
+    At full scale the head is already sure of its training examples, and leaves the encoder nothing to learn from.
+    """
+    is_calibrated_later = options.run.fine_tune != "never" and options.run.validation_fraction
+    return _SOFT_HEAD if is_calibrated_later else 1.0
 
 
 def validation_fraction(num_examples: int) -> float:

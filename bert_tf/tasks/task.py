@@ -57,8 +57,8 @@ class TaskData:
 class LinearHead(Protocol):
     """A head that is fitted to the frozen encoder's vectors of the training examples, when it is first asked."""
 
-    def weights(self) -> dict[str, np.ndarray]:
-        """Those of the whole model."""
+    def weights(self, scale: float = 1.0) -> dict[str, np.ndarray]:
+        """Those of the whole model, with its logits multiplied by `scale`."""
 
     def __call__(self, examples: Examples) -> Examples:
         """What the task's `forward` would give with those weights."""

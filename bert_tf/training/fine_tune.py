@@ -93,7 +93,9 @@ def _train(job: Job, prepared: Prepared, plan: FineTuningPlan) -> Task:
     if refits:
         job.try_out(plan)
     else:
-        job.train(plan, restarts, needs_start_again=compares)
+        job.train(plan, restarts)
+    if compares or refits:
+        prepared.start.restore_weights()
 
     if compares and not selection.beats_linear_head(plan, job.infer(plan.run.eval_batch_size)):
         plan = make_plan(prepared, has_lost=True)

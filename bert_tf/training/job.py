@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import gc
 import logging
 import os
 from collections.abc import Iterable, Iterator
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bert_tf import files, outputs
+from bert_tf import files, internals, outputs
 from bert_tf.checkpoints.checkpoint import RUN_NOTES, Checkpoint
 from bert_tf.checkpoints.loading import load_checkpoint
 from bert_tf.checkpoints.model_folder import write_model_folder
@@ -88,12 +87,12 @@ class Job:
         is_same = state is not None and not identity.differences(state.identity, identity.identity_of(plan))
         return self.devices.from_chief(is_same)
 
-    def train(self, plan: Plan, restarts: int = 1, needs_start_again: bool = False) -> None:
+    def train(self, plan: Plan, restarts: int = 1) -> None:
         """Trains or resumes. `publish` then writes the model."""
         if restarts == 1:
-            self._train_in(self.output_dir, plan, needs_start_again)
+            self._train_in(self.output_dir, plan)
         else:
-            self._train_restarts(plan, restarts, needs_start_again)
+            self._train_restarts(plan, restarts)
         self.notes, self._kept_weights = plan.notes, plan.kept_weights
 
     def replace(self, plan: Plan) -> None:
@@ -101,13 +100,13 @@ class Job:
         if self.devices.is_chief:
             files.remove(self.path("restarts"))
             Checkpoints(self.output_dir).prune(newest=0, keep=0)
-        self._train_in(self.output_dir, plan, needs_start_again=False, has_room=True)
+        self._train_in(self.output_dir, plan, has_room=True)
         self.notes, self._kept_weights = plan.notes, plan.kept_weights
 
     def try_out(self, plan: Plan) -> None:
         """Trains or resumes in a subfolder, ahead of the real run."""
         self._make_room_unless_begun(self.path(TRIAL), plan)
-        self._train_in(self.path(TRIAL), plan, needs_start_again=True)
+        self._train_in(self.path(TRIAL), plan)
 
     def publish(self, task: BaseTask) -> None:
         """Makes the output folder a model folder, of the job's model and of `task`."""
@@ -127,11 +126,13 @@ class Job:
             )
         return diagnostics
 
-    def _train_in(self, folder: str, plan: Plan, needs_start_again: bool, has_room: bool = False) -> None:
+    def _train_in(
+        self, folder: str, plan: Plan, needs_start_again: bool = False, has_room: bool = False
+    ) -> None:
         state = RunState(identity.identity_of(plan)) if has_room else self._state_in(folder, plan)
         seed = plan.hyperparameters.random_seed
         vars(self).pop("model", None)  # An earlier run's, which need not be in memory beside the new one.
-        gc.collect()
+        internals.release_memory()
         first = (
             load_checkpoint(Checkpoints(folder).path(state.step)) if state.step else _first_checkpoint(plan)
         )
@@ -143,6 +144,7 @@ class Job:
         del first
         if not needs_start_again:
             plan.start.weights.clear()
+            internals.release_memory()
 
         if not plan.hyperparameters.num_train_steps:
             self._end_at_once(folder, plan, state)
@@ -156,7 +158,7 @@ class Job:
         is_drawn = files.gfile.exists(os.path.join(folder, "curves.png"))
         is_drawn &= state.step == plan.hyperparameters.num_train_steps
         self.global_step = Trainer(plan, self.model, self.devices, folder, state).run()
-        gc.collect()  # Traced functions refer to themselves, and would keep the optimizer's slots alive.
+        internals.release_memory()  # That of the optimizer's slots.
         if self.devices.is_chief and folder != self.path(TRIAL) and not is_drawn:
             self._plot(folder, state, plan)
 
@@ -209,7 +211,7 @@ class Job:
     def _restart_folder(self, seed: int) -> str:
         return self.path(f"restarts/seed-{seed}")
 
-    def _train_restarts(self, plan: Plan, restarts: int, needs_start_again: bool) -> None:
+    def _train_restarts(self, plan: Plan, restarts: int) -> None:
         """Trains with consecutive seeds, and loads the model that scores best."""
         seeds = range(plan.hyperparameters.random_seed, plan.hyperparameters.random_seed + restarts)
         self._make_room_unless_begun(self._restart_folder(seeds[0]), plan)
@@ -218,7 +220,7 @@ class Job:
             log.info("Restart %d of %d, with seed %d.", len(runs) + 1, restarts, seed)
             hyperparameters = dataclasses.replace(plan.hyperparameters, random_seed=seed)
             reseeded = dataclasses.replace(plan, hyperparameters=hyperparameters)
-            self._train_in(self._restart_folder(seed), reseeded, needs_start_again or seed != seeds[-1])
+            self._train_in(self._restart_folder(seed), reseeded, needs_start_again=seed != seeds[-1])
             evaluation = plan.evaluate(self.infer(plan.run.eval_batch_size))
             runs.append({"seed": seed, "global_step": self.global_step, **evaluation.metrics})
         metric = plan.deciding_metric(evaluation)

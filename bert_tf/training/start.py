@@ -1,10 +1,12 @@
 """Loading the model that a run starts from: a named one, its own earlier result, or random weights."""
 
+import contextlib
 import dataclasses
+import functools
 import hashlib
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 from bert_tf import files
@@ -35,19 +37,28 @@ class Start:
         source: its path or Hub name. It is empty for random weights.
         is_chosen: whether it is a candidate that the run tries, or has chosen.
         trials: the rows of starts.csv.
+        read: reads the model from its source.
     """
 
     encoder: FrozenEncoder
     source: str
     is_chosen: bool = False
     trials: Sequence[dict[str, Any]] = ()
+    read: Callable[[], Checkpoint] | None = None
 
     @classmethod
     def load(
         cls, task_type: type[Task], options: FineTuningOptions, devices: Devices, source: str | None
     ) -> Self:
         model = dataclasses.replace(options.model, init_checkpoint=source)
-        return cls(FrozenEncoder(for_task(task_type, options, model), devices), source or "")
+        read = functools.partial(for_task, task_type, options, model)
+        return cls(FrozenEncoder(read(), devices), source or "", read=read)
+
+    def restore_weights(self) -> None:
+        """Training empties them, since a second copy of a large model would be much of its memory."""
+        if self.read and self.source and not self.checkpoint.weights:
+            with quietly("bert_tf"):
+                self.checkpoint.weights.update(self.read().weights)
 
     @property
     def checkpoint(self) -> Checkpoint:
@@ -136,3 +147,15 @@ def _lowest_layers(checkpoint: Checkpoint, count: int) -> Checkpoint:
     }
     config = dataclasses.replace(checkpoint.config, num_hidden_layers=count)
     return dataclasses.replace(checkpoint, config=config, weights=weights, task=None, labels=(), settings={})
+
+
+@contextlib.contextmanager
+def quietly(logger_name: str) -> Iterator[None]:
+    """Hides all but the errors of a part of the package."""
+    logger = logging.getLogger(logger_name)
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

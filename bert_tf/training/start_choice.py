@@ -4,13 +4,12 @@ The training texts narrow a short list by their language, and by whether they ar
 a linear head on its frozen vectors, and cross-validation on the training rows says which is best.
 """
 
-import contextlib
 import dataclasses
 import logging
 import math
 import os
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +26,7 @@ from bert_tf.tasks.task import Task, TaskData
 from bert_tf.text import language
 from bert_tf.training import preparation
 from bert_tf.training.clock import Clock
-from bert_tf.training.start import Start, source_digest
+from bert_tf.training.start import Start, quietly, source_digest
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +79,11 @@ def choose(
             row["note"] = "too slow for --time_limit"
             continue
         trial = _try(task_type, start, sample, options, clock)
-        row |= {"metric": trial.metric, "score": round(trial.score, 4), "loss": round(_mean(trial.losses), 4)}
+        row |= {
+            "metric": trial.metric,
+            "score": round(trial.score, 4),
+            "loss": round(float(trial.losses.mean()), 4),
+        }
         log.info("%s, frozen: %s %.4f in cross-validation.", source, trial.metric, trial.score)
         best = trial if best is None else _better(best, trial)
     if best is None:
@@ -178,7 +181,7 @@ def _try(
     options = dataclasses.replace(options, task=obeyed, explicit=(*obeyed, "fine_tune"))
     options = options.with_run(recipe="auto", fine_tune="never")
     start = dataclasses.replace(start, is_chosen=True)
-    with _quietly():
+    with quietly("bert_tf.tasks"):  # What a trial says of its sample would be taken for a fact about the run.
         prepared = preparation.for_training(task_type, sample, start, options, clock, _SHARE_OF_TIME)
         task = prepared.task
         head = task.for_training(prepared.data.examples, start.encoder, prepared.options).linear_head
@@ -205,11 +208,7 @@ def _better(first: _Trial, second: _Trial) -> _Trial:
     else:
         noise = math.sqrt(sum(np.var(trial.losses) / len(trial.losses) for trial in (quick, slow)))
     margin = noise if slow.operations > quick.operations else 0
-    return slow if _mean(quick.losses) - _mean(slow.losses) > margin else quick
-
-
-def _mean(losses: np.ndarray) -> float:
-    return float(losses.mean())
+    return slow if quick.losses.mean() - slow.losses.mean() > margin else quick
 
 
 def _row(task_type: type[Task], source: str) -> dict[str, Any]:
@@ -222,15 +221,3 @@ def _row(task_type: type[Task], source: str) -> dict[str, Any]:
     )
     blank = dict.fromkeys(("metric", "score", "loss", "megabytes"), "")
     return {"model": name, **blank, "licence": licences.get(source, "see its model card"), "note": ""}
-
-
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """What a trial says of its sample would be taken for a fact about the run."""
-    logger = logging.getLogger("bert_tf.tasks")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)

@@ -73,6 +73,7 @@ def test_every_task_answers_alike_everywhere(export, expected, name, format):
             {"max_seq_length": 32, "doc_stride": 7, "max_answer_length": 3, "version_2_with_negative": False},
         ),
         ("tagger", {"max_seq_length": 9}),
+        ("tagger", {"max_seq_length": 16, "viterbi": True}),
     ],
 )
 def test_options_outside_the_model_act_as_on_the_source(export, source, name, options):

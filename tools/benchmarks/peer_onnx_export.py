@@ -1,4 +1,7 @@
-"""Writes the classifier `MODEL` as `MODEL.float32.onnx` and `MODEL.int8.onnx`, with ONNX Runtime's fusions for BERT."""
+"""Writes the classifier `MODEL` as `MODEL.float32.onnx` and `MODEL.int8.onnx`, with ONNX Runtime's fusions for BERT.
+
+`MODEL.plain.onnx` lacks those, and is for OpenVINO.
+"""
 
 import sys
 
@@ -38,7 +41,7 @@ def attend(layer: torch.nn.Module, states: torch.Tensor, bias: torch.Tensor) -> 
 
 
 def main(folder: str) -> None:
-    classifier, path = Classifier(folder).eval(), f"{folder}.float32.onnx"
+    classifier, path = Classifier(folder).eval(), f"{folder}.plain.onnx"
     torch.onnx.export(
         classifier,
         tuple(torch.ones(2, 8, dtype=torch.long) for _ in INPUTS),
@@ -52,6 +55,7 @@ def main(folder: str) -> None:
     fused = optimizer.optimize_model(path, "bert", config.num_attention_heads, config.hidden_size)
     if fused.get_fused_operator_statistics()["Attention"] != config.num_hidden_layers:
         sys.exit("ONNX Runtime did not fuse attention, so it would not be at its best.")
+    path = f"{folder}.float32.onnx"
     fused.save_model_to_file(path)
     quantize_dynamic(path, f"{folder}.int8.onnx", extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT})
 

@@ -13,12 +13,14 @@ from .worker import BATCH_SIZE, Entry, Job
 
 def load(job: Job) -> dict[str, Entry]:
     model, texts = SentenceTransformer(job.model, device="cpu"), job.texts()
-    if job.kind == "vectors":
+    if job.kind != "contrastive":
+        # It sorts by length. With too few batches, each would have more padding than in a long run.
+        sizes = [size for size in (4, 8, 32, 128) if 8 * size <= len(texts)][-3:] or [1]
         return {
             f"sentence-transformers, batches of {size}": worker.embedding(
                 functools.partial(model.encode, batch_size=size), texts
             )
-            for size in (8, 32, 128)
+            for size in sizes
         }
     loss_of = MultipleNegativesRankingLoss(model)
     optimizer = torch.optim.AdamW(

@@ -11,12 +11,32 @@ from tokenizers.implementations import BertWordPieceTokenizer
 from . import worker
 from .worker import Entry, Job
 
+_GROUP = 8  # Groups of 2 or 4 do no better.
+
 
 def rust_tokenizer(job: Job) -> Any:
     if os.path.exists(path := os.path.join(job.model, "tokenizer.json")):
         return tokenizers.Tokenizer.from_file(path)
     wrapped = BertWordPieceTokenizer(os.path.join(job.model, "vocab.txt"))
     return tokenizers.Tokenizer.from_str(wrapped.to_str())
+
+
+def classifier_entries(
+    job: Job, types: dict[str, Any], probabilities: Callable[[worker.Examples], np.ndarray]
+) -> dict[str, Entry]:
+    """An engine's rows of the report. For batches, it also runs on groups of texts of like length."""
+    tokenizer = rust_tokenizer(job)
+    answer = classifying(tokenizer, types, probabilities)
+
+    def in_groups(texts: list[str]) -> np.ndarray:
+        order = np.argsort([sum(each.attention_mask) for each in tokenizer.encode_batch_fast(texts)])
+        groups = np.split(order, range(_GROUP, len(order), _GROUP))
+        return np.concatenate([answer([texts[at] for at in group]) for group in groups])[np.argsort(order)]
+
+    entries = {job.row: worker.answering(answer, job)}
+    if job.kind == "batches":
+        entries[f"{job.row}, sorted into groups of {_GROUP}"] = worker.answering(in_groups, job)
+    return entries
 
 
 def classifying(

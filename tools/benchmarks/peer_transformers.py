@@ -1,4 +1,4 @@
-"""Transformers on PyTorch, with SDPA and fused AdamW, in a bare loop that spares it `Trainer`'s overhead."""
+"""Transformers with SDPA where a model has it, and fused AdamW, in a bare loop without `Trainer`'s overhead."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,8 +16,8 @@ _IGNORED = -100
 
 def load(job: Job) -> dict[str, Entry]:
     pretrains, examples = job.kind == "pretraining", job.examples()
-    cls = transformers.BertForPreTraining if pretrains else transformers.BertForSequenceClassification
-    model = cls.from_pretrained(job.model, attn_implementation="sdpa", dtype=torch.float32).train()
+    cls = transformers.BertForPreTraining if pretrains else transformers.AutoModelForSequenceClassification
+    model = cls.from_pretrained(job.model, dtype=torch.float32).train()
     groups = [
         {"params": [p for p in model.parameters() if p.ndim > 1], "weight_decay": worker.WEIGHT_DECAY},
         {"params": [p for p in model.parameters() if p.ndim == 1], "weight_decay": 0.0},
@@ -26,7 +26,8 @@ def load(job: Job) -> dict[str, Entry]:
 
     def entry(loss_of: Callable[[Batch], torch.Tensor], batches: list[Examples]) -> Entry:
         def step(batch: Examples) -> float:
-            loss = loss_of({name: torch.from_numpy(values).long() for name, values in batch.items()})
+            with torch.autocast("cpu", enabled=job.precision == "bfloat16"):
+                loss = loss_of({name: torch.from_numpy(values).long() for name, values in batch.items()})
             loss.backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), worker.CLIP_NORM, foreach=True)
             optimizer.step()
@@ -37,7 +38,10 @@ def load(job: Job) -> dict[str, Entry]:
         return Entry(lambda: {"losses": list(map(step, batches))}, lambda: step(widest))
 
     def classify(batch: Batch) -> torch.Tensor:
-        return model(**_inputs(batch), labels=batch["label"]).loss
+        inputs = _inputs(batch)
+        if getattr(model.config, "type_vocab_size", 0) < 2:
+            del inputs["token_type_ids"]
+        return model(**inputs, labels=batch["label"]).loss
 
     def predict_everywhere(batch: Batch) -> torch.Tensor:
         places, ids = _masked(batch)
@@ -56,10 +60,7 @@ def load(job: Job) -> dict[str, Entry]:
             "Transformers, as it is": entry(predict_everywhere, shuffled),
             "Transformers, logits at masks only": entry(predict_masked, grouped),
         }
-    return {
-        "Transformers, padded per batch": entry(classify, shuffled),
-        "Transformers, grouped by length": entry(classify, grouped),
-    }
+    return {"Transformers, grouped by length": entry(classify, grouped)}
 
 
 def _inputs(batch: Batch) -> Batch:

@@ -5,8 +5,7 @@ import io
 from matplotlib.figure import Figure
 from matplotlib.ticker import ScalarFormatter
 
-from .report import Summary
-from .serving import PEER
+from .report import OURS, Summary
 
 
 def accuracy_and_latency(summaries: dict[str, Summary], title: str) -> bytes:
@@ -16,7 +15,7 @@ def accuracy_and_latency(summaries: dict[str, Summary], title: str) -> bytes:
     colours: dict[str, str] = {}
     markers: dict[str, str] = {}
     for row, summary in summaries.items():
-        way, model, *rest = row.split(", ") if not row.startswith(PEER) else (row, "teacher")
+        way, model, *rest = row.split(", ") if row.startswith(OURS) else (row, "teacher")
         way = ", ".join([way, *rest])
         colour = colours.setdefault(model, f"C{len(colours)}")
         marker = markers.setdefault(way, "*osxPD"[len(markers)])

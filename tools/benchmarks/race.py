@@ -33,10 +33,9 @@ class Race:
         names = ["ours", *(name for name in workload.peers if name in self.contestants)]
         if workload.kind == "squad":
             return self._whole_jobs(names, job)
-        job = job._replace(xla=workload.size in self.keras_xla)
+        job = job._replace(xla=workload.size in self.keras_xla, precision=workload.precision)
         if workload.kind in serving.KINDS:
-            python = self.peers_python if "onnx_runtime" in names else None
-            launches = serving.launches(job, workload.precision, self.students, python)
+            launches = serving.launches(job, self.students, names, self.peers_python)
         else:
             launches = {name: self._launch(name, workload, job) for name in names}
         with contextlib.ExitStack() as stack:
@@ -66,15 +65,11 @@ class Race:
         if name in _KERAS_PEERS:
             onednn = {"TF_ENABLE_ONEDNN_OPTS": str(int(workload.size in self.keras_onednn))}
             return Launch(module(sys.executable, f"peer_{name}"), KEEP_FREED_MEMORY | onednn)
-        if name == "transformers":
-            peer = "peer_tokenizers" if workload.kind == "tokenizing" else "peer_transformers"
-            # Keeping freed memory gains speed and costs memory.
-            return Launch(
-                module(self.peers_python, peer), {} if workload.is_about_memory else KEEP_FREED_MEMORY
-            )
-        if name == "sentence_transformers":
-            return Launch(module(self.peers_python, f"peer_{name}"), KEEP_FREED_MEMORY)
-        return Launch(module(sys.executable, "ours"), {})
+        if name == "ours":
+            return Launch(module(sys.executable, "ours"), {})
+        peer = "peer_tokenizers" if workload.kind == "tokenizing" else f"peer_{name}"
+        # Keeping freed memory gains speed and costs memory.
+        return Launch(module(self.peers_python, peer), {} if workload.is_about_memory else KEEP_FREED_MEMORY)
 
     def _whole_jobs(self, names: list[str], job: Job) -> dict[str, list[Round]]:
         rounds: dict[str, list[Round]] = {}

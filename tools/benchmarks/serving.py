@@ -11,7 +11,7 @@ from .report import OURS
 from .worker import Job
 
 KINDS = ("sentences", "batches", "students")
-PEER = "ONNX Runtime"
+_PEERS = {"onnx_runtime": "ONNX Runtime", "openvino": "OpenVINO"}
 _NAMES = {"litert": "LiteRT", "onnx": "ONNX", "saved_model": "SavedModel"}
 
 
@@ -28,40 +28,38 @@ class Served(NamedTuple):
         return ", ".join(filter(None, parts))
 
 
-def launches(job: Job, precision: str, students: Sequence[str], python: str | None) -> dict[str, Launch]:
-    """By row. The first is the one that the others are compared with. `python` has the peers, if they run."""
+def launches(job: Job, students: Sequence[str], peers: Sequence[str], python: str) -> dict[str, Launch]:
+    """By row. The first is the one that the others are compared with. `python` has the peers."""
     found = {}
-    for served in _ours(job, precision, students):
-        if python or not served.is_alone:
-            own = job._replace(model=_exported(served, Path(job.model).parent), row=served.row)
-            if served.format == "saved_model":
-                command = module(sys.executable, "ours_saved_model")
-            elif served.is_alone:
-                command = module(str(python), "ours_litert")
-            else:
-                command = module(sys.executable, "ours_export")
-            found[served.row] = Launch(command, KEEP_FREED_MEMORY, own)
-    if python:
+    for served in _ours(job, students):
+        if served.format == "saved_model":
+            command = module(sys.executable, "ours_saved_model")
+        else:
+            command = (
+                module(python, "ours_litert") if served.is_alone else module(sys.executable, "ours_export")
+            )
+        own = job._replace(model=_exported(served, Path(job.model).parent), row=served.row)
+        found[served.row] = Launch(command, KEEP_FREED_MEMORY, own)
+    for peer in sorted(set(peers) & set(_PEERS)):
         if not os.path.exists(f"{job.model}.int8.onnx"):
             measure([*module(python, "peer_onnx_export"), job.model])
-        for each in ("float32", "int8") if job.kind == "students" else (precision,):
-            own = job._replace(engine_file=f"{job.model}.{each}.onnx", row=f"{PEER} {each}")
-            found[own.row] = Launch(module(python, "peer_onnx_runtime"), KEEP_FREED_MEMORY, own)
+        for precision in ("float32", "int8") if job.kind == "students" else (job.precision,):
+            if peer == "onnx_runtime" or precision == "int8":
+                own = job._replace(precision=precision, row=f"{_PEERS[peer]} {precision}")
+                found[own.row] = Launch(module(python, f"peer_{peer}"), KEEP_FREED_MEMORY, own)
     return found
 
 
-def _ours(job: Job, precision: str, students: Sequence[str]) -> Iterator[Served]:
+def _ours(job: Job, students: Sequence[str]) -> Iterator[Served]:
     if job.kind == "students":
-        for model in (*students, job.model):
-            label = Path(model).name if model in students else "teacher"
-            yield Served(model, "litert", "int8", True, label)
-            yield from (Served(model, "litert", each, False, label) for each in ("int8", "float32"))
+        for model in students:
+            yield from (
+                Served(model, "litert", "int8", is_alone, Path(model).name) for is_alone in (False, True)
+            )
+        yield from (Served(job.model, each, "int8", False, "teacher") for each in ("litert", "onnx"))
         return
-    yield Served(job.model, "litert", precision)
-    if job.kind == "sentences":
-        yield Served(job.model, "litert", precision, is_alone=True)
-    yield Served(job.model, "onnx", precision)
-    if precision == "float32":
+    yield from (Served(job.model, each, job.precision) for each in ("litert", "onnx"))
+    if job.precision == "float32":
         yield from (Served(job.model, "saved_model", each) for each in ("float32", "bfloat16"))
 
 

@@ -22,8 +22,8 @@ class Job(NamedTuple):
     model: str  # A model folder.
     inputs: str  # Examples as .npz, or texts as .json.
     xla: bool = False
+    precision: str = "float32"
     row: str = ""  # In a serving workload, the contestant's name.
-    engine_file: str = ""  # The model as that contestant runs it, if that is not in `model`.
 
     def examples(self) -> Examples:
         return dict(np.load(self.inputs))

@@ -16,18 +16,24 @@ from .worker import BATCH_SIZE, Examples, Job
 
 if TYPE_CHECKING:
     from bert_tf.checkpoints.checkpoint import Checkpoint
-    from bert_tf.tasks import answering
 
 MEGA_BATCH = 50  # The batches that Transformers' LengthGroupedSampler sorts together.
-_TRAINERS, _SERVERS = ("transformers", "keras_hub", "model_garden"), ("onnx_runtime",)
+_TRAINERS, _SERVERS = ("transformers", "keras_hub", "model_garden"), ("onnx_runtime", "openvino")
 _MINILM, _ENCODERS = "sentence-transformers/all-MiniLM-L6-v2", ("sentence_transformers",)
+
+_MODERNBERT = "answerdotai/ModernBERT-base"
+_SUCCESSORS = {
+    "mpnet": "sentence-transformers/all-mpnet-base-v2",
+    "deberta": "cross-encoder/nli-deberta-v3-small",
+    "modernbert": _MODERNBERT,
+}
 
 
 class Workload(NamedTuple):
     kind: str
     size: str  # "base", "tiny" or a Hub name
     data: str  # A path under the data folder.
-    steps: int  # In a round: batches, or single sentences or questions.
+    steps: int  # In a round: batches, single sentences or questions, or the tokens of a long text.
     peers: tuple[str, ...]
     is_about_memory: bool = False
     precision: str = "float32"
@@ -61,7 +67,19 @@ WORKLOADS = {
     "vectors_long": Workload("vectors", _MINILM, "retrieval/scifact", 4, _ENCODERS),
     "vectors_short": Workload("vectors", _MINILM, "intents/clinc150/test.csv", 32, _ENCODERS),
     "vectors_training": Workload("contrastive", _MINILM, "retrieval/scifact", 2, _ENCODERS),
+    "minilm_mrpc_auto": Workload("auto", _MINILM, "glue/MRPC", 4, ("transformers",)),
+    "minilm_mrpc_bfloat16": Workload(
+        "auto", _MINILM, "glue/MRPC", 4, ("transformers",), precision="bfloat16"
+    ),
+    "base_mrpc_bfloat16": Workload("auto", "base", "glue/MRPC", 2, ("transformers",), precision="bfloat16"),
 }
+for _family, _model in _SUCCESSORS.items():
+    WORKLOADS[f"{_family}_vectors"] = Workload("vectors", _model, "suite/table/test.csv", 2, _ENCODERS)
+    WORKLOADS[f"{_family}_mrpc"] = Workload("auto", _model, "glue/MRPC", 2, ("transformers",))
+for _tokens in (512, 2048, 8192):
+    WORKLOADS[f"modernbert_{_tokens}"] = Workload(
+        "long_text", _MODERNBERT, "retrieval/scifact", _tokens, _ENCODERS, is_about_memory=True
+    )
 
 
 def choose_batches(lengths: np.ndarray, steps: int) -> np.ndarray:
@@ -117,7 +135,7 @@ class Materials:
             self.data_dir / workload.data,
         )
         prepare = {"squad": self._squad, "tokenizing": self._tokenizing, "pretraining": self._pretraining}
-        prepare |= {"vectors": self._vectors, "contrastive": self._vectors}
+        prepare |= dict.fromkeys(("vectors", "contrastive", "long_text"), self._vectors)
         return prepare.get(workload.kind, self._glue)(workload, start, data)
 
     def _glue(self, workload: Workload, start: "Checkpoint", data: Path) -> tuple[Job, Work]:
@@ -166,6 +184,7 @@ class Materials:
         return job, _work(job, _lengths(kept), int(np.sum(kept.get("masked_lm_weights", 0))), passes=3)
 
     def _squad(self, workload: Workload, start: "Checkpoint", data: Path) -> tuple[Job, Work]:
+        from bert_tf.tasks import answering
         from bert_tf.tasks.question_answering.data import read_squad
         from bert_tf.tasks.question_answering.task import QuestionAnswering
 
@@ -189,16 +208,22 @@ class Materials:
 
     def _vectors(self, workload: Workload, start: "Checkpoint", data: Path) -> tuple[Job, Work]:
         from bert_tf.options.data import TableOptions
-        from bert_tf.tasks import catalog
+        from bert_tf.tasks import answering, catalog
         from bert_tf.tasks.embedding import documents, pairs
+        from bert_tf.tasks.embedding.task import Embedding
 
-        trains, task = workload.kind == "contrastive", catalog.text_task(start)
+        trains, task = workload.kind == "contrastive", catalog.text_task(start, Embedding)
         items: list[Any] = (
             [row[:2] for row in pairs.read_pairs(str(data), TableOptions(), "train").rows]
             if trains
             else [document.text for document in documents.read_documents(str(data), TableOptions())]
         )
-        chosen = [items[at] for at in spaced(np.arange(len(items)), workload.steps * BATCH_SIZE)]
+        if workload.kind == "long_text":
+            joined = " ".join(items[:100])
+            ends = task.tokenizer.tokenize_with_offsets([joined]).ends.values
+            chosen = [joined[: ends[workload.steps - 3]]]  # With [CLS] and [SEP], that is the length.
+        else:
+            chosen = [items[at] for at in spaced(np.arange(len(items)), workload.steps * BATCH_SIZE)]
         job = Job(workload.kind, self._model(workload, task, start, task.name), self._json(chosen))
         lengths = _lengths(answering.encode_all(task, [{"text": text} for text in np.ravel(chosen)]))
         return job, _work(job, lengths, passes=3 if trains else 1)

@@ -105,8 +105,9 @@ class TextHead:
         weights = {name: value for name, value in self._start.weights.items() if not is_head(name)}
         return weights | {name: value.astype(np.float32) for name, value in self._pooler.weights().items()}
 
-    def weights(self) -> dict[str, np.ndarray]:
-        (kernel, bias), hidden = self._fit.model, self._start.config.hidden_size
+    def weights(self, scale: float = 1.0) -> dict[str, np.ndarray]:
+        kernel, bias = (scale * values for values in self._fit.model)
+        hidden = self._start.config.hidden_size
         new = {"classifier/kernel": kernel[:hidden], "classifier/bias": bias + self._log_weights}
         if self._task.num_feature_ids:
             new["columns/embeddings"] = feature_columns.basis(self._task.features) @ kernel[hidden:]

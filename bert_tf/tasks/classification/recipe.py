@@ -35,9 +35,8 @@ def auto(
         rare_labels = [task.labels[index] for index in np.flatnonzero(class_weights.is_rare(counts))]
         smallest_share = float(counts[counts > 0].min() / counts.sum()) if rare_labels else 1.0
     if facts.num_unlabelled and facts.num_examples - facts.num_unlabelled < _FEW_SHOT:
-        options = options.choose(
-            linear_start=False
-        )  # So few rows would mislead a student that has a teacher.
+        # So few rows would mislead a student that has a teacher.
+        options = options.choose(linear_start=False)
     facts = dataclasses.replace(
         facts,
         num_labels=num_labels,
@@ -49,14 +48,14 @@ def auto(
     options = _choose_head(task, options, facts)
     options = _choose_targets(task, options, facts, rare_labels, smallest_share)
 
+    facts = dataclasses.replace(facts, has_linear_head=bool(options.value("linear_start")))
     epoch_factor = 0.3 if facts.in_windows else 1.0  # Each text is then several sequences.
-    has_linear_head = bool(options.value("linear_start"))
-    if has_linear_head and not task.pair:
+    if facts.has_linear_head and not task.pair:
         # The better the encoder, the nearer a linear model of its vectors is to the end.
-        epoch_factor *= 0.6 / recipe.relative_size(facts.config) ** 0.25
-    options = recipe.auto(
-        options, dataclasses.replace(facts, epoch_factor=epoch_factor, has_linear_head=has_linear_head)
-    )
+        epoch_factor *= (0.35 if facts.starts_near_its_goal else 0.6) / recipe.relative_size(
+            facts.config
+        ) ** 0.25
+    options = recipe.auto(options, dataclasses.replace(facts, epoch_factor=epoch_factor))
     if rare_labels and "early_stopping_patience" in options.chosen:
         options = options.choose(best_metric="macro_f1")  # Accuracy would not miss the rare labels.
     return options

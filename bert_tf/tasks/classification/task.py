@@ -1,6 +1,7 @@
 """One label, several labels or numbers, for a text or a pair of texts."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -40,7 +41,7 @@ from bert_tf.tasks.classification.classifier_files import ClassifierData
 from bert_tf.tasks.classification.linear_head import TextHead
 from bert_tf.tasks.classification.settings import ClassifierSettings, decide
 from bert_tf.tasks.frozen_encoder import FrozenEncoder
-from bert_tf.tasks.recipe import Facts
+from bert_tf.tasks.recipe import Facts, head_scale
 from bert_tf.tasks.task import TaskData, TrainingSetup
 from bert_tf.text import sequences
 
@@ -174,7 +175,10 @@ class Classification(ClassifierSettings):
         if self.mean_pooling:
             body = dataclasses.replace(body, config=mean_layer.deeper(body.config))
         if is_linear:
-            return TrainingSetup(task, examples, body, head.weights, head, rescaling)
+            scale = head_scale(options) if self.problem_type == SINGLE_LABEL else 1.0
+            return TrainingSetup(
+                task, examples, body, functools.partial(head.weights, scale), head, rescaling
+            )
         return TrainingSetup(task, examples, body, head.body, rescaling=rescaling)
 
     def _check_new_head(self, start: Checkpoint, options: FineTuningOptions, is_linear: bool) -> None:

@@ -1,15 +1,18 @@
-"""From each word's logits to the entities of a text, as a TensorFlow graph."""
+"""From each word's tag to the entities of a text, as a TensorFlow graph."""
 
 from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
 from bert_tf.modeling.model import Tensors
+from bert_tf.runtime.entities import split_tag
 from bert_tf.text import sequences
 from bert_tf.text.strings import cut
 
 
-def from_logits(labels: Sequence[str], texts: tf.Tensor, features: Tensors, logits: tf.Tensor) -> Tensors:
+def from_tags(
+    labels: Sequence[str], texts: tf.Tensor, features: Tensors, logits: tf.Tensor, tags: tf.Tensor
+) -> Tensors:
     """Entities `[texts, most entities]`, padded, and their `count`. A score is the mean over the entity's words.
 
     Args:
@@ -17,12 +20,13 @@ def from_logits(labels: Sequence[str], texts: tf.Tensor, features: Tensors, logi
         texts: `[texts]`.
         features: their windows, from `windows.on_text`.
         logits: `[windows, words, labels]`.
+        tags: `[windows, words]`, the index of each word's label.
     """
     # From here on, a tensor has a row for each word of all the texts.
     words = tf.where(features["word_mask"] > 0)
     text = tf.gather(features["text"], words[:, 0])
-    probabilities = tf.nn.softmax(tf.gather_nd(logits, words))
-    tag = tf.argmax(probabilities, axis=1, output_type=tf.int32)
+    tag = tf.gather_nd(tags, words)
+    probability = tf.gather(tf.nn.softmax(tf.gather_nd(logits, words)), tag, batch_dims=1)
 
     prefixes, types = zip(*map(split_tag, labels), strict=True)
     kind = tf.gather(types, tag)
@@ -46,16 +50,9 @@ def from_logits(labels: Sequence[str], texts: tf.Tensor, features: Tensors, logi
         "types": tf.where(present, tf.gather(types, by_text(tf.math.segment_min, tag)), ""),
         "starts": starts,
         "ends": ends,
-        "scores": by_text(tf.math.segment_mean, tf.reduce_max(probabilities, axis=1)),
+        "scores": by_text(tf.math.segment_mean, probability),
         "count": tf.reduce_sum(tf.cast(present, tf.int32), axis=1),
     }
-
-
-def split_tag(label: str) -> tuple[str, str]:
-    """The prefix and the type. O has no type. A bare type counts as I, so that neighbours form one entity."""
-    if label == "O":
-        return "O", ""
-    return (label[0], label[2:]) if label[1:2] == "-" else ("I", label)
 
 
 def with_prefix(label: str) -> str:

@@ -27,13 +27,10 @@ class WordHead:
         order = order[: np.searchsorted(words, _MOST_WORDS if takes_all else _WORDS_IF_SAMPLED) + 1]
         self._examples = batching.select(examples, encoder.affordable(examples, order))
 
-    def weights(self) -> dict[str, np.ndarray]:
+    def weights(self, scale: float = 1.0) -> dict[str, np.ndarray]:
         body = {name: value for name, value in self._encoder.checkpoint.weights.items() if not is_head(name)}
-        kernel, bias = self._fit.model
-        return body | {
-            "classifier/kernel": kernel.astype(np.float32),
-            "classifier/bias": bias.astype(np.float32),
-        }
+        kernel, bias = ((scale * values).astype(np.float32) for values in self._fit.model)
+        return body | {"classifier/kernel": kernel, "classifier/bias": bias}
 
     def __call__(self, examples: Examples) -> Examples:
         return _as_outputs(examples, self._fit.model(self._encoder.vectors(examples, "words")))

@@ -30,7 +30,7 @@ from bert_tf.tasks.base import TOKEN_INPUTS, Evaluation, Infer, Record, cross_en
 from bert_tf.tasks.calibration import Calibration, softmax_scale
 from bert_tf.tasks.frozen_encoder import FrozenEncoder
 from bert_tf.tasks.recipe import Facts
-from bert_tf.tasks.tagging import entities, metrics, tag_predictions, windows
+from bert_tf.tasks.tagging import entities, metrics, tag_predictions, viterbi, windows
 from bert_tf.tasks.tagging.data import in_documents, open_tagged, read_tagged
 from bert_tf.tasks.tagging.linear_head import WordHead
 from bert_tf.tasks.tagging.tags import Sentence
@@ -142,6 +142,7 @@ class Tagging(TaggingOptions, Task):
     def recipe(self, options: FineTuningOptions, facts: Facts, examples: Examples) -> FineTuningOptions:
         # With a label for each word, there is more to learn from each example.
         facts = dataclasses.replace(facts, richness=2.0, calibrates=True)
+        options = options.choose(viterbi=True)
         if facts.is_chosen and not (self.bilstm or self.feature_layers):
             facts = dataclasses.replace(facts, has_linear_head=True)
             if facts.num_examples < _FEW_SENTENCES:
@@ -156,7 +157,8 @@ class Tagging(TaggingOptions, Task):
         if architecture_of(start.checkpoint.config).pooler_on_tokens or not start.checkpoint.weights:
             raise UserError("No linear head can be fitted to this model's states. Leave out --fine_tune.")
         head = WordHead(self, start, examples, options.run.fine_tune == "never", options.seed)
-        return TrainingSetup(self, examples, start.checkpoint, head.weights, head)
+        first_weights = functools.partial(head.weights, recipe.head_scale(options))
+        return TrainingSetup(self, examples, start.checkpoint, first_weights, head)
 
     def calibrate(self, validation: Examples, infer: Infer, train: Examples) -> Calibration:
         if not validation:
@@ -171,7 +173,7 @@ class Tagging(TaggingOptions, Task):
         def named(tags: np.ndarray) -> list[list[str]]:
             return [names[row[:count]].tolist() for row, count in zip(tags, counts, strict=True)]
 
-        return metrics.scores(named(examples["label"]), named(outputs["logits"].argmax(axis=2)))
+        return metrics.scores(named(examples["label"]), named(self._decide(examples, outputs).numpy()))
 
     def evaluate(self, data: TaskData, infer: Infer) -> Evaluation:
         """Scores whole entities as CoNLL's script does, over all and by type."""
@@ -182,12 +184,11 @@ class Tagging(TaggingOptions, Task):
         scores["loss"] = mean_losses(self, examples, outputs)["label"]
         scores |= metrics.interval(sentences, guess)
         is_word, classes = examples["word_mask"] > 0, len(self.labels)
-        probabilities = tf.nn.softmax(outputs["logits"][is_word]).numpy()
-        cells = examples["label"][is_word].astype(int) * classes + probabilities.argmax(axis=1)
+        tags = self._decide(examples, outputs).numpy()[is_word]
+        confidence = tf.gather(tf.nn.softmax(outputs["logits"][is_word]), tags, batch_dims=1).numpy()
+        cells = examples["label"][is_word].astype(int) * classes + tags
         confusion = np.bincount(cells, minlength=classes**2).reshape(classes, classes)
-        explain = functools.partial(
-            metrics.explain, sentences, guess, probabilities.max(axis=1), sentences_of(data.train)
-        )
+        explain = functools.partial(metrics.explain, sentences, guess, confidence, sentences_of(data.train))
         return Evaluation(scores, self.labels, confusion, explain=explain)
 
     # Answering
@@ -196,7 +197,14 @@ class Tagging(TaggingOptions, Task):
         return windows.on_text(self.tokenizer, texts["text"], self.max_seq_length)
 
     def decode(self, texts: Tensors, features: Tensors, outputs: Tensors) -> Tensors:
-        return entities.from_logits(self.labels, texts["text"], features, outputs["logits"])
+        tags = self._decide(features, outputs)
+        return entities.from_tags(self.labels, texts["text"], features, outputs["logits"], tags)
+
+    def _decide(self, features: Tensors, outputs: Tensors) -> tf.Tensor:
+        """The index of each word's tag, `[windows, words]`."""
+        if self.viterbi:
+            return viterbi.best_tags(self.labels, outputs["logits"], features["word_mask"])
+        return tf.argmax(outputs["logits"], axis=2, output_type=tf.int32)
 
     def records(self, inputs: Sequence[Record], answers: Tensors) -> list[dict[str, Any]]:
         names = {"text": "entities", "type": "types", "start": "starts", "end": "ends", "score": "scores"}
@@ -228,7 +236,7 @@ class Tagging(TaggingOptions, Task):
 
     def _tags(self, sentences: Sequence[Sentence], examples: Examples, outputs: Examples) -> list[list[str]]:
         """The predicted tags of each sentence."""
-        tags = iter(outputs["logits"].argmax(axis=2)[examples["word_mask"] > 0])
+        tags = iter(self._decide(examples, outputs).numpy()[examples["word_mask"] > 0])
         names = list(map(entities.with_prefix, self.labels))
         return [[names[next(tags)] for _ in sentence.words] for sentence in sentences]
 
