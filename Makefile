@@ -17,10 +17,11 @@ install-tpu: install
 	$(BIN)/python -m pip uninstall --yes tensorflow tensorflow-tpu
 	$(BIN)/python -m pip install --no-deps 'tensorflow-tpu==2.20.*'
 
-# PyTorch, Transformers and ONNX Runtime are oracles and rivals, and stay out of the product's environment.
+# PyTorch, Transformers, Transformers.js and ONNX Runtime are oracles and rivals, and stay out of the product's environment.
 .venv-peers/installed: requirements-peers.txt
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/python -m pip install --quiet --requirement $<
+	if command -v npm; then npm install --silent --ignore-scripts --prefix .venv-peers @huggingface/transformers@4.3.2; fi
 	touch $@
 
 demo: install

@@ -138,7 +138,6 @@ def _read_inputs(flags: Flags, task: "Task", checkpoint: "Checkpoint") -> tuple[
 
 def _write(answered: Iterable[tuple[Any, Any]], task: "Task", output_file: str | None) -> None:
     """Writes each answer with the other columns of its input. A table also gets the texts."""
-    from bert_tf import files
     from bert_tf.data import output_tables
     from bert_tf.data.records import OTHERS
     from bert_tf.tasks.predictions import as_cells, with_columns
@@ -148,17 +147,11 @@ def _write(answered: Iterable[tuple[Any, Any]], task: "Task", output_file: str |
         cells = as_cells(answer, ranked=bool(getattr(task, "top_k", None)))
         return with_columns(texts | cells, record.get(OTHERS, {}))
 
-    if output_file and output_file.lower().endswith(output_tables.EXTENSIONS):
-        output_tables.write_records(output_file, itertools.starmap(as_row, answered))
-        return
-    lines = (files.to_json(with_columns(answer, record.get(OTHERS, {}))) for answer, record in answered)
-    if output_file:
-        with files.writing(output_file) as file:
-            for line in lines:
-                file.write(line + "\n")
+    if output_tables.is_table(output_file):
+        output_tables.write_records(str(output_file), itertools.starmap(as_row, answered))
     else:
-        for line in lines:
-            print(line, flush=True)
+        lines = (with_columns(answer, record.get(OTHERS, {})) for answer, record in answered)
+        output_tables.write_json_lines(output_file, lines)
 
 
 def _from_flags(flags: Flags, names: list[str]) -> list[dict[str, Any]]:

@@ -11,7 +11,7 @@ import os
 
 from bert_tf.binaries.flagset import Define, Flags, given
 from bert_tf.errors import UserError
-from bert_tf.options.data import TableOptions, check_all_exist, check_exists
+from bert_tf.options.data import TableOptions, check_all_exist, check_exists, check_output_format
 from bert_tf.options.fields import fill, options_of, pick, refuse
 from bert_tf.options.model import ModelOptions
 from bert_tf.options.search import CorpusTableOptions, IndexingOptions, SearchOptions, WindowOptions
@@ -72,6 +72,7 @@ def check_flags(flags: Flags) -> None:
     check_all_exist(flags.corpus_file)
     check_all_exist(flags.query_file)
     check_exists(flags.qrels_file)
+    check_output_format(flags.output_file)
     if flags.query:
         refuse(stated, ["query_file", "qrels_file"], "with --query")
         if not all(map(str.strip, flags.query)):

@@ -42,9 +42,8 @@ def download(source: str) -> str:
     config = model.fetch("config.json", inner)
     if not config:
         raise UserError(f"{source} has no config.json. Choose a model in the Transformers format.")
-    config_files.parse_config(
-        read_object(config), source, hub_style=True
-    )  # Refuses before the long download.
+    # An unknown architecture is refused before the long download.
+    config_files.parse_config(read_object(config), source, hub_style=True)
     for file in tokenizer_files.FILES:
         model.fetch(file, inner, decisive=file in ("tokenizer_config.json", "tokenizer.json"))
     for file in sentence_files.ENCODER_CONFIGS:

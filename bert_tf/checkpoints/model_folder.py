@@ -151,9 +151,8 @@ def config_json(checkpoint: Checkpoint) -> dict[str, Any]:
     values = config_files.to_hub_config(checkpoint.config)
     values["architectures"] = [transformers_names.class_name(checkpoint)]
     pad = checkpoint.tokenizer_spec.special.pad
-    if (
-        not checkpoint.config.position_offset
-    ):  # Otherwise the config has set it, as the positions depend on it.
+    # Where positions count from the padding's id, the config has set that id already.
+    if not checkpoint.config.position_offset:
         values["pad_token_id"] = checkpoint.vocab.index(pad) if pad in checkpoint.vocab else 0
     if checkpoint.task == "classification" and checkpoint.settings.get("pair") and not checkpoint.labels[1:]:
         values |= sentence_files.cross_encoder_config(checkpoint.settings.get("sigmoid", False))

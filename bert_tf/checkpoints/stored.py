@@ -82,9 +82,8 @@ class FoundTokenizer(NamedTuple):
     vocab: list[str] | None
     do_lower_case: bool | None
     spec: TokenizerSpec = TokenizerSpec()
-    is_whole: bool = (
-        False  # The vocabulary cannot have been cut short, so any number of embeddings may be spare.
-    )
+    # The vocabulary cannot have been cut short, so any number of embeddings may be spare.
+    is_whole: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

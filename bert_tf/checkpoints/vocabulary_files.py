@@ -14,13 +14,8 @@ from bert_tf.text.spec import BPE, ROBERTA_TOKENS, UNIGRAM, WORDPIECE
 
 JSON = "tokenizer.json"
 XLM_ROBERTA_MODEL, DEBERTA_MODEL = "sentencepiece.bpe.model", "spm.model"
-FILES = (
-    JSON,
-    "vocab.txt",
-    "vocab.json",
-    XLM_ROBERTA_MODEL,
-    DEBERTA_MODEL,
-)  # The first that a folder has is read.
+# The first that a folder has is read.
+FILES = (JSON, "vocab.txt", "vocab.json", XLM_ROBERTA_MODEL, DEBERTA_MODEL)
 _STEPS = {
     WORDPIECE: {"BertNormalizer", "BertPreTokenizer", "NFD", "Lowercase", "StripAccents"},
     BPE: {"ByteLevel", "NFC"},

@@ -144,9 +144,8 @@ def may_have_labels(table: Table, options: TableOptions) -> bool:
 
 def looks_like_label(name: str) -> bool:
     """Whether a column's name is usual for classes, as `category` or `label_2` is."""
-    if name.lower().startswith(
-        ("suggested", "pred", "data.")
-    ):  # A model's, or those that annotators replaced.
+    # Such columns hold a model's labels, or those that annotators replaced.
+    if name.lower().startswith(("suggested", "pred", "data.")):
         return False
     return key(name) in map(key, _LABELS[0] + _LABELS[1]) or bool({"label", "labels"} & set(_words(name)))
 

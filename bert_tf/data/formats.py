@@ -17,9 +17,8 @@ _FIRST_BYTES = {
     b"\xff\xff\xff\xff": Format.ARROW,  # A stream.
 }
 _SHARD = re.compile(r"data-\d.*\.arrow|part[-.]\d.*")  # As Hugging Face's `save_to_disk` and Spark name them.
-_LITTER = re.compile(
-    r"\..*|~\$.*|__MACOSX|thumbs\.db|desktop\.ini", re.IGNORECASE
-)  # Other programs leave it.
+# Files that other programs leave in a folder.
+_LITTER = re.compile(r"\..*|~\$.*|__MACOSX|thumbs\.db|desktop\.ini", re.IGNORECASE)
 
 
 def extension(path: str) -> str:

@@ -128,9 +128,8 @@ def _roles(sample: list[list[str]]) -> dict[str, int]:
     if len(kept) == 1 or _is_id(sample[kept[1]]):
         return {"text": kept[0]}
     text, label = sample[kept[0]], sample[kept[1]]
-    if len(set(label)) > len(set(text)) and not _is_numeric(
-        label
-    ):  # The texts are shorter than their labels.
+    # Texts that are shorter than their labels still differ more often.
+    if len(set(label)) > len(set(text)) and not _is_numeric(label):
         return {"text": kept[1], "label": kept[0]}
     if _is_numeric(label) or len(set(label)) < len(set(text)) or " " not in "".join(label):
         return {"text": kept[0], "label": kept[1]}

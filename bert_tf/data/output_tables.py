@@ -17,6 +17,21 @@ _FORMULA = re.compile(r"[\t\r]|\s*[-=+@－＝＋＠]")
 _NUMBER = re.compile(r"[-+]([0-9]+|[0-9]*[.,][0-9]+)([eE][-+]?[0-9]+)?")
 
 
+def is_table(path: str | None) -> bool:
+    return (path or "").lower().endswith(EXTENSIONS)
+
+
+def write_json_lines(path: str | None, records: Iterable[Mapping[str, Any]]) -> None:
+    """With no path, each record goes to standard output as soon as it is there."""
+    if not path:
+        for record in records:
+            print(files.to_json(record), flush=True)
+        return
+    with files.writing(path) as file:
+        for record in records:
+            file.write(files.to_json(record) + "\n")
+
+
 def write_records(path: str, records: Iterable[Mapping[str, Any]]) -> None:
     """A table in the format that `path` ends in, one of `EXTENSIONS`. The first record's keys are its header."""
     records = iter(records)

@@ -21,15 +21,13 @@ def claim(count: int, is_wanted: bool) -> None:
     visible = tf.config.get_visible_devices("GPU")
     if is_wanted and not tf.config.list_physical_devices("GPU"):
         _mention_unusable()
-    with contextlib.suppress(
-        RuntimeError
-    ):  # The user's program, or an earlier run, has used TensorFlow already.
+    # It is too late if the user's program, or an earlier run, has used TensorFlow already.
+    with contextlib.suppress(RuntimeError):
         if visible[:count] != visible:
             tf.config.set_visible_devices(visible[:count], "GPU")
         for gpu in visible[:count]:
-            if not tf.config.get_logical_device_configuration(
-                gpu
-            ):  # That would be a limit of the user's own.
+            # A GPU that has a configuration has a memory limit of the user's own.
+            if not tf.config.get_logical_device_configuration(gpu):
                 tf.config.experimental.set_memory_growth(gpu, True)
 
 

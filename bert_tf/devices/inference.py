@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from bert_tf.modeling.packing import Packing, pack
 
 log = logging.getLogger(__name__)
 
+_CPU_TOKENS = 1536  # With more in a batch, a layer's activations no longer fit a CPU's cache.
 _SECONDS_BETWEEN_LINES = 30  # Where there is no terminal for a bar.
 ForwardWithMode = Callable[[Mapping[str, tf.Tensor], Mode], Mapping[str, tf.Tensor]]
 
@@ -35,7 +36,7 @@ class Inference:
     Args:
         forward: from a batch and a `Mode` to outputs with the batch first.
         inputs: the names of the examples' arrays that `forward` reads.
-        batch_size: examples at once, over all replicas.
+        batch_size: the most examples at once, over all replicas.
     """
 
     def __init__(
@@ -48,22 +49,32 @@ class Inference:
     def __call__(self, examples: Examples) -> Examples:
         examples = {name: examples[name] for name in self._inputs if name in examples}
         total = batching.count(examples)
-        # Sorted by length, a batch needs the least padding.
-        order = np.argsort(examples["input_mask"].reshape(total, -1).sum(axis=1), kind="stable")
+        lengths = examples["input_mask"].reshape(total, -1).sum(axis=1, dtype=int)
         results: Examples = {}
         last_line = time.monotonic()
         with tqdm(total=total, desc="Running", unit=" sequences", leave=False, disable=None, delay=2) as bar:
-            for start in range(0, total, self._batch_size):
-                index = order[start : start + self._batch_size]
+            done = 0
+            for index in self._batches(lengths):
+                done += len(index)
                 for name, values in self._run(batching.select(examples, index)).items():
                     if name not in results:
                         results[name] = np.empty((total, *values.shape[1:]), values.dtype.as_numpy_dtype)
                     results[name][index] = values.numpy()[: len(index)]
                 bar.update(len(index))
                 if bar.disable and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
-                    log.info("Ran %d of the %d sequences at hand.", start + len(index), total)
+                    log.info("Ran %d of the %d sequences at hand.", done, total)
                     last_line = time.monotonic()
         return results
+
+    def _batches(self, lengths: np.ndarray) -> Iterator[np.ndarray]:
+        """The indices of each batch's examples. Sorted by length, they need the least padding."""
+        left = np.argsort(lengths, kind="stable")
+        while len(left):
+            size = self._batch_size
+            if self._devices.is_plain_cpu:
+                size = max(np.count_nonzero(lengths[left[:size]].cumsum() <= _CPU_TOKENS), 1)
+            yield left[:size]
+            left = left[size:]
 
     def _run(self, examples: Examples) -> dict[str, tf.Tensor]:
         """Deals one batch out to the replicas, in order. Empty examples fill up the last ones' shares."""

@@ -46,8 +46,9 @@ class Devices:
         self.input_device = first.replace(device_type="CPU", device_index=0).to_string()
         # A remote TPU's own host runs the loop, so that no step crosses the network.
         self.loop_device = self.input_device if kind == "tpu" else ""
+        self.is_plain_cpu = self.replicas == 1 and first.device_type == "CPU" and not options.xla
         # Finding an embedding's distinct rows would make an accelerator wait for the host.
-        self.keeps_gradients_sparse = self.replicas == 1 and first.device_type == "CPU" and not options.xla
+        self.keeps_gradients_sparse = self.is_plain_cpu
         if options.deterministic_ops:
             tf.config.experimental.enable_op_determinism()
         if self.replicas > 1:

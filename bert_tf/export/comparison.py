@@ -17,7 +17,8 @@ from bert_tf.export.exported_task import ExportedTask
 from bert_tf.export.loaded_task import LoadedTask
 from bert_tf.options.export import ExportOptions
 from bert_tf.options.files import Files
-from bert_tf.runtime.tasks import MULTI_LABEL, REGRESSION, sigmoid, softmax
+from bert_tf.runtime.classification import MULTI_LABEL, REGRESSION
+from bert_tf.runtime.task import sigmoid, softmax
 from bert_tf.tasks import agreement, answering, catalog
 from bert_tf.tasks.base import ABSENT, signed_score
 

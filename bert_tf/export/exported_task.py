@@ -22,10 +22,11 @@ from bert_tf.export.portable import INPUT_NAMES
 from bert_tf.export.saved_model import SavedModelEngine
 from bert_tf.export.traced_steps import TracedSteps
 from bert_tf.options.fields import pick
+from bert_tf.runtime.classification import over_windows
 from bert_tf.runtime.engines import open_engine
 from bert_tf.runtime.folder import read_export
 from bert_tf.runtime.model import Model
-from bert_tf.runtime.tasks import TASKS, over_windows
+from bert_tf.runtime.tasks import TASKS
 from bert_tf.tasks import answering
 from bert_tf.tasks.base import ABSENT, Record, settings_of
 from bert_tf.tasks.task import Task

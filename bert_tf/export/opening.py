@@ -15,12 +15,8 @@ def portable_task(source: str) -> str | None:
     try:
         notes = json.loads(Path(source, "config.json").read_bytes())["bert_tf"]
         return notes["task"] if notes["export"]["format"] in ("litert", "onnx") else None
-    except (
-        OSError,
-        ValueError,
-        KeyError,
-        TypeError,
-    ):  # The loader of checkpoints says what is wrong with it.
+    except (OSError, ValueError, KeyError, TypeError):
+        # The loader of checkpoints says what is wrong with it.
         return None
 
 

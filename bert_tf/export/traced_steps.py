@@ -20,9 +20,8 @@ class _Graph:
 
     def __init__(self, function: Callable[..., Tensors]) -> None:
         self._function = function
-        self._traced: dict[
-            str, Any
-        ] = {}  # By the names, types and shapes of the arguments, but for their rows.
+        # By the names, types and shapes of the arguments, but for their rows.
+        self._traced: dict[str, Any] = {}
 
     def __call__(self, *arguments: Any) -> Tensors:
         tensors = tf.nest.map_structure(tf.convert_to_tensor, arguments)

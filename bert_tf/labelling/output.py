@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterator
 from typing import Any
 
-from bert_tf import files, outputs
+from bert_tf import outputs
 from bert_tf.data import output_tables
 from bert_tf.options.fields import Given
 
@@ -22,10 +22,9 @@ def rows_for(given: Given) -> Iterator[list[dict[str, Any]]]:
         ]
         outputs.check_file(path, inputs, models=[given.get("init_checkpoint"), given.get("candidates")])
     yield rows
-    if not path:
-        return
-    if path.lower().endswith(output_tables.EXTENSIONS):
-        output_tables.write_records(path, rows)
-    else:
-        files.write(path, "".join(files.to_json(row) + "\n" for row in rows))
-    log.info(f"Wrote {len(rows):,} rows to {path}.")
+    if path:
+        write = (
+            output_tables.write_records if output_tables.is_table(path) else output_tables.write_json_lines
+        )
+        write(path, rows)
+        log.info(f"Wrote {len(rows):,} rows to {path}.")

@@ -16,9 +16,8 @@ from bert_tf.tasks.classification.task import Classification
 
 log = logging.getLogger(__name__)
 
-_ALIKE = (
-    0.3  # The share of each label's probability that goes to the other, from which the two seem the same.
-)
+# The share of each label's probability that goes to the other, from which the two seem the same.
+_ALIKE = 0.3
 _FEWEST_ROWS = 5  # Of each of two labels, to say so.
 _MOST_NAMED = 10
 
@@ -36,9 +35,8 @@ def rank(options: FineTuningOptions) -> list[dict[str, Any]]:
     probabilities, is_judged = truth.astype(np.float32), fitted.head.folds >= 0
     if is_judged.any():
         probabilities[is_judged] = fitted.probabilities(fitted.head.cross_validated()[1]["logits"])
-    if (
-        task.problem_type == MULTI_LABEL
-    ):  # The least likely of all that the row says: each label, or its absence.
+    # A row with several labels is as suspect as the least likely thing that it says: a label, or its absence.
+    if task.problem_type == MULTI_LABEL:
         own = np.where(truth, probabilities, 1 - probabilities).min(axis=1)
         confidence = np.maximum(probabilities, 1 - probabilities).min(axis=1)
     else:

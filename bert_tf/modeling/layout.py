@@ -21,9 +21,8 @@ class Layout(abc.ABC):
 
     mask: tf.Tensor  # [batch, length]
     width: int | tf.Tensor  # Of a row of attention.
-    attention_bias: (
-        tf.Tensor
-    )  # Hides what a token must not see. It broadcasts to [rows, heads, width, width].
+    # Hides what a token must not see. It broadcasts to [rows, heads, width, width].
+    attention_bias: tf.Tensor
 
     def __init__(self, input_mask: tf.Tensor, config: BertConfig) -> None:
         self.batch, self.length = shape_of(input_mask)

@@ -92,9 +92,8 @@ class TableOptions(LabelNameOptions, TextColumnOptions):
     # Only a classifier has flags for these two. See `ClassifierColumns`.
     feature_columns: Sequence[str] | None = None
     off_topic_labels: tuple[str, ...] | None = None
-    features: Sequence[
-        Mapping[str, Any]
-    ] = ()  # Those of a trained model, which the rows to answer must suit.
+    # Those of a trained model, which the rows to answer must suit.
+    features: Sequence[Mapping[str, Any]] = ()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -285,9 +285,8 @@ def _describe(plan: PretrainingPlan) -> None:
     if not plan.notes:
         return
     chosen = dict(options.chosen)
-    if (
-        options.run.num_train_epochs
-    ):  # The flags must be fit to repeat the run, and these two exclude each other.
+    # The flags must be fit to repeat the run, and epochs and steps exclude each other.
+    if options.run.num_train_epochs:
         del chosen["num_train_steps"]
     log.info("--recipe=auto chose: %s", " ".join(as_flags(chosen)))
     steps = hyperparameters.num_train_steps

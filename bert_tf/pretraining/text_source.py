@@ -91,9 +91,8 @@ class TextSource(Source):
         """
         options, loaded = self.options, np.unique(blocks)
         others = self._store.blocks_with_other_documents(loaded)
-        if len(
-            others
-        ):  # The blocks hold one document, so a few more are loaded to draw random segments from.
+        # If the blocks hold only one document, a few more are loaded to draw random segments from.
+        if len(others):
             own = np.intersect1d(others, self._blocks)
             loaded = np.union1d(loaded, rng.choice(own if len(own) else others, 16))
         text = self._store.read(loaded, longest_sentence=options.max_seq_length - 3)

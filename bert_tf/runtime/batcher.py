@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from .tasks import Answer, Record
+from .task import Answer, Record
 from .versions import Version
 
 _MOST_INPUTS = 256  # A batch takes no further request once it has this many.

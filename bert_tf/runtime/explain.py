@@ -13,12 +13,10 @@ Answer = dict[str, Any]
 Record = Mapping[str, Any]
 Span = tuple[int, int]
 
-MOST_DELETIONS = (
-    100  # For one text. A longer one loses neighbouring words together, and they share the weight.
-)
-_UNSPACED = (
-    "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # Thai, Lao, kana and Han: each character counts as a word.
-)
+# For one text. A longer one loses neighbouring words together, and they share the weight.
+MOST_DELETIONS = 100
+# Thai, Lao, kana and Han: each character counts as a word.
+_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(f"[{_UNSPACED}]|[^\\s{_UNSPACED}]+")
 _PUNCTUATION = ".,;:!?()[]\"'“”‘’«»。，、；：！？"
 _WORDS_KEYS = {"text": "words", "text_b": "words_b"}

@@ -13,12 +13,8 @@ MODEL_FILES = {
     ("onnx", "float32"): "onnx/model.onnx",
     ("onnx", "int8"): "onnx/model_quantized.onnx",
 }
-_POSITIONS_FROM_TWO = (
-    "roberta",
-    "xlm-roberta",
-    "camembert",
-    "mpnet",
-)  # Their first two positions are unused.
+# These models' first two positions are unused.
+_POSITIONS_FROM_TWO = ("roberta", "xlm-roberta", "camembert", "mpnet")
 
 
 class InputError(ValueError):

@@ -11,7 +11,8 @@ from typing import Any
 from . import features
 from .engines import open_engine
 from .folder import Export, InputError, read_export
-from .tasks import TASKS, Answer, Record
+from .task import Answer, Record
+from .tasks import TASKS
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .folder import InputError
-from .tasks import Answer
+from .task import Answer
 
 SIGNATURE = "serving_default"
 _TYPES = {"U": "DT_STRING", "i": "DT_INT32", "f": "DT_FLOAT"}

@@ -24,7 +24,7 @@ from . import rest
 from .batcher import Batcher
 from .folder import InputError
 from .model import as_records
-from .tasks import Answer
+from .task import Answer
 from .versions import Version, Versions
 
 log = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 from . import features
 from .folder import InputError
-from .tasks import Answer, Record
+from .task import Answer, Record
 
 log = logging.getLogger(__name__)
 

@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 Model = str | os.PathLike[str] | Predictor
 
 _PROBE = "In 1843, Ada wrote from Zürich to 北京: it COST 4.50!"
+_BATCH_SIZE = 128
 _SPARE_PIECES = 3  # A window that starts inside a word may split into more pieces than it did in its text.
 
 
@@ -60,7 +61,7 @@ class Encoder:
         self.task: Embedding = task.with_prompts(fill(RoleOptions, self.options))
         self.similarity = self.task.modules.similarity
         self.in_windows = self.options.get("truncation") == "windows"
-        self._loaded, self._export = load_task(self.task, checkpoint), checkpoint.export
+        self._loaded, self._export = load_task(self.task, checkpoint, _BATCH_SIZE), checkpoint.export
 
     def queries(self, texts: Sequence[str]) -> np.ndarray:
         return ranking.comparable(

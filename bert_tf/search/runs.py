@@ -31,17 +31,12 @@ def answers(index: Index, queries: Mapping[str, str], options: Mapping[str, Any]
 
 def write(records: Iterable[dict[str, Any]], path: str | None) -> None:
     """Writes answers, or pairs of duplicates, to a table, to JSON Lines, or with no path to standard output."""
-    if not path:
-        for record in records:
-            print(files.to_json(record), flush=True)
-    elif path.lower().endswith(output_tables.EXTENSIONS):
-        rows = [row for record in records for row in _as_rows(record)]
-        columns = dict.fromkeys(name for row in rows for name in row)  # Documents may differ in their fields.
-        output_tables.write_records(path, (columns | row for row in rows))
-    else:
-        with files.writing(path) as file:
-            for record in records:
-                file.write(files.to_json(record) + "\n")
+    if not output_tables.is_table(path):
+        output_tables.write_json_lines(path, records)
+        return
+    rows = [row for record in records for row in _as_rows(record)]
+    columns = dict.fromkeys(name for row in rows for name in row)  # Documents may differ in their fields.
+    output_tables.write_records(str(path), (columns | row for row in rows))
 
 
 def _as_rows(record: dict[str, Any]) -> Iterator[dict[str, Any]]:

@@ -18,7 +18,7 @@ from bert_tf.tasks import mean_layer
 from bert_tf.tasks.base import TOKEN_INPUTS
 from bert_tf.tasks.weights import encoder_inference
 
-_TOKENS_AT_ONCE = 1024  # With more, a layer's activations no longer fit a CPU's cache.
+_BATCH_SIZE = 64
 _FEWEST_ROWS = 32
 _TAGGED_AT_ONCE = 256  # Examples. Each one's output is `[length, hidden]` until its words are picked out.
 
@@ -63,11 +63,10 @@ class FrozenEncoder:
     def _run(self, inputs: Examples, pooling: str) -> list[np.ndarray]:
         """A matrix `[vectors, hidden]` for each example."""
         total = batching.count(inputs)
-        batch_size = max(round(_TOKENS_AT_ONCE * total / int(inputs["input_mask"].sum())), 1)
         infer = encoder_inference(
             mean_layer.removed(self.checkpoint),
             self.devices,
-            batch_size * self.devices.replicas,
+            _BATCH_SIZE * self.devices.replicas,
             functools.partial(_forward, pooling),
             list(inputs),
             pooler=pooling == "pooled",

@@ -9,6 +9,8 @@ import tensorflow as tf
 
 from bert_tf.text.tokenizer import TextTokenizer
 
+_USUAL_LENGTH = 512
+
 
 def lengths_of(pieces: tf.RaggedTensor) -> tf.Tensor:
     return tf.cast(pieces.row_lengths(), tf.int32)
@@ -60,7 +62,15 @@ def truncate_and_assemble(
         kept = [tf.minimum(lengths[0], tf.maximum((room + odd) // 2, room - lengths[1]))]
         kept.append(tf.minimum(lengths[1], room - kept[0]))
     shortened = [truncate(segment, count, truncation) for segment, count in zip(segments, kept, strict=True)]
-    return assemble(tokenizer, shortened, length) | {"truncated": tf.add_n(lengths) > room}
+    truncated = {"truncated": tf.add_n(lengths) > room}
+    if length <= _USUAL_LENGTH:
+        return assemble(tokenizer, shortened, length) | truncated
+    # Most of so long a limit is padding, which is much quicker to append than to assemble.
+    width = tf.maximum(tf.reduce_max(tf.add_n(kept)), 0) + length - room
+    return {
+        name: tf.ensure_shape(tf.pad(values, [[0, 0], [0, length - width]]), [None, length])
+        for name, values in assemble(tokenizer, shortened, width).items()
+    } | truncated
 
 
 def truncate(pieces: tf.RaggedTensor, count: tf.Tensor, truncation: str = "head") -> tf.RaggedTensor:

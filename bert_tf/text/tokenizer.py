@@ -103,9 +103,8 @@ class TextTokenizer:
         origin = starts_within(parts.with_values(lengths))
         shift = tf.gather(origin, row_ids(plain.ids.row_splits))
         starts, ends = origin, origin + lengths
-        if any(
-            token.lstrip or token.rstrip for token in groups[0]
-        ):  # The spaces that a token took are not its own.
+        # The spaces that a token took are not its own.
+        if any(token.lstrip or token.rstrip for token in groups[0]):
             starts = ends - _length_without(parts.values, f"^[{WHITESPACE}]+([^{WHITESPACE}])")
             ends = origin + _length_without(parts.values, f"([^{WHITESPACE}])[{WHITESPACE}]+$")
         return Pieces(
@@ -153,9 +152,8 @@ class TextTokenizer:
             begins = inside & tf.gather(tf.pad(starts_word.values, [[0, 1]]), at)
             begins &= at != tf.pad(tf.where(inside, at, -1), [[1, 0]], constant_values=-1)[:-1]
             ends = tf.where(inside & ~tf.gather(tf.pad(is_space.values, [[0, 1]]), at), ends, 0)
-        word = tf.cumsum(
-            tf.cast(begins | (row != previous(row, -1)), tf.int32)
-        )  # No word runs into the next text.
+        # No word runs into the next text.
+        word = tf.cumsum(tf.cast(begins | (row != previous(row, -1)), tf.int32))
         return begins, tf.gather(tf.math.segment_max(ends, word), word)
 
     def spaced(self, words: Sequence[str]) -> Sequence[str]:

@@ -15,9 +15,8 @@ from bert_tf.text.spec import TokenizerSpec
 from bert_tf.text.strings import CUT, WHITESPACE, Pieces, split_at_cuts, spread, starts_within, valid_utf8
 
 SPACE_MARK = "▁"
-MAX_STRETCH = (
-    8192  # A longer stretch of characters in which all pieces overlap is cut, as its search is serial.
-)
+# A longer stretch of characters in which all pieces overlap is cut, as its search is serial.
+MAX_STRETCH = 8192
 _UNKNOWN_PENALTY = 10
 _CODE = 1 << 21  # Above every code point.
 _SPACES = [code for code in range(0x3001) if chr(code).isspace() and not 0x1C <= code <= 0x1F]

@@ -68,9 +68,8 @@ def _pieces(words: list[tuple[str, int]], wanted: int) -> list[str]:
 
     The learner's own search halves a range of ten million, at a full pass a step, and ends short of the size.
     """
-    unused = dict.fromkeys(
-        learner.Params._fields
-    )  # The others are only for that search, and have no defaults.
+    # The other parameters are only for that search, and have no defaults.
+    unused = dict.fromkeys(learner.Params._fields)
     settings = learner.Params(**unused)._replace(
         num_iterations=4,
         max_token_length=MAX_TOKEN_CHARACTERS,

@@ -10,13 +10,16 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import special
 
 import bert_tf
+from bert_tf.export import samples
 from bert_tf.runtime import engines
 from tests.export.dev_sets import largest_difference
 from tests.export.models import inputs_for
 from tests.support import PEERS_PYTHON, ROOT, needs_peers
 
+JAVASCRIPT_PEERS = ROOT / ".venv-peers" / "node_modules"
 NAMES = ("classifier", "regressor", "windows", "squad", "tagger", "chooser", "embedder", "fill_mask")
 # Runs an export's run.py where importing these would fail.
 ALONE = """
@@ -92,6 +95,18 @@ def test_the_older_tokenizers_that_transformers_needs_give_the_same_answers(expo
         export("tagger", "onnx"), map(json.dumps, inputs_for("tagger")), python=PEERS_PYTHON
     )
     assert largest_difference(answers, expected("tagger")) < 1e-4
+
+
+@pytest.mark.skipif(not JAVASCRIPT_PEERS.exists(), reason="needs npm, and then `make peers`")
+@pytest.mark.slow
+@pytest.mark.parametrize(("precision", "dtype"), [("float32", "fp32"), ("int8", "q8")])
+def test_transformers_js_gives_the_same_probabilities(export, precision, dtype):
+    folder, pairs = export("classifier", "onnx", precision), list(samples.SENTENCES.items())[:6]
+    script, columns = ROOT / "tests/runtime/answer.mjs", json.dumps(list(zip(*pairs, strict=True)))
+    printed = subprocess.check_output(["node", script, folder, dtype, columns], cwd=JAVASCRIPT_PEERS)
+    ours = [list(answer["probabilities"].values()) for answer in bert_tf.Predictor(folder).predict(pairs)]
+    tolerance = 1e-4 if precision == "float32" else 0.01
+    np.testing.assert_allclose(special.softmax(json.loads(printed), axis=1), ours, atol=tolerance)
 
 
 @pytest.mark.slow

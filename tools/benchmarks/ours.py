@@ -16,8 +16,8 @@ def train(job: Job, xla: bool = False, packs: bool = True) -> Entry:
     from bert_tf.checkpoints.loading import load_checkpoint
     from bert_tf.data import batching
     from bert_tf.devices.strategy import Devices
+    from bert_tf.options.fine_tuning import FineTuningHyperparameters
     from bert_tf.options.model import DeviceOptions
-    from bert_tf.options.training import Hyperparameters
     from bert_tf.pretraining.task import Pretraining
     from bert_tf.tasks import catalog
     from bert_tf.tasks.embedding.pairs import Kind, Pair, Pairs
@@ -27,7 +27,7 @@ def train(job: Job, xla: bool = False, packs: bool = True) -> Entry:
 
     devices, start = Devices(DeviceOptions(xla=xla, precision=job.precision)), load_checkpoint(job.model)
     task: Any = Pretraining.for_checkpoint(start) if job.kind == "pretraining" else catalog.text_task(start)
-    recipe = Hyperparameters(num_train_steps=100_000, learning_rate=worker.LEARNING_RATE)
+    recipe = FineTuningHyperparameters(num_train_steps=100_000, learning_rate=worker.LEARNING_RATE)
     if job.kind in ("auto", "contrastive"):  # The choices of --recipe=auto that bear on a step's time.
         recipe = dataclasses.replace(recipe, bias_correction=True, sparse_embeddings=True)
     if job.kind == "contrastive":

@@ -22,10 +22,8 @@ class Windows:
         is_long = tf.minimum(tf.maximum(width - 4 * radius, 0), 1)
         chunk, margin = is_long * max(radius, 1) + (1 - is_long) * width, is_long * radius
         chunks = (width + chunk - 1) // chunk
-        queries, keys = (
-            tf.range(chunk),
-            tf.range(chunk + 2 * margin) - margin,
-        )  # Columns, from the chunk's first.
+        # Columns, from the chunk's first.
+        queries, keys = (tf.range(chunk), tf.range(chunk + 2 * margin) - margin)
 
         def in_chunks(of_slot: tf.Tensor, columns: tf.Tensor) -> tf.Tensor:
             """`[rows, width]` to `[rows * chunks, columns]`. Columns beyond the row's ends are empty slots."""

@@ -28,9 +28,8 @@ class MpnetEmbeddings(Embeddings):
 
     def relative_positions(self, layout: Layout, mode: Mode) -> "Bias":
         column = tf.range(layout.width)
-        distance = tf.maximum(
-            tf.minimum(column - column[:, None], MAX_DISTANCE), -MAX_DISTANCE
-        )  # [queries, keys]
+        # [queries, keys]
+        distance = tf.maximum(tf.minimum(column - column[:, None], MAX_DISTANCE), -MAX_DISTANCE)
         by_distance = self.distance(tf.constant(_buckets()))
         bias = tf.transpose(ops.gather(by_distance, distance + MAX_DISTANCE), [2, 0, 1])
         return Bias(bias + layout.attention_bias)

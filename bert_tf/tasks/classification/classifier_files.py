@@ -46,9 +46,8 @@ class ClassifierData(TaskData):
     mismatched_test: Iterable[Row] = ()
     off_topic: Sequence[Row] = ()  # The eval file's rows that no label fits. They are not among `eval`.
     has_labels: bool = True  # If false, `train` has the labels' names, and then texts with a stand-in label.
-    columns: dict[str, str] = dataclasses.field(
-        default_factory=dict
-    )  # The training file's, by their options.
+    # The training file's columns, by the names of their options.
+    columns: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
 def read(options: FineTuningOptions, trained: Checkpoint | None) -> ClassifierData:

@@ -48,9 +48,8 @@ class SpanDistiller(Distiller[QuestionAnswering]):
         return batching.concatenate(list(map(batching.compact, parts)))
 
     def targets(self, records: Sequence[Question], examples: Examples) -> np.ndarray:
-        if (
-            "start_position" in examples
-        ):  # The task made no example of a question whose answer it cannot find.
+        # The task made no example of a question whose answer it cannot find.
+        if "start_position" in examples:
             records = [question for question, _ in answer_spans.locate(records)]
         return np.concatenate([self._on_students_windows(texts) for texts in self._chunks(records)])
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 
 from bert_tf.modeling.model import Tensors
-from bert_tf.runtime.entities import split_tag
+from bert_tf.runtime.tagging import split_tag
 from bert_tf.text import sequences
 from bert_tf.text.strings import cut
 

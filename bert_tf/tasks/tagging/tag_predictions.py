@@ -25,9 +25,8 @@ log = logging.getLogger(__name__)
 
 _Tagged = Iterator[tuple[Sentence, list[str]]]
 TagWords = Callable[[Iterable[Sentence]], _Tagged]
-FindEntities = Callable[
-    [Iterable[dict[str, str]]], Iterator[dict[str, Any]]
-]  # In raw text, as `predict` does.
+# It finds them in raw text, as `predict` does.
+FindEntities = Callable[[Iterable[dict[str, str]]], Iterator[dict[str, Any]]]
 
 
 def check(sources: Sequence[TaggedFile]) -> None:

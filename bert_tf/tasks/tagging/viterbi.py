@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from bert_tf.runtime.entities import transitions
+from bert_tf.runtime.tagging import transitions
 
 
 def best_tags(labels: Sequence[str], logits: tf.Tensor, word_mask: tf.Tensor) -> tf.Tensor:

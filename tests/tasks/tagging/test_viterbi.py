@@ -2,7 +2,7 @@ import itertools
 
 import numpy as np
 
-from bert_tf.runtime import entities
+from bert_tf.runtime import tagging
 from bert_tf.tasks.tagging import viterbi
 
 LABELS = ("B-A", "I-A", "O", "B-C", "I-C")
@@ -25,4 +25,4 @@ def test_the_graph_and_the_runtime_find_the_best_valid_tags():
     assert expected != [own[:count].argmax(1).tolist() for own, count in zip(logits, counts, strict=True)]
     for own, count, tags, best in zip(logits, counts, in_graph, expected, strict=True):
         assert tags[:count].tolist() == best
-        assert entities.viterbi(own[:count], entities.transitions(LABELS)) == best
+        assert tagging.viterbi(own[:count], tagging.transitions(LABELS)) == best
