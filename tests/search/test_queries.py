@@ -168,13 +168,13 @@ def test_stems_fit_the_language(encoder, tmp_path, texts, query):
 
 
 def test_bm25_is_lucenes_in_memory_and_in_the_index(encoder, tmp_path):
-    (hits,) = Bm25.of(["The foxes ran", "a fox, a fox and a hen", "北京", "..."]).search(["FOX of"], 10)
+    (hits,) = Bm25(["The foxes ran", "a fox, a fox and a hen", "北京", "..."]).search(["FOX of"], 10)
     idf, mean_length = math.log(1 + 2.5 / 2.5), (2 + 3 + 3 + 1) / 4
     expected = [idf * n / (n + 1.5 * (0.25 + 0.75 * length / mean_length)) for n, length in ((2, 3), (1, 2))]
     assert hits == [(1, pytest.approx(expected[0])), (0, pytest.approx(expected[1]))]
 
     texts, query = [*random_texts(80), "..."], "w1 w2 w2 w3"
-    (hits,) = Bm25.of(texts).search([query], 100)
+    (hits,) = Bm25(texts).search([query], 100)
     (found,) = Index.build(None, texts, tmp_path).search([query], top_k=100, hybrid=True, bm25_weight=1)
     expected = {str(row): score / hits[0][1] for row, score in hits}
     assert {row["id"]: row["score"] for row in found} == pytest.approx(expected, abs=1e-6)

@@ -110,7 +110,7 @@ class Scorer:
         if self._metrics_before:
             found.baselines["start"] = self._metrics_before
         if search:
-            hits = ranking.Bm25.of(search.documents.values()).search(
+            hits = ranking.Bm25(list(search.documents.values())).search(
                 search.queries.values(), ranking.DEPTH + 1
             )
             found.baselines["bm25"] = self._ranked(hits)[0]

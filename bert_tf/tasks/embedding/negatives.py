@@ -51,7 +51,7 @@ def for_reranker(pairs: Pairs) -> list[Row]:
             "For a reranker, each of %d pairs gets %d negatives from BM25.", len(pairs.rows), _FOR_RERANKER
         )
         corpus, generator = pairs.corpus(), np.random.default_rng(0)
-        hits = ranking.Bm25.of(corpus).search([row.anchor for row in pairs.rows], ranking.DEPTH)
+        hits = ranking.Bm25(corpus).search([row.anchor for row in pairs.rows], ranking.DEPTH)
         # Some at random follow, for a query that shares a word with too few.
         spare = (
             generator.choice(len(corpus), min(2 * _FOR_RERANKER, len(corpus)), replace=False) for _ in hits

@@ -2,7 +2,6 @@
 
 import collections
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Self
 
 import numpy as np
 
@@ -89,10 +88,6 @@ class Bm25:
         ]
         self._engine = words.import_bm25s().BM25(k1=K1, b=B)
         self._engine.index((numbered, ids), show_progress=False)
-
-    @classmethod
-    def of(cls, texts: Iterable[str]) -> Self:
-        return cls(list(texts))
 
     def search(self, queries: Iterable[str], count: int) -> list[Hits]:
         """Only documents that share a term with the query."""
