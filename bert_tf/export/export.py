@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from bert_tf import files
+from bert_tf import files, internals
 from bert_tf.checkpoints import export_folder
 from bert_tf.checkpoints.checkpoint import Checkpoint, Export
 from bert_tf.errors import UserError
@@ -134,9 +134,9 @@ class _Writer:
         figures |= {"format": options.format, "precision": options.precision, "kept_in_float32": sorted(kept)}
         figures |= report.processor()
         if options.format != "saved_model":
-            figures["engine_milliseconds"] = engine_race.milliseconds(
-                self._checkpoint, options.precision, self.measured
-            )
+            with internals.without_standard_error():
+                race = engine_race.milliseconds(self._checkpoint, options.precision, self.measured)
+            figures["engine_milliseconds"] = race
         figures["export"]["megabytes"] = round(sum(map(os.path.getsize, files.files_under(folder))) / 1e6, 2)
         files.write_json(os.path.join(export_folder.own_files(folder), report.FILE), figures)
         return figures
@@ -147,7 +147,11 @@ class _Writer:
         if has_int8_words not in self._converted:
             form = portable.Form(self.measured.centrings, has_int8_words, options.fixed_length)
             model = load_model(self._task, self._checkpoint)
+            self._converted.clear()
+            internals.release_memory()
             self._converted = {has_int8_words: converter.convert(self._task, model, form)}
+            del model
+        internals.release_memory()  # A converter leaves several copies of the model behind.
         path = os.path.join(folder, export_folder.model_file(options.format, options.precision))
         converter.write(self._converted[has_int8_words], rounded, path)
         if self._task.name in TASKS:  # The runtime cannot decode the outputs of a user's task.

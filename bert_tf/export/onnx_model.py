@@ -26,7 +26,9 @@ def convert(task: Task, model: Bert, form: portable.Form) -> bytes:
     import onnx
     import tf2onnx
 
-    function = portable.traced(task, model, tf.int64, form)
+    # The converter needs over thirty times the memory of its graph, so the matrices are put in afterwards.
+    matrices: dict[str, np.ndarray] = {}
+    function = portable.traced(task, model, tf.int64, form, matrices)
     os.environ.setdefault("TF2ONNX_CATCH_ERRORS", "false")  # Or it copies the model for each of its passes.
     # The model's heads may have TensorFlow's GELU.
     converted, _ = tf2onnx.convert.from_function(
@@ -35,7 +37,13 @@ def convert(task: Task, model: Bert, form: portable.Form) -> bytes:
     missing = sorted({node.op_type for node in converted.graph.node if not onnx.defs.has(node.op_type)})
     if missing:
         raise portable.lacks_ops("onnx", ", ".join(missing))
-    for each in converted.graph.input:
+    for each in list(converted.graph.input):
+        if each.name in matrices:
+            converted.graph.initializer.append(
+                onnx.numpy_helper.from_array(matrices.pop(each.name), each.name)
+            )
+            converted.graph.input.remove(each)
+            continue
         dimensions = each.type.tensor_type.shape.dim
         for dimension, name in zip(dimensions, _AXES[len(dimensions)], strict=True):
             dimension.dim_param = name

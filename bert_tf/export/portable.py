@@ -13,7 +13,7 @@ from bert_tf import files, runtime
 from bert_tf.errors import UserError
 from bert_tf.export import samples
 from bert_tf.export.precision import Centring, Product
-from bert_tf.export.small_weights import Int8Table
+from bert_tf.export.small_weights import FloatTable, Int8Table
 from bert_tf.modeling import frozen
 from bert_tf.modeling.model import Bert, Tensors
 from bert_tf.modeling.weights import named_weights
@@ -87,15 +87,45 @@ class Form(NamedTuple):
     is_fixed: bool  # It takes one sequence of exactly the task's length, and no other shape.
 
 
-def traced(task: Task, model: Bert, dtype: tf.DType, form: Form) -> Any:
-    """The model as a `tf.function` whose `input_signature` has tokens of `dtype`. It uses `model` up."""
-    frozen.freeze(model, lambda name, kernel, bias: Product(name, kernel, bias, form.centrings.get(name)))
+def traced(task: Task, model: Bert, dtype: tf.DType, form: Form, apart: dict[str, Any] | None = None) -> Any:
+    """The model as a `tf.function` whose `input_signature` has tokens of `dtype`. It uses `model` up.
+
+    With `apart`, the large matrices become further inputs, and that dict gets their values by the inputs' names.
+    """
+    holders: list[tuple[Any, str]] = []  # Each large matrix's owner, and the attribute that holds it.
+
+    def make_product(name: str, kernel: np.ndarray, bias: np.ndarray) -> Product:
+        product = Product(name, kernel, bias, form.centrings.get(name))
+        holders.append((product, "kernel"))
+        return product
+
+    frozen.freeze(model, make_product)
     embeddings: Any = model.encoder.embeddings
     if form.has_int8_words:
         embeddings.word = Int8Table(embeddings.word, np.asarray)
+    elif apart is not None:
+        embeddings.word = FloatTable(embeddings.word.embeddings.numpy())
+    holders.append((embeddings.word, "rows"))
+    specs, matrix_specs = _token_specs(task, model, dtype, form), []
+    if apart is not None:
+        apart |= {f"matrix_{number}": getattr(*holder) for number, holder in enumerate(holders)}
+        matrix_specs = [tf.TensorSpec(matrix.shape, matrix.dtype, name) for name, matrix in apart.items()]
 
+    def serve(*values: tf.Tensor) -> Tensors:
+        for holder, matrix in zip(holders, values[len(specs) :], strict=False):
+            setattr(*holder, matrix)
+        tokens = {
+            INPUT_NAMES[spec.name]: tf.cast(each, tf.int32) for spec, each in zip(specs, values, strict=False)
+        }
+        tokens.setdefault("segment_ids", tf.zeros_like(tokens["input_ids"]))
+        return dict(_outputs(task, model, tokens))
+
+    return tf.function(serve, input_signature=[*specs, *matrix_specs], autograph=False)
+
+
+def _token_specs(task: Task, model: Bert, dtype: tf.DType, form: Form) -> list[tf.TensorSpec]:
     features = dict(task.encode(answering.as_tensors(task, samples.inputs(task, 1))))
-    if not (embeddings.has_segments and task.tokenizer.spec.marks_segments):
+    if not (model.encoder.embeddings.has_segments and task.tokenizer.spec.marks_segments):
         del features["segment_ids"]
     specs = []
     for theirs, ours in INPUT_NAMES.items():
@@ -107,15 +137,7 @@ def traced(task: Task, model: Bert, dtype: tf.DType, form: Form) -> Any:
             rank = len(features[ours].shape)
             fixed = [1] if rank == 1 else [1] * (rank - 1) + [task.max_seq_length]
             specs.append(tf.TensorSpec(fixed if form.is_fixed else [None] * rank, dtype, theirs))
-
-    def serve(*values: tf.Tensor) -> Tensors:
-        tokens = {
-            INPUT_NAMES[spec.name]: tf.cast(each, tf.int32) for spec, each in zip(specs, values, strict=True)
-        }
-        tokens.setdefault("segment_ids", tf.zeros_like(tokens["input_ids"]))
-        return dict(_outputs(task, model, tokens))
-
-    return tf.function(serve, input_signature=specs, autograph=False)
+    return specs
 
 
 def _outputs(task: Task, model: Bert, tokens: Tensors) -> Tensors:

@@ -29,7 +29,10 @@ def shrink(model: Bert, precision: str, rounded: Collection[str]) -> list[Any]:
     embeddings: Any = model.encoder.embeddings
     if WORD_EMBEDDINGS in rounded:
         del tracked[id(embeddings.word.embeddings)]
-        embeddings.word = (Int8Table if precision == "int8" else _HalfTable)(embeddings.word, keep)
+        if precision == "int8":
+            embeddings.word = Int8Table(embeddings.word, keep)
+        else:
+            embeddings.word = FloatTable(keep(tf.cast(embeddings.word.embeddings, tf.bfloat16)))
     for block in model.encoder.blocks:
         for attribute, layer in list(vars(block).items()):
             if not isinstance(layer, Dense):
@@ -49,24 +52,24 @@ def shrink(model: Bert, precision: str, rounded: Collection[str]) -> list[Any]:
 
 class Int8Table:
     def __init__(self, table: EmbeddingTable, keep: Keep) -> None:
-        self._rows, self._scales = map(keep, quantized(table.embeddings.numpy(), axis=1))
+        self.rows, self._scales = map(keep, quantized(table.embeddings.numpy(), axis=1))
 
     def __call__(self, ids: tf.Tensor) -> tf.Tensor:
-        return tf.cast(tf.gather(self._rows, ids), tf.float32) * tf.gather(self._scales, ids)
+        return tf.cast(tf.gather(self.rows, ids), tf.float32) * tf.gather(self._scales, ids)
 
     def whole(self) -> tf.Tensor:
-        return tf.cast(self._rows, tf.float32) * self._scales
+        return tf.cast(self.rows, tf.float32) * self._scales
 
 
-class _HalfTable:
-    def __init__(self, table: EmbeddingTable, keep: Keep) -> None:
-        self._rows = keep(tf.cast(table.embeddings, tf.bfloat16))
+class FloatTable:
+    def __init__(self, rows: Any) -> None:
+        self.rows = rows
 
     def __call__(self, ids: tf.Tensor) -> tf.Tensor:
-        return tf.cast(tf.gather(self._rows, ids), tf.float32)
+        return tf.cast(tf.gather(self.rows, ids), tf.float32)
 
     def whole(self) -> tf.Tensor:
-        return tf.cast(self._rows, tf.float32)
+        return tf.cast(self.rows, tf.float32)
 
 
 class _Dense:

@@ -10,7 +10,7 @@ class HubModel(NamedTuple):
 
 
 MINILM = HubModel("sentence-transformers/all-MiniLM-L6-v2", 91, "Apache-2.0")
-E5 = HubModel("intfloat/e5-small-v2", 134, "MIT")
+E5 = HubModel("intfloat/e5-small-v2", 133, "MIT")
 MULTILINGUAL_MINILM = HubModel(
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", 485, "Apache-2.0"
 )

@@ -16,6 +16,7 @@ from bert_tf.search import models, store, updates, upgrade
 from bert_tf.search.models import Encoder, Model
 from bert_tf.tasks.embedding import documents
 from bert_tf.tasks.embedding.documents import Document
+from bert_tf.text import language
 
 log = logging.getLogger(__name__)
 
@@ -62,8 +63,9 @@ def build(
                         "--overwrite_index, or another --index_dir."
                     )
             else:
-                language = corpus_options.get("language") or update.language()
-                encoder = models.new_encoder(model, model_options, _recorded_model(folder), language)
+                stated = corpus_options.get("language")
+                is_english = stated == "en" if stated else language.is_english(update.sample())
+                encoder = models.new_encoder(model, model_options, _recorded_model(folder), is_english)
                 update.start_afresh()
                 files.remove(os.path.join(folder, store.GRAPH))
             description = store.Description(encoder.description, path, dict(corpus_options))

@@ -100,7 +100,7 @@ class Encoder:
 
 
 def new_encoder(
-    model: Model | None, options: Mapping[str, Any], replaced: Mapping[str, Any] | None, language: str
+    model: Model | None, options: Mapping[str, Any], replaced: Mapping[str, Any] | None, is_english: bool
 ) -> Encoder:
     """The encoder for a new index: `model`, or that of the index which is `replaced`, or one for the language."""
     if model:
@@ -108,7 +108,8 @@ def new_encoder(
     elif replaced:
         encoder = Encoder(_open_recorded(replaced), replaced["options"] | dict(options))
     else:
-        default = FOR_SENTENCES.english if language == "en" else FOR_SENTENCES.multilingual
+        default = FOR_SENTENCES.english if is_english else FOR_SENTENCES.multilingual
+        log.info("No --init_checkpoint: taking %s.", default.name)
         encoder = Encoder(Opened.of(default.name), options)
     if not encoder.is_sentence_encoder:
         log.warning(

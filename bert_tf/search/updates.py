@@ -126,10 +126,10 @@ class Update:
             self._count("outgoing"),
         )
 
-    def language(self, table: str = "incoming") -> str:
-        """The order of the digests gives a random sample that does not depend on the history of updates."""
+    def sample(self, table: str = "incoming") -> list[str]:
+        """Enough texts to tell their language. They are random, and do not depend on the history of updates."""
         rows = self._db.execute(f"SELECT rowid FROM {table} ORDER BY digest LIMIT ?", [SAMPLE_SIZE])
-        return language_of(self._texts(table, rows.fetchall()))
+        return self._texts(table, rows.fetchall())
 
     def embed(self, encoder: Encoder) -> None:
         """Embeds each text for which neither the index nor a stopped run has the vectors."""
@@ -189,7 +189,7 @@ class Update:
             self._replace_fields()
             last_kept = db.execute("SELECT coalesce(max(number), 0) FROM documents").get
             self._insert_documents(last_kept)
-            language = description.corpus_options.get("language") or self.language("documents")
+            language = description.corpus_options.get("language") or language_of(self.sample("documents"))
             self._index_words(language, after=last_kept if before and before.language == language else 0)
             description = dataclasses.replace(
                 description,

@@ -52,7 +52,7 @@ def write(
         f"---\n{_hub_metadata(name, task, metrics).to_yaml()}\n---",
         _MARK,
         f"# {_text(name)}",
-        f"A model for {task.name}, fine-tuned with bert-tf{origin}.",
+        f"A model for {task.name}, trained with bert-tf{origin}.",
     ]
     if metrics:
         parts += ["## Scores", reports.headline(metrics, diagnostics.baselines)]

@@ -25,6 +25,7 @@ def beats_linear_head(plan: FineTuningPlan, infer: Infer) -> bool:
     log.info(
         f"On the validation rows, {metric} is {tuned[metric]:.4f} after fine-tuning and {frozen[metric]:.4f} before, "
         f"and the loss {tuned['loss']:.4f} and {frozen['loss']:.4f}. "
+        f"{'' if is_clear else 'So close a score says little, and the loss decides. '}"
         f"Keeping the {'fine-tuned model' if is_better else 'frozen model, with a head fitted to all rows'}."
     )
     return is_better

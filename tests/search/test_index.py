@@ -83,12 +83,24 @@ def test_the_vectors_are_the_models_and_the_search_is_exact(model, index):
 
 
 @pytest.mark.parametrize(
-    ("text", "name"), [("Parcels take three days.", MINILM), ("設定を開きます", "multilingual")]
+    ("texts", "name"),
+    [
+        (["Parcels take three days."], MINILM),
+        (["設定を開きます"], "multilingual"),
+        (
+            [
+                *(f"Parcel number {n} takes three days, and is left at the door." for n in range(8)),
+                "設定を開きます",
+                "So erhalten Sie Ihr Geld zurück.",
+            ],
+            "multilingual",
+        ),
+    ],
 )
-def test_the_default_model_knows_the_corpuss_language(model, tmp_path, monkeypatch, text, name):
+def test_the_default_model_knows_the_corpuss_language(model, tmp_path, monkeypatch, texts, name):
     asked, real = [], Opened.of
     monkeypatch.setattr(Opened, "of", lambda source: asked.append(source) or real(model))
-    bert_tf.Index.build(None, [text], tmp_path)
+    bert_tf.Index.build(None, texts, tmp_path)
     assert name in asked[0]
 
 

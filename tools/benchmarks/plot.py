@@ -18,7 +18,7 @@ def accuracy_and_latency(summaries: dict[str, Summary], title: str) -> bytes:
         way, model, *rest = row.split(", ") if row.startswith(OURS) else (row, "teacher")
         way = ", ".join([way, *rest])
         colour = colours.setdefault(model, f"C{len(colours)}")
-        marker = markers.setdefault(way, "*osxPD"[len(markers)])
+        marker = markers.setdefault(way, "*osxPDv^<>"[len(markers)])
         axes.scatter(1000 * (summary.latency or 0), 100 * (summary.accuracy or 0), 60, colour, marker=marker)
     for model, colour in colours.items():
         axes.plot([], [], color=colour, linewidth=6, label=model)

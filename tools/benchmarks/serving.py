@@ -21,10 +21,13 @@ class Served(NamedTuple):
     precision: str
     is_alone: bool = False  # On its runtime and the Rust tokenizer, and not in `Predictor`.
     label: str = ""
+    is_unlimited: bool = False  # As the peers do, it rounds every matrix, however far the probabilities move.
 
     @property
     def row(self) -> str:
-        parts = [f"{OURS} {_NAMES[self.format]} {self.precision}", self.label, "alone" * self.is_alone]
+        parts = [f"{OURS} {_NAMES[self.format]} {self.precision}", self.label]
+        parts += ["alone"] if self.is_alone else []
+        parts += ["every matrix"] if self.is_unlimited else []
         return ", ".join(filter(None, parts))
 
 
@@ -56,25 +59,22 @@ def _ours(job: Job, students: Sequence[str]) -> Iterator[Served]:
             yield from (
                 Served(model, "litert", "int8", is_alone, Path(model).name) for is_alone in (False, True)
             )
-        yield from (Served(job.model, each, "int8", False, "teacher") for each in ("litert", "onnx"))
-        return
-    yield from (Served(job.model, each, job.precision) for each in ("litert", "onnx"))
-    if job.precision == "float32":
-        yield from (Served(job.model, "saved_model", each) for each in ("float32", "bfloat16"))
+    if job.precision == "int8":
+        label = "teacher" if job.kind == "students" else ""
+        for is_unlimited in (True, False):
+            yield from (
+                Served(job.model, each, "int8", False, label, is_unlimited) for each in ("litert", "onnx")
+            )
+    else:
+        yield from (Served(job.model, each, "float32") for each in ("litert", "onnx", "saved_model"))
+        yield Served(job.model, "saved_model", "bfloat16")
 
 
 def _exported(served: Served, folder: Path) -> str:
-    export = folder / f"{Path(served.model).name}.{served.format}.{served.precision}"
+    ending = ".unlimited" if served.is_unlimited else ""
+    export = folder / f"{Path(served.model).name}.{served.format}.{served.precision}{ending}"
     if not (export / "1").exists():
-        flags = [f"--format={served.format}", f"--precision={served.precision}", f"--export_dir={export}"]
-        measure(
-            [
-                sys.executable,
-                "-m",
-                "bert_tf",
-                "export_saved_model",
-                f"--init_checkpoint={served.model}",
-                *flags,
-            ]
-        )
+        flags = [f"--init_checkpoint={served.model}", f"--format={served.format}", f"--export_dir={export}"]
+        flags += [f"--precision={served.precision}", *(["--max_difference=1"] if served.is_unlimited else [])]
+        measure([sys.executable, "-m", "bert_tf", "export_saved_model", *flags])
     return str(export / "1")

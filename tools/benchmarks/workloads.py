@@ -56,7 +56,7 @@ WORKLOADS = {
     "base_sentences": Workload("sentences", "base", "glue/SST-2", 60, _SERVERS),
     "base_batches_int8": Workload("batches", "base", "glue/SST-2", 8, _SERVERS, precision="int8"),
     "base_sentences_int8": Workload("sentences", "base", "glue/SST-2", 120, _SERVERS, precision="int8"),
-    "students": Workload("students", "base", "glue/SST-2", 120, _SERVERS),
+    "students": Workload("students", "base", "glue/SST-2", 120, _SERVERS, precision="int8"),
     "base_mrpc": Workload("classification", "base", "glue/MRPC", 2, _TRAINERS),
     "base_mrpc_auto": Workload("auto", "base", "glue/MRPC", 2, ("transformers",)),
     "base_sst2": Workload("classification", "base", "glue/SST-2", 2, _TRAINERS),
