@@ -57,7 +57,7 @@ class ClassifierOptions(ClassifierAnswerOptions):
         auto=True,
     )
     label_smoothing: float = option(
-        0.0, "The share of each target that is spread over all labels.", maximum=0.9, auto=True
+        0.0, "The share of each target that is spread over all labels.", maximum=0.9
     )
     scale_targets: bool = option(
         False, "Train a regressor on standardised targets. It answers in their own units.", auto=True

@@ -46,7 +46,7 @@ def auto(
         in_windows=task.truncation == "windows",
     )
     options = _choose_head(task, options, facts)
-    options = _choose_targets(task, options, facts, rare_labels, smallest_share)
+    options = _choose_targets(task, options, facts, rare_labels)
 
     facts = dataclasses.replace(facts, has_linear_head=bool(options.value("linear_start")))
     epoch_factor = 0.3 if facts.in_windows else 1.0  # Each text is then several sequences.
@@ -79,23 +79,15 @@ def _choose_head(task: ClassifierSettings, options: FineTuningOptions, facts: Fa
 
 
 def _choose_targets(
-    task: ClassifierSettings,
-    options: FineTuningOptions,
-    facts: Facts,
-    rare_labels: list[str],
-    smallest_share: float,
+    task: ClassifierSettings, options: FineTuningOptions, facts: Facts, rare_labels: list[str]
 ) -> FineTuningOptions:
     if task.problem_type == REGRESSION:
         # Dropout would shift the outputs between training and use.
         return options.choose(scale_targets=True, dropout=0.0)
-    if options.student.teacher:  # Its outputs are soft already, and weigh the labels as it does.
-        options = options.choose(class_weights="none", label_smoothing=0.0)
-    options = options.choose(class_weights="rare" if rare_labels else "none")
-    if task.problem_type != SINGLE_LABEL:
+    if task.problem_type != SINGLE_LABEL:  # Each of several labels gets a threshold, and needs no weight.
         return options
-    # Smoothing keeps a head that already fits its examples learning. But if it gives a rare label more of every
-    # target than that label's real share, it drowns the label, and the model learns to give all texts one answer.
-    options = options.choose(label_smoothing=round(min(0.1, facts.num_labels * smallest_share), 4))
+    # A teacher's outputs weigh the labels already.
+    options = options.choose(class_weights="rare" if rare_labels and not options.student.teacher else "none")
     if facts.num_labels == 2 and rare_labels:
         options = options.choose(positive_label=rare_labels[0])
     is_few_shot = facts.num_examples <= _FEW_SHOT * facts.num_labels

@@ -77,11 +77,6 @@ def test_base_gets_settings_in_the_papers_ranges():
     assert choices["train_batch_size"] in (16, 32)
 
 
-@pytest.mark.parametrize(("rare_rows", "smoothing"), [(500, 0.1), (50, 0.1), (10, 0.02)])
-def test_smoothing_gives_no_label_more_than_its_real_share(rare_rows, smoothing):
-    assert chosen({}, (1000 - rare_rows, rare_rows))["label_smoothing"] == smoothing
-
-
 @pytest.mark.parametrize(
     ("lengths", "flags", "expected"),
     [
