@@ -89,18 +89,20 @@ def _train(job: Job, prepared: Prepared, plan: FineTuningPlan) -> Task:
     _describe(prepared.options, plan)
     restarts = prepared.options.run.num_restarts
     refits = bool(plan.validation) and plan.run.refit and restarts == 1
-    compares = bool(plan.validation) and plan.run.fine_tune == "if_better"
+    # The linear head answers now, so that its encoder and the one in training are never in memory together.
+    compares = plan.validation and plan.run.fine_tune == "if_better"
+    frozen = plan.linear_head(plan.validation) if compares and plan.linear_head else None
     if refits:
         job.try_out(plan)
     else:
         job.train(plan, restarts)
-    if compares or refits:
-        prepared.start.restore_weights()
 
-    if compares and not selection.beats_linear_head(plan, job.infer(plan.run.eval_batch_size)):
+    if frozen and not selection.beats_linear_head(plan, job.infer(plan.run.eval_batch_size), frozen):
+        prepared.start.restore_weights()
         plan = make_plan(prepared, has_lost=True)
         job.replace(plan)
     elif refits:  # The trial gives the calibration. The real run learns from the validation rows too.
+        prepared.start.restore_weights()
         plan = make_plan(prepared, trial=_calibrate(job, plan))
         steps = plan.hyperparameters.num_train_steps
         log.info(f"Training again on all {plan.num_examples:,} examples, for {steps:,} steps.")

@@ -11,10 +11,9 @@ from bert_tf.training.planning import FineTuningPlan
 log = logging.getLogger(__name__)
 
 
-def beats_linear_head(plan: FineTuningPlan, infer: Infer) -> bool:
+def beats_linear_head(plan: FineTuningPlan, infer: Infer, heads_outputs: Examples) -> bool:
     """By the validation rows, which neither has seen. `infer` runs the fine-tuned model."""
-    assert plan.linear_head
-    tuned, frozen = (_scores(plan, each(plan.validation)) for each in (infer, plan.linear_head))
+    tuned, frozen = _scores(plan, infer(plan.validation)), _scores(plan, heads_outputs)
     metric = plan.run.best_metric or next(iter(tuned))
     # Within the standard error of an accuracy near 0.9, the scores say little, and the loss is the surer guide.
     is_clear = abs(tuned[metric] - frozen[metric]) > (0.1 / batching.count(plan.validation)) ** 0.5
