@@ -15,8 +15,8 @@ def beats_linear_head(plan: FineTuningPlan, infer: Infer, heads_outputs: Example
     """By the validation rows, which neither has seen. `infer` runs the fine-tuned model."""
     tuned, frozen = _scores(plan, infer(plan.validation)), _scores(plan, heads_outputs)
     metric = plan.run.best_metric or next(iter(tuned))
-    # Within the standard error of an accuracy near 0.9, the scores say little, and the loss is the surer guide.
-    is_clear = abs(tuned[metric] - frozen[metric]) > (0.1 / batching.count(plan.validation)) ** 0.5
+    # Within two standard errors of an accuracy near 0.9, the scores say little, and the loss is the surer guide.
+    is_clear = abs(tuned[metric] - frozen[metric]) > 2 * (0.1 / batching.count(plan.validation)) ** 0.5
     if is_clear and not metric.endswith("loss"):
         is_better = tuned[metric] > frozen[metric]
     else:
