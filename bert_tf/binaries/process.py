@@ -81,7 +81,5 @@ def _keep_freed_memory() -> None:
         mallopt = ctypes.CDLL("libc.so.6").mallopt
         mallopt(_M_MMAP_THRESHOLD, 1 << 28)  # Anything larger is a table of embeddings, which few steps make.
         mallopt(_M_TRIM_THRESHOLD, (1 << 31) - 1)
-        # TensorFlow's own pool would keep memory too, but NumPy could not reuse that.
-        os.environ.setdefault("TF_ONEDNN_USE_SYSTEM_ALLOCATOR", "1")
         if (os.cpu_count() or 1) <= 8:  # One pool wastes least, but many threads would queue for it.
             mallopt(_M_ARENA_MAX, 1)
