@@ -6,6 +6,7 @@ To embed a million texts would take hours, so the model embeds --real_texts of t
 mixed with one of its neighbours and with noise of the real vectors' covariance. The queries are further real texts.
 """
 
+import functools
 import statistics
 import sys
 import time
@@ -149,7 +150,7 @@ def seconds(work: Callable[[], Any]) -> float:
 
 
 def median_ms(answer: Callable[..., Any], queries: Any) -> float:
-    return 1000 * statistics.median(seconds(lambda query=query: answer(query)) for query in queries[:50])
+    return 1000 * statistics.median(seconds(functools.partial(answer, query)) for query in queries[:50])
 
 
 def megabytes() -> float:

@@ -72,7 +72,7 @@ class Inference:
         while len(left):
             size = self._batch_size
             if self._devices.is_plain_cpu:
-                size = max(np.count_nonzero(lengths[left[:size]].cumsum() <= _CPU_TOKENS), 1)
+                size = max(int(np.sum(lengths[left[:size]].cumsum() <= _CPU_TOKENS)), 1)
             yield left[:size]
             left = left[size:]
 

@@ -225,9 +225,10 @@ def head_scale(options: FineTuningOptions) -> float:
     """What a linear head's logits are multiplied by before fine-tuning, where calibration will restore their scale.
 
     At full scale the head is already sure of its training examples, and leaves the encoder nothing to learn from.
+    But a rare label has too few validation rows to restore the scale by, and a soft head would seldom answer it.
     """
     is_calibrated_later = options.run.fine_tune != "never" and options.run.validation_fraction
-    return _SOFT_HEAD if is_calibrated_later else 1.0
+    return _SOFT_HEAD if is_calibrated_later and options.value("class_weights") != "rare" else 1.0
 
 
 def validation_fraction(num_examples: int) -> float:

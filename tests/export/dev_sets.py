@@ -39,7 +39,9 @@ def news():
 
 
 def situations():
+    """Two choices that begin alike could be cut to the same tokens, and then rounding would pick the answer."""
     rows = read_swag(str(DATA / "swag/val.csv"))
+    rows = [row for row in rows if len({choice[:40] for choice in row.choices}) == len(row.choices)]
     return [{"context": row.context, "choices": list(row.choices)} for row in rows]
 
 

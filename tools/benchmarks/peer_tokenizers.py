@@ -40,14 +40,14 @@ def classifier_entries(
 
 
 def classifying(
-    tokenizer: Any, types: dict[str, Any], model: Callable[[worker.Examples], np.ndarray]
-) -> Callable[[list[str]], np.ndarray]:
+    tokenizer: Any, types: dict[str, Any], model: Callable[[worker.Examples], Any]
+) -> Callable[[list[str]], Any]:
     """From texts to what `model` gives. `types` has those of its inputs."""
     fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
     tokenizer.enable_truncation(128)
     tokenizer.enable_padding()
 
-    def answer(texts: list[str]) -> np.ndarray:
+    def answer(texts: list[str]) -> Any:
         encodings = tokenizer.encode_batch_fast(texts) if len(texts) > 1 else [tokenizer.encode(texts[0])]
         return model(
             {

@@ -320,7 +320,8 @@ def test_a_rare_label_has_true_probabilities_and_a_low_threshold_that_a_student_
     train, test = rows(2400), rows(1000)
     common = {"num_train_steps": 60, "learning_rate": 3e-3, "train_batch_size": 32, "eval_data": test}
     start, teacher, student = blank["init_checkpoint"], tmp_path / "teacher", tmp_path / "student"
-    bert_tf.train("classification", start, train, output_dir=teacher, **common)
+    # Smoothing raises a rare label's probability as its weight does, and calibration must take back both.
+    bert_tf.train("classification", start, train, output_dir=teacher, label_smoothing=0.1, **common)
     bert_tf.train(
         "classification", start, None, teacher=teacher, unlabelled_file=train, output_dir=student, **common
     )
