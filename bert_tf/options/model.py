@@ -77,7 +77,9 @@ class DeviceOptions:
         None, "GPUs to use on this machine; 0 is the CPU. The default is all.", minimum=0
     )
     precision: str = option(
-        "float32", "Of the arithmetic. Weights stay float32.", choices=("float32", "bfloat16", "float16")
+        "float32",
+        "Of the arithmetic. Weights stay float32. --recipe=auto fine-tunes in bfloat16 on a CPU that has it.",
+        choices=("float32", "bfloat16", "float16"),
     )
     xla: bool = option(False, "Compile each step with XLA. Batches then have fixed shapes.")
     deterministic_ops: bool = option(False, "Make a GPU repeat a run exactly, at some cost in speed.")

@@ -23,6 +23,7 @@ class Plan:
         objective: stands in for `task` in the training step, with further losses.
         evaluate_start: scores the model before the first step, if that is wanted.
         may_grow: whether more steps than a stored run has mean that it is to go on.
+        chooses_precision: whether the steps may be taken in bfloat16 where that is quicker.
         follows_trial: whether a run without the validation rows came first.
         eval_name: what the log calls the data of `evaluate`.
         tolerance: a later step, whose rate is lower, counts as the best unless an earlier one beat it by more.
@@ -42,6 +43,7 @@ class Plan:
     objective: Any = None
     evaluate_start: Callable[[Infer], Evaluation] | None = None
     may_grow: bool = True
+    chooses_precision: bool = False
     follows_trial: bool = False
     eval_name: str = "eval"
     tolerance: float | None = None

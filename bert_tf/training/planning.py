@@ -103,6 +103,7 @@ def make_plan(prepared: Prepared, trial: Calibration | None = None, has_lost: bo
         follows_trial=trial is not None,
         eval_name="validation" if validates else "eval",
         may_grow=bool(LENGTHS.intersection(options.explicit)),
+        chooses_precision=options.is_auto and "precision" not in options.explicit,
         tolerance=_tolerance(options, validation) if validates else None,
         first_weights=setup.first_weights,
         kept_weights={

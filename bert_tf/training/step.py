@@ -1,5 +1,6 @@
 """The training step, and the loop that takes many of them without returning to the host."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from bert_tf.modeling.packing import Packing
 from bert_tf.modeling.weights import named_weights
 from bert_tf.options.training import Hyperparameters
 from bert_tf.tasks.base import BaseTask
+from bert_tf.training import precision
 from bert_tf.training.batches import LoopInputs, ReplicaInputs, weight_names
 from bert_tf.training.optimizer import Gradient, Optimizer, merge_rows
 
@@ -38,6 +40,7 @@ class TrainStep:
 
     The update depends on the batch alone, not on how it is split over replicas and microbatches.
     With `recompute`, each layer runs again in the backward pass, which saves memory.
+    With `in_bfloat16`, a float32 model takes its steps in that precision.
     """
 
     def __init__(
@@ -47,8 +50,9 @@ class TrainStep:
         devices: Devices,
         hyperparameters: Hyperparameters,
         recompute: bool = False,
+        in_bfloat16: bool = False,
     ) -> None:
-        self._task, self._model, self._devices = task, model, devices
+        self._task, self._model, self._devices, self._in_bfloat16 = task, model, devices, in_bfloat16
         self._mode = dataclasses.replace(
             devices.mode, recompute=recompute, dropout_rate=hyperparameters.dropout
         )
@@ -243,9 +247,10 @@ class TrainStep:
             return run_steps(iterator, tf.shape(schedules)[0], tf.zeros([0, 2]), _append)
 
         specs = {number: _specs(inputs) for number, inputs in replicas.items()}
-        return tf.function(loop, autograph=False).get_concrete_function(
-            specs, tf.TensorSpec([None, 3]), tf.TensorSpec([])
-        )
+        with precision.in_bfloat16(self._model) if self._in_bfloat16 else contextlib.nullcontext():
+            return tf.function(loop, autograph=False).get_concrete_function(
+                specs, tf.TensorSpec([None, 3]), tf.TensorSpec([])
+            )
 
 
 def _check_losses(losses: Tensors, batch: Tensors) -> None:

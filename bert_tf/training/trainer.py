@@ -24,7 +24,7 @@ from bert_tf.modeling.model import Bert
 from bert_tf.modeling.weights import assign_weights
 from bert_tf.tasks.base import Evaluation, signed_score
 from bert_tf.tasks.weights import snapshot
-from bert_tf.training import freezing
+from bert_tf.training import freezing, precision
 from bert_tf.training.batches import Batches, LoopInputs
 from bert_tf.training.plan import Plan
 from bert_tf.training.progress import Progress
@@ -55,8 +55,18 @@ class Trainer:
         self._model, self._devices = model, devices
         self._output_dir, self._state = output_dir, state
         self._checkpoints = Checkpoints(output_dir, options.keep_checkpoint_max)
+        in_bfloat16 = plan.chooses_precision and precision.is_bfloat16_quicker(model.config, devices)
+        if in_bfloat16:
+            log.info(
+                "Training in bfloat16, which is quicker on this CPU. --precision=float32 turns that off."
+            )
         self._step = TrainStep(
-            plan.objective or task, model, devices, plan.hyperparameters, options.recompute_activations
+            plan.objective or task,
+            model,
+            devices,
+            plan.hyperparameters,
+            options.recompute_activations,
+            in_bfloat16,
         )
         # What a checkpoint holds beside the model: the optimizer's state, and LoRA's unmerged weights.
         lora = {name: weight.value for name, weight in freezing.lora_parts(model).items()}

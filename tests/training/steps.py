@@ -47,6 +47,7 @@ def set_up(
     optimizer="adamw",
     batch_size=8,
     family=None,
+    in_bfloat16=False,
     **device_options,
 ):
     devices = Devices(DeviceOptions(**device_options))
@@ -65,7 +66,7 @@ def set_up(
         return batching.select(examples, rows)
 
     data = TrainingData(lambda epoch, skip: iter([Chunk(batching.count(examples), build)][skip:]), "")
-    step = TrainStep(task, model, devices, recipe, recompute)
+    step = TrainStep(task, model, devices, recipe, recompute, in_bfloat16)
     return Setup(step, Batches(task, data, recipe, devices, parts), task, model, devices, examples, built)
 
 

@@ -25,7 +25,7 @@ def train(job: Job, xla: bool = False, packs: bool = True) -> Entry:
     from bert_tf.training.batches import Batches
     from bert_tf.training.step import TrainStep
 
-    devices, start = Devices(DeviceOptions(xla=xla, precision=job.precision)), load_checkpoint(job.model)
+    devices, start = Devices(DeviceOptions(xla=xla)), load_checkpoint(job.model)
     task: Any = Pretraining.for_checkpoint(start) if job.kind == "pretraining" else catalog.text_task(start)
     recipe = FineTuningHyperparameters(num_train_steps=100_000, learning_rate=worker.LEARNING_RATE)
     if job.kind in ("auto", "contrastive"):  # The choices of --recipe=auto that bear on a step's time.
@@ -38,7 +38,8 @@ def train(job: Job, xla: bool = False, packs: bool = True) -> Entry:
     with devices.scope():
         model = load_model(task, start, for_training=True)
     start.weights.clear()
-    step, steps = TrainStep(task, model, devices, recipe), batching.count(examples) // BATCH_SIZE
+    step = TrainStep(task, model, devices, recipe, in_bfloat16=job.precision == "bfloat16")
+    steps = batching.count(examples) // BATCH_SIZE
     batches, starts = (
         Batches(task, batching.TrainingData.in_memory(examples), recipe, devices),
         itertools.count(0, steps),
@@ -77,6 +78,8 @@ def entries(job: Job) -> dict[str, Entry]:
         return {"bert-tf": tokenize(job)}
     if job.kind == "fixed_shapes":
         return {"bert-tf": train(job, xla=True), "bert-tf, padded": train(job, xla=True, packs=False)}
+    if job.precision == "bfloat16":
+        return {"bert-tf": train(job), "bert-tf, float32": train(job._replace(precision="float32"))}
     return {"bert-tf": train(job)}
 
 

@@ -22,13 +22,13 @@ _SCORES_AT_ONCE = 1 << 23
 class Rotation:
     """Rotary positions (Su et al., 2021): element n of a head's two halves is a point that turns with its position."""
 
-    def __init__(self, layout: Layout, config: BertConfig, theta: float, dtype: str) -> None:
+    def __init__(self, layout: Layout, config: BertConfig, theta: float) -> None:
         self._config = config
         # Rounded to float32 at the same steps as in Transformers, since a late position multiplies any difference.
         exponents = np.arange(0, config.head_size, 2, dtype=np.float32) / config.head_size
         speeds = 1 / (theta ** exponents.astype(np.float64)).astype(np.float32)
         angles = tf.cast(layout.positions(), tf.float32)[:, None] * speeds
-        cos, sin = tf.cast(tf.cos(angles), dtype), tf.cast(tf.sin(angles), dtype)
+        cos, sin = tf.cos(angles), tf.sin(angles)
         self._cos = tf.tile(cos, [1, 2 * config.num_attention_heads])  # [tokens, hidden]
         self._sin = tf.tile(tf.concat([-sin, sin], axis=1), [1, config.num_attention_heads])
 
@@ -36,7 +36,7 @@ class Rotation:
         """`[tokens, hidden]` to the same."""
         halves = tf.reshape(values, [-1, 2, self._config.head_size // 2])
         swapped = tf.reshape(tf.reverse(halves, [1]), [-1, self._config.hidden_size])
-        return values * self._cos + swapped * self._sin
+        return values * tf.cast(self._cos, values.dtype) + swapped * tf.cast(self._sin, values.dtype)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,8 +61,8 @@ class ModernBertEmbeddings(BaseEmbeddings):
     def relative_positions(self, layout: Layout, mode: Mode) -> Positions:
         settings = settings_of(self.config)
         return Positions(
-            Rotation(layout, self.config, settings.global_rope_theta, self.compute_dtype),
-            Rotation(layout, self.config, settings.local_rope_theta, self.compute_dtype),
+            Rotation(layout, self.config, settings.global_rope_theta),
+            Rotation(layout, self.config, settings.local_rope_theta),
             Windows(layout, self.config, radius=settings.local_attention // 2),
         )
 
