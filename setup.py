@@ -6,7 +6,8 @@ from setuptools import find_packages, setup
 
 LITERT = ["ai-edge-litert>=2", "tokenizers>=1"]  # The converter is TensorFlow's.
 ONNX = ["onnx>=1.17", "onnxruntime>=1.20", "tf2onnx>=1.17", "tokenizers>=1"]
-SERVE = ["prometheus-client>=0.20", "starlette>=0.40", "uvicorn>=0.30"]
+# uvicorn parses HTTP with httptools where that is installed, which leaves more of the processor to the model.
+SERVE = ["httptools>=0.6", "prometheus-client>=0.20", "starlette>=0.40", "uvicorn>=0.30"]
 
 setup(
     name="bert-tf",

@@ -68,7 +68,7 @@ def running(command: list[str]) -> Iterator[tuple[int, psutil.Process]]:
     environment |= {} if command[0] == sys.executable else KEEP_FREED_MEMORY
     with subprocess.Popen([*command, str(port)], env=environment, stdout=subprocess.DEVNULL) as server:
         try:
-            while not psutil.Process(server.pid).net_connections():
+            while not any(each.status == "LISTEN" for each in psutil.Process(server.pid).net_connections()):
                 if server.poll() is not None:
                     sys.exit(f"{' '.join(command)} failed.")
                 time.sleep(0.5)

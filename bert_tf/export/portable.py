@@ -162,5 +162,5 @@ def write_runtime(folder: str, format: str) -> None:
     pinned = [
         f"{name}=={importlib.metadata.version(name)}" for name in ("tokenizers", _ENGINE_PACKAGES[format])
     ]
-    for_serving = ["# Only for `run.py --serve`:", "starlette", "uvicorn", "prometheus-client"]
+    for_serving = ["# Only for `run.py --serve`:", "starlette", "uvicorn", "httptools", "prometheus-client"]
     files.write(os.path.join(folder, "requirements.txt"), "\n".join(["numpy>=2", *pinned, *for_serving, ""]))
