@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -49,14 +50,13 @@ def main(flags: Flags) -> None:
         f"Adding {_ADDED} documents to {len(index) - _ADDED:,}: {adding:.2f} s. Embedding: {embedding:.2f} s.\n"
     )
 
-    print("| Search | Build, s | Memory, MB | Disk, MB | Recall@10 | A query, ms | Less its embedding |")
+    print("| Search | Build, s | Memory, MB | Disk, MB | Recall@10 | A query, ms | Without embedding it |")
     print("| --- " * 7 + "|")
     asked = encoder.queries(queries)
     tenth_best = np.array([np.partition(vectors @ query, -10)[-10] for query in asked])
-    embedding = median_ms(lambda query: encoder.queries([query]), queries)
     start = time.perf_counter()
     stored(folder / "large", encoder, texts, vectors)
-    ours(folder / "large", encoder, queries, tenth_best, embedding, time.perf_counter() - start)
+    ours(folder / "large", encoder, queries, tenth_best, time.perf_counter() - start)
     faiss_alone(vectors, asked, tenth_best)
 
 
@@ -93,32 +93,28 @@ def stored(folder: Path, encoder: Any, texts: Sequence[str], vectors: np.ndarray
     return Index(folder, encoder)
 
 
-def ours(
-    folder: Path, encoder: Any, queries: list[str], tenth_best: np.ndarray, embedding: float, storing: float
-) -> None:
+def ours(folder: Path, encoder: Any, queries: list[str], tenth_best: np.ndarray, storing: float) -> None:
     from bert_tf import Index
 
-    for approximate, file in ((False, "index.sqlite"), (True, "graph.bin")):
-        build = (
-            seconds(lambda: Index(folder, encoder).search(["a"], approximate=True))
-            if approximate
-            else storing
-        )
-        index, before = Index(folder, encoder), megabytes()
-        found = index.search(queries, approximate=approximate)
-        recall = recall_of([[result["score"] for result in each] for each in found], tenth_best)
-        each = median_ms(
-            lambda query, index=index, how=approximate: index.search([query], approximate=how), queries
-        )
-        name, disk = "--approximate" if approximate else "Exact", (folder / file).stat().st_size / 1e6
-        print_row(name, build, megabytes() - before, disk, recall, f"{each:.2f}", each - embedding)
-        del index
+    known = dict(zip(queries, encoder.queries(queries)[:, None], strict=True))
+    graphing = seconds(lambda: Index(folder, encoder).search(["a"], approximate=True))
+    for name, build, file in (("Exact", storing, "index.sqlite"), ("--approximate", graphing, "graph.bin")):
+        search = functools.partial(Index(folder, encoder).search, approximate=name != "Exact")
+        before = megabytes()
+        recall = recall_of([[result["score"] for result in each] for each in search(queries)], tenth_best)
+        whole = median_ms(search, [[query] for query in queries])
+        with mock.patch.object(encoder, "queries", lambda texts: known[texts[0]]):
+            own = median_ms(search, [[query] for query in queries])
+        disk = (folder / file).stat().st_size / 1e6
+        print_row(name, build, megabytes() - before, disk, recall, f"{whole:.2f}", own)
 
 
 def faiss_alone(vectors: np.ndarray, queries: np.ndarray, tenth_best: np.ndarray) -> None:
-    """Its usual HNSW, with the least breadth at which these very queries reach a recall of 0.95."""
+    """Its exact search, and its usual HNSW at the least breadth that gives these very queries a recall of 0.95."""
     import faiss
 
+    each = median_ms(lambda query: faiss.knn(query[None], vectors, 10, faiss.METRIC_INNER_PRODUCT), queries)
+    print_row("faiss's exact search", 0, vectors.nbytes / 1e6, vectors.nbytes / 1e6, 1, "", each)
     graph: Any = faiss.IndexHNSWFlat(vectors.shape[1], 32, faiss.METRIC_INNER_PRODUCT)
     build = seconds(lambda: graph.add(vectors))
     for graph.hnsw.efSearch in (16, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024):

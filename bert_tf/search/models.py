@@ -13,16 +13,17 @@ from bert_tf.checkpoints.checkpoint import Checkpoint
 from bert_tf.data.rows import REGRESSION
 from bert_tf.errors import UserError
 from bert_tf.export.loaded_task import LoadedTask, load_task
+from bert_tf.export.traced_steps import TracedSteps
 from bert_tf.inference.predictor import Opened, Predictor
 from bert_tf.options.fields import fill, options_of, pick
 from bert_tf.options.search import WindowOptions
 from bert_tf.options.starts import FOR_SENTENCES
 from bert_tf.options.tasks import EmbeddingOptions, RoleOptions
-from bert_tf.tasks import catalog
+from bert_tf.tasks import answering, catalog
 from bert_tf.tasks.classification.task import Classification
 from bert_tf.tasks.embedding import ranking
 from bert_tf.tasks.embedding.encoder import embed
-from bert_tf.tasks.embedding.task import Embedding, embed_in_role
+from bert_tf.tasks.embedding.task import Embedding
 from bert_tf.tasks.weights import digest, with_numbered_labels
 from bert_tf.text import sequences
 from bert_tf.text.strings import as_tensor
@@ -62,11 +63,13 @@ class Encoder:
         self.similarity = self.task.modules.similarity
         self.in_windows = self.options.get("truncation") == "windows"
         self._loaded, self._export = load_task(self.task, checkpoint, _BATCH_SIZE), checkpoint.export
+        self._query_task = self.task.in_role("query")
+        self._query_steps = TracedSteps(self._query_task)
 
     def queries(self, texts: Sequence[str]) -> np.ndarray:
-        return ranking.comparable(
-            embed_in_role(self.task, self._loaded.infer, texts, "query"), self.similarity
-        )
+        vectors, truncated = embed(self._query_task, texts, self._loaded.infer, self._query_steps)
+        answering.report_truncation(self._query_task, truncated, len(texts))
+        return ranking.comparable(vectors, self.similarity)
 
     def documents(self, texts: Sequence[str]) -> tuple[list[np.ndarray], int]:
         """Each text's vectors, with a row for each window, and the number of texts that were cut."""

@@ -193,12 +193,12 @@ class SentenceEncoder(EmbeddingTrainingOptions, Task):
         return vector[:, : self.truncate_dim] if self.truncate_dim else vector
 
 
-def embed(task: SentenceEncoder, texts: Sequence[str], infer: Infer) -> tuple[np.ndarray, int]:
-    """The texts' vectors, and the number of texts that were cut."""
-    chunks = batching.in_chunks(texts, CHUNK_SIZE)
-    examples = batching.concatenate(
-        [batching.compact(task.encode({"text": as_tensor(each)})) for each in chunks]
-    )
+def embed(
+    task: SentenceEncoder, texts: Sequence[str], infer: Infer, traced: Any = None
+) -> tuple[np.ndarray, int]:
+    """The texts' vectors, and the number of texts that were cut. `traced` has the task's `encode` as a graph."""
+    encode, chunks = (traced or task).encode, batching.in_chunks(texts, CHUNK_SIZE)
+    examples = batching.concatenate([batching.compact(encode({"text": as_tensor(each)})) for each in chunks])
     return infer(trimmed(examples))["embedding"], int(examples["truncated"].sum())
 
 
