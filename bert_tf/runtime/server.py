@@ -141,11 +141,10 @@ class Server:
         return await self._batcher.answer(version, records)
 
     def _named_version(self, request: Request) -> Version:
-        version, name, number = (
-            self._versions.current,
-            request.path_params["name"],
-            request.path_params.get("version"),
-        )
+        version = self._versions.current
+        name, number = request.path_params["name"], request.path_params.get("version")
+        if ":" in name:  # A GET of NAME:predict looks like a request for a model's status.
+            raise HTTPException(400, f"Malformed request: {request.method} {request.url.path}")
         if name != self._name or number not in (None, version.number):
             wanted = f"Latest({name})" if number is None else f"Specific({name}, {number})"
             raise HTTPException(404, f"Servable not found for request: {wanted}")

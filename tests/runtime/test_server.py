@@ -134,6 +134,7 @@ def test_status_and_errors_are_tf_servings():
         assert ask("/v1/models/half:predict", {"instances": [PAIR]}) == missing
         assert ask("/v1/models/m/versions/2:predict", {"instances": [PAIR]})[0] == 404
         assert ask("/v1/models/m:regress", {})[1] == {"error": "Malformed request: POST /v1/models/m:regress"}
+        assert ask("/v1/models/m:predict") == (400, {"error": "Malformed request: GET /v1/models/m:predict"})
         for body in (
             b"",
             b"[" * 100_000,
