@@ -144,7 +144,7 @@ class Server:
         version = self._versions.current
         name, number = request.path_params["name"], request.path_params.get("version")
         if ":" in name:  # A GET of NAME:predict looks like a request for a model's status.
-            raise HTTPException(400, f"Malformed request: {request.method} {request.url.path}")
+            raise HTTPException(400, _malformed(request))
         if name != self._name or number not in (None, version.number):
             wanted = f"Latest({name})" if number is None else f"Specific({name}, {number})"
             raise HTTPException(404, f"Servable not found for request: {wanted}")
@@ -237,9 +237,13 @@ def _error(request: Request, status: int, message: str) -> Response:
     return _json({"error": {"message": message} if request.url.path == "/v1/embeddings" else message}, status)
 
 
+def _malformed(request: Request) -> str:
+    return f"Malformed request: {request.method} {request.url.path}"
+
+
 async def _no_such_route(request: Request, error: HTTPException) -> Response:
     status = 400 if request.url.path.startswith("/v1/models") else error.status_code  # As in TF Serving.
-    return _error(request, status, f"Malformed request: {request.method} {request.url.path}")
+    return _error(request, status, _malformed(request))
 
 
 async def _internal_error(request: Request, error: Exception) -> Response:
